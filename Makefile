@@ -1,0 +1,44 @@
+# The first of micromamba, mamba and conda that is installed. `make env CONDA=` uses venv and pip instead.
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: env demo lab test test-all lint notebooks
+
+env: .venv/.ready
+
+.venv/.ready: environment.yml pyproject.toml
+ifeq ($(CONDA),)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+else
+	if test -d .venv/conda-meta; then $(CONDA) env update --quiet --prefix ./.venv --file environment.yml $(if $(findstring mamba,$(CONDA)),--yes); \
+	else $(CONDA) env create --quiet --yes --prefix ./.venv --file environment.yml; fi
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+endif
+	touch $@
+
+demo: env
+	$(BIN)/conceptbook run 04
+
+lab: env
+	$(BIN)/jupyter lab notebooks
+
+# nbval starts the kernel's `python` from PATH.
+test test-all notebooks lab: export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+test: env
+	$(BIN)/pytest -m "not slow" --nbval-lax --nbval-current-env tests notebooks
+
+test-all: env
+	$(BIN)/pytest --nbval-lax --nbval-current-env tests notebooks
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Refresh the committed outputs, which come from the demo preset.
+notebooks: env
+	TQDM_DISABLE=1 HF_HUB_DISABLE_PROGRESS_BARS=1 $(BIN)/jupyter nbconvert --execute --inplace \
+		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False $(or $(ONLY),notebooks/*.ipynb)

@@ -1,0 +1,41 @@
+# The same ranges as pyproject.toml (a test checks it). conda-forge picks PyTorch's CUDA build
+# where it finds a GPU driver, and the CPU build elsewhere.
+name: conceptbook
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - pip
+  - ipykernel>=6.29,<8
+  - ipywidgets>=8.1,<9
+  - jupyterlab>=4.2,<5
+  - matplotlib-base>=3.9,<4
+  - nbconvert>=7.16,<8
+  - nbformat>=5.10,<6
+  - numpy>=2.0,<3
+  - pandas>=2.2,<4
+  - papermill>=2.6,<3
+  - pillow>=11.3,<13
+  - platformdirs>=4,<5
+  - pooch>=1.8,<2
+  - pydantic>=2.7,<3
+  - pytorch>=2.6,<3
+  - pyyaml>=6,<7
+  - safetensors>=0.4.5,<1
+  - scikit-image>=0.25,<1
+  - scikit-learn>=1.8,<2
+  - scipy>=1.14,<2
+  - seaborn>=0.13,<1
+  - timm>=1.0.15,<2
+  - torchvision>=0.21,<1
+  - tqdm>=4.66,<5
+  - transformers>=5.9,<6
+  # For development
+  - hypothesis>=6.100,<7
+  - mypy>=1.13,<3
+  - nbval>=0.11,<1
+  - pytest>=8,<10
+  - ruff>=0.16,<0.17
+  - pip:
+      - captum>=0.9,<1

@@ -1,0 +1,33 @@
+"""What long or failing calls say to the user."""
+
+import difflib
+from collections.abc import Iterable
+from numbers import Integral
+
+from tqdm import tqdm
+
+
+def suggest(word: str, options: Iterable[str]) -> str:
+    """A sentence, with a leading space, naming the options most like `word`."""
+    known = {option.casefold(): option for option in options}
+    word = word.casefold()
+    close = difflib.get_close_matches(word, known, n=3) + [key for key in known if word and word in key]
+    if close:
+        return f" Did you mean {' or '.join(repr(known[key]) for key in list(dict.fromkeys(close))[:5])}?"
+    return f" Choose from {', '.join(map(repr, known.values()))}." if 0 < len(known) <= 24 else ""
+
+
+def check_choice(what: str, value: object, options: Iterable[str]) -> None:
+    options = list(options)
+    if value not in options:
+        raise ValueError(f"Unknown {what} {value!r}.{suggest(str(value), options)}")
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def progress(description: str, total: int, unit: str = "image") -> tqdm:
+    """A bar that shows only if the work lasts. TQDM_DISABLE=1 hides it."""
+    return tqdm(desc=description, total=total, unit=unit, delay=2, leave=False, mininterval=0.5)

@@ -1,0 +1,41 @@
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+import yaml
+
+import helpers
+from helpers.files import PROJECT
+
+
+def test_the_two_lists_of_dependencies_agree():
+    project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
+    *conda, pip = yaml.safe_load((PROJECT / "environment.yml").read_text())["dependencies"]
+    renamed = {
+        line.replace("pytorch>", "torch>").replace("matplotlib-base", "matplotlib") for line in conda + pip["pip"]
+    }
+    wanted = {*project["dependencies"], *project["optional-dependencies"]["dev"], "python" + project["requires-python"]}
+    assert renamed - {"pip"} == wanted
+    assert all(re.fullmatch(r"[\w-]+>=[\d.]+,<[\d.]+", line) for line in wanted)
+
+
+@pytest.mark.parametrize(
+    ("code", "absent"),
+    [
+        ("import helpers.runner.cli", ["torch", "pandas", "papermill"]),
+        ("from helpers import *", ["transformers", "captum", "dask", "matplotlib.pyplot"]),
+    ],
+)
+def test_imports_stay_light(code, absent):
+    subprocess.run(
+        [sys.executable, "-c", f"{code}; import sys; assert not set({absent}) & set(sys.modules)"], check=True
+    )
+
+
+def test_public_names_are_documented():
+    reference = (PROJECT / "docs/api.md").read_text()
+    for module in (helpers, helpers.data, helpers.plots, helpers.notebook, helpers.integrations):
+        for name in module.__all__:
+            assert getattr(module, name).__doc__ and f"`{name}" in reference, name
