@@ -1,0 +1,71 @@
+"""From an image file, however it was saved, to the upright 8-bit RGB picture that it shows."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+SUFFIXES = frozenset(
+    [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"]
+)
+MAX_PIXELS = 64_000_000
+
+
+def decode(path: Path) -> Image.Image:
+    with naming(path), Image.open(path) as image:
+        return to_rgb(image)
+
+
+def inspect(path: Path) -> str:
+    """The digest of a file, after the cheapest read that shows it to be whole."""
+    content = path.read_bytes()
+    with naming(path), Image.open(io.BytesIO(content)) as image:
+        _check_size(image)
+        if image.format == "PNG":
+            image.verify()
+        else:
+            image.draft(None, (1, 1))  # a JPEG is then read at an eighth of its size
+            image.load()
+    return hashlib.sha256(content).hexdigest()
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    _check_size(image)
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = _to_8_bits(np.asarray(image))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@contextmanager
+def naming(source: object) -> Iterator[None]:
+    """Put the image's name in whatever goes wrong with it."""
+    try:
+        yield
+    except Image.DecompressionBombError as error:
+        raise ValueError(f"{source} is past the limit of {MAX_PIXELS:,} pixels. Scale it down.") from error
+    except Image.UnidentifiedImageError as error:
+        raise ValueError(f"{source} is corrupt, or is not an image. Remove or replace it.") from error
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise ValueError(f"Cannot read the image {source}: {error}") from error
+
+
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+
+
+def _to_8_bits(values: np.ndarray) -> Image.Image:
+    """Deep greyscale rarely states its range. Scanners put 12 bits in 16, which would otherwise come out black."""
+    whites = [1] * (values.dtype.kind == "f") + [255, 4095, 65535]
+    low, high = values.min(), values.max()
+    if not 0 <= low <= high <= whites[-1]:
+        raise ValueError(f"its values run from {low} to {high}. Rescale them to 0-255 or 0-65535.")
+    white = next(white for white in whites if high <= white)
+    return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))

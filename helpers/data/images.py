@@ -1,0 +1,226 @@
+"""Every form in which images may be given, as one lazy list."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from helpers.data import decoding, synthetic
+from helpers.files import StrPath, data_root
+from helpers.messages import progress
+
+Picture = Image.Image | torch.Tensor
+
+# Files that lie beside images as a matter of course, and are skipped without a word.
+_COMPANIONS = frozenset([".db", ".ini", ".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ""])
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """One image: `source[index]`, read when it is needed."""
+
+    name: str
+    source: Any
+    index: int
+    path: Path | None = None
+
+    def __str__(self) -> str:
+        return str(self.path or self.name)
+
+    def fetch(self) -> Path | Picture:
+        found = self.source[self.index]
+        if isinstance(found, Mapping):
+            found = found.get("image", found.get("pixel_values", found))
+        if isinstance(found, tuple | list):  # an image with its label
+            found = found[0]
+        if isinstance(found, str | os.PathLike):
+            return Path(found)
+        if isinstance(found, Image.Image):
+            with decoding.naming(self):
+                return decoding.to_rgb(found)
+        if not isinstance(found, np.ndarray | torch.Tensor):
+            raise TypeError(f"{self} is a {type(found).__name__}, not a path, a PIL image, a tensor or an array.")
+        tensor = torch.from_numpy(found.copy()) if isinstance(found, np.ndarray) else found.detach()
+        if not tensor.is_floating_point():
+            raise TypeError(
+                f"{self} holds {tensor.dtype} values, but a tensor or array must already be the model's input. "
+                "For raw pixels, pass PIL images (Image.fromarray)."
+            )
+        return tensor
+
+    @cached_property
+    def digest(self) -> str:
+        found = self.fetch()
+        if isinstance(found, Path):
+            return decoding.inspect(found)
+        values = np.asarray(found) if isinstance(found, Image.Image) else found.cpu().float().numpy()
+        return hashlib.sha256(str(values.shape).encode() + values.tobytes()).hexdigest()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageSet:
+    """A lazy list of images. An index gives one image; a slice or a list of indices gives another set."""
+
+    _label: str
+    _items: Sequence[Item]
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} images: {self._label}>"
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, which: int | slice | Iterable[int]) -> Any:
+        if isinstance(which, int | np.integer):
+            return _open(self._items[which].fetch())
+        return ImageSet(
+            self._label, self._items[which] if isinstance(which, slice) else [self._items[i] for i in which]
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [item.name for item in self._items]
+
+    def shuffled(self, seed: int = 0) -> "ImageSet":
+        """The same images in a seeded order. Folders are often sorted by class, so shuffle before slicing."""
+        return self[np.random.default_rng(seed).permutation(len(self))]
+
+
+Images = ImageSet | StrPath | Image.Image | Sequence[Any] | torch.utils.data.Dataset | torch.Tensor | np.ndarray
+
+
+def load_images(source: Images, label: str = "images") -> ImageSet:
+    """A folder, a list of paths or PIL images, a Dataset, a tensor or array of model inputs, or "synthetic:NAME".
+
+    A relative path is looked for in the working folder, then under the data root. `label` names the set in messages.
+    """
+    if isinstance(source, ImageSet):
+        found = source
+    elif isinstance(source, str) and source.startswith(synthetic.PREFIX):
+        found = ImageSet(source, _listed(synthetic.render(source), source))
+    elif isinstance(source, str | os.PathLike):
+        found = ImageSet(str(source), _in_folder(_locate(source)))
+    elif isinstance(source, Image.Image):
+        found = ImageSet(label, _listed([source], label))
+    elif hasattr(source, "__len__") and hasattr(source, "__getitem__") and not isinstance(source, Mapping):
+        found = ImageSet(label, _listed(source.tolist() if hasattr(source, "iloc") else source, label))  # type: ignore[union-attr]
+    elif isinstance(source, Iterator):
+        found = ImageSet(label, _listed(list(source), label))
+    else:
+        raise TypeError(
+            f"{label} is a {type(source).__name__}. Give a folder, a list of paths or PIL images, "
+            "a Dataset with a length, or a tensor or array of model inputs."
+        )
+    if not len(found):
+        raise ValueError(f"There are no images in {found._label}.")
+    return found
+
+
+def load_named(source: Mapping[str, Images] | StrPath, kind: str) -> dict[str, list[Item]]:
+    """A mapping of name to images, or one folder of subfolders; sorted by name."""
+    if isinstance(source, str | os.PathLike):
+        folder = _locate(source)
+        entries = [path for path in folder.iterdir() if _visible(path.name)]
+        source = {path.name: path for path in entries if path.is_dir()}
+        if not source:
+            raise ValueError(f"{folder} has no subfolders. Give one a {kind}, or a mapping such as {{'name': folder}}.")
+        if loose := [path for path in entries if path.suffix.lower() in decoding.SUFFIXES and path.is_file()]:
+            warnings.warn(
+                f"{len(loose)} images in {folder} are in no {kind}'s subfolder, and are not used.", stacklevel=2
+            )
+    if not isinstance(source, Mapping) or not source:
+        raise ValueError(f"Give at least one {kind}: a mapping of name to images, or a folder of subfolders.")
+    return {str(name): items_of(source[name], f"{kind} {name!r}") for name in sorted(source, key=str)}
+
+
+def items_of(source: Images, label: str = "images") -> list[Item]:
+    return list(load_images(source, label)._items)
+
+
+def distinct(items: Sequence[Item], label: str, notices: list[str]) -> list[Item]:
+    """Check every image, and keep the first of exact duplicates."""
+    first: dict[str, Item] = {}
+    copies = []
+    with progress(f"Checking {label}", len(items)) as bar, torch.random.fork_rng(devices=[]):
+        for item in items:
+            if item.digest in first:
+                copies.append(item)
+            first.setdefault(item.digest, item)
+            bar.update()
+    if copies:
+        notices.append(
+            f"Dropped {len(copies)} exact duplicates from {label}, "
+            f"such as {copies[0].name} (the same as {first[copies[0].digest].name})."
+        )
+    return list(first.values())
+
+
+def digest_of(items: Iterable[Item]) -> str:
+    return hashlib.sha256("".join(item.digest for item in items).encode()).hexdigest()
+
+
+def read(items: Sequence[Item]) -> list[Picture]:
+    """Files decode on threads. A user's Dataset stays on this one, since it may not be safe to share."""
+    found = [item.fetch() for item in items]
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        return list(threads.map(_open, found))
+
+
+def _open(found: Path | Picture) -> Picture:
+    return decoding.decode(found) if isinstance(found, Path) else found
+
+
+def _locate(source: StrPath) -> Path:
+    path = Path(source).expanduser()
+    if not str(source):
+        raise FileNotFoundError("An image path is empty.")
+    for candidate in (path, data_root() / path):
+        if candidate.exists():
+            return candidate
+    where = (
+        "" if path.is_absolute() else f", here or under the data root {data_root()} (see `conceptbook fetch --help`)"
+    )
+    raise FileNotFoundError(f"{path} does not exist{where}.")
+
+
+def _visible(name: str) -> bool:
+    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
+
+
+def _in_folder(folder: Path) -> list[Item]:
+    if folder.is_file():
+        return [Item(folder.name, [folder], 0, folder)]
+    files: list[Path] = []
+    for parent, subfolders, names in os.walk(folder, followlinks=True):
+        subfolders[:] = filter(_visible, subfolders)
+        files += [Path(parent, name) for name in names if _visible(name)]
+    if odd := sorted(path for path in files if path.suffix.lower() not in decoding.SUFFIXES | _COMPANIONS):
+        warnings.warn(f"Skipped {len(odd)} files of a type that cannot be read, such as {odd[0]}.", stacklevel=2)
+    # By stem first, so that neither nesting nor a change of format alters which images a seed draws.
+    paths = sorted((p for p in files if p.suffix.lower() in decoding.SUFFIXES), key=lambda p: (p.stem, p.parts))
+    return [Item(path.relative_to(folder).as_posix(), paths, i, path) for i, path in enumerate(paths)]
+
+
+def _listed(source: Any, label: str) -> list[Item]:
+    # A list's entries can be seen without cost, and so can the paths of torchvision's ImageFolder.
+    entries = source if isinstance(source, list | tuple) else getattr(source, "imgs", None)
+    items = []
+    for i in range(len(source)):
+        entry = entries[i] if isinstance(entries, list | tuple) else None
+        entry = entry[0] if isinstance(entry, tuple) else entry
+        if isinstance(entry, str | os.PathLike) and entries is source:
+            path = _locate(entry)
+            items.append(Item(str(entry), [path], 0, path))
+        else:
+            file = entry if isinstance(entry, str) else getattr(entry, "filename", None)
+            items.append(Item(str(file or f"{label}[{i}]"), source, i, Path(file) if file else None))
+    return items

@@ -1,0 +1,241 @@
+"""Which images fit each CAV, and which measure it. Nothing here depends on a concept's name or neighbours."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, combinations, zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from helpers.data.images import Images, Item, digest_of, distinct, items_of, load_named
+from helpers.files import StrPath
+from helpers.messages import check_choice, check_count
+
+Concepts = Mapping[str, Images] | StrPath
+Random = Images | Mapping[str, Images]
+Groups = Callable[[Path], Hashable]
+
+POOL_LIMIT = 20_000  # of a larger pool, only a seeded sample is read
+MAX_BORROWED = 60  # negatives taken from the random sets themselves, whose activations must be kept for a while
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """One concept against its negative sets. Arrays index `Plan.images`; plain integers index `Plan.sets`."""
+
+    concept: str
+    positive: int
+    negatives: dict[str, int]
+    members: np.ndarray  # all the concept's images
+    reference: np.ndarray  # all the images of its negative sets
+    held_out: np.ndarray
+    held_negatives: np.ndarray
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Distinct images in the order they are run: first the `n_fitting` that are in a set, then the rest."""
+
+    images: Sequence[Item]
+    groups: np.ndarray
+    sets: list[np.ndarray]  # the `n_random` random sets come first
+    n_random: int
+    n_fitting: int
+    contrasts: list[Contrast]
+    digests: dict[str, str]
+
+    @cached_property
+    def _touches(self) -> np.ndarray:
+        touches = np.zeros((self.groups.max() + 1, len(self.sets)), bool)
+        for column, members in enumerate(self.sets):
+            touches[self.groups[members], column] = True
+        return touches
+
+    def unseen(self, images: np.ndarray, contrast: Contrast) -> np.ndarray:
+        """(images, negative sets): whether neither the image nor its group helped to fit that CAV."""
+        touches = self._touches[self.groups[images]]
+        return ~(touches[:, list(contrast.negatives.values())] | touches[:, [contrast.positive]])
+
+
+def make_plan(
+    concepts: Concepts,
+    random: Random | None,
+    notices: list[str],
+    *,
+    n_sets: int,
+    set_size: int,
+    seed: int,
+    groups: Groups | None = None,
+    against: str = "random",
+    inputs: Mapping[str, list[Item]] | None = None,
+) -> Plan:
+    """Check, de-duplicate and split the images. What the user should know is added to `notices`."""
+    check_count("n_sets", n_sets)
+    check_count("set_size", set_size, 2)
+    check_count("seed", seed, 0)
+    check_choice("against", against, ["random", "others"])
+    named = load_named(concepts, "concept")
+    if against == "others" and len(named) < 2:
+        raise ValueError("against='others' needs at least two concepts.")
+    given = _load_random(random, n_sets * set_size, seed) if against == "random" else {}
+
+    named = {name: distinct(items, f"concept {name!r}", notices) for name, items in named.items()}
+    sampler = _Sampler(set_size, seed, groups)
+    _check_size({f"concept {name!r}": items for name, items in named.items()}, set_size)
+    given = {name: distinct(items, f"random images {name}".strip(), notices) for name, items in given.items()}
+    sources = {f"concept {name!r}": items for name, items in named.items()}
+    if given:
+        sources["the random images"] = list(chain(*given.values()))
+    if groups and not any(item.path for item in chain(*sources.values())):
+        raise ValueError("groups= is a function of an image's path, but none of these images has one.")
+    sources |= inputs or {}
+    notices += _overlaps(sources)
+
+    spare: list[Item] = []
+    if given and not isinstance(random, Mapping):
+        _check_size({"the random pool": given[""]}, set_size)
+        given, spare = sampler.draw(given[""], n_sets)
+    splits = {name: sampler.split(items) for name, items in named.items()}
+    if lacking := [name for name, (_, held) in splits.items() if not held]:
+        notices.append(
+            f"No image of {', '.join(map(repr, lacking))} is left over to measure accuracy, which is NaN. "
+            "Add images, or lower set_size."
+        )
+    digests = {label: digest_of(items) for label, items in sources.items()}
+    return _number(named, splits, given, spare, sampler.group, digests)
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    set_size: int
+    seed: int
+    groups: Groups | None
+
+    def group(self, item: Item) -> Hashable:
+        return self.groups(item.path) if self.groups and item.path else item.digest
+
+    def bundles(self, items: list[Item], stream: int) -> list[list[Item]]:
+        """The images by group, in a seeded order.
+
+        Groups have the same order in every set, so one that is in both a concept and the pool tends to fall on
+        the same side of both splits.
+        """
+        items = [items[i] for i in np.random.default_rng([self.seed, stream]).permutation(len(items))]
+        bundles = defaultdict(list)
+        for item in items:
+            bundles[self.group(item)].append(item)
+        if not (self.groups and items[0].path):
+            return list(bundles.values())
+        return [
+            bundles[key]
+            for key in sorted(bundles, key=lambda key: hashlib.sha256(f"{self.seed} {key}".encode()).digest())
+        ]
+
+    def take(self, bundles: Iterable[list[Item]]) -> list[Item]:
+        """One set from the front of an iterator. What remains of a group that is cut goes to no other set."""
+        taken: list[Item] = []
+        for bundle in bundles:
+            taken += bundle
+            if len(taken) >= self.set_size:
+                break
+        return taken[: self.set_size]
+
+    def split(self, items: list[Item]) -> tuple[list[Item], list[Item]]:
+        rest = iter(self.bundles(items, stream=0))
+        return self.take(rest), list(chain(*rest))
+
+    def draw(self, pool: list[Item], n_sets: int) -> tuple[dict[str, list[Item]], list[Item]]:
+        """Random sets, and the images in none of them."""
+        bundles = self.bundles(pool, stream=1)
+        rest = iter(bundles)
+        sets = [self.take(rest) for _ in range(n_sets)]
+        spare = list(chain(*rest))[::-1]
+        if len(sets[-1]) < self.set_size:  # too few for disjoint sets: reserve negatives, then let the sets overlap
+            reserve = min(self.set_size, (len(pool) - self.set_size) // 2)
+            while len(spare) < reserve and len(pool) - len(spare) - len(bundles[-1]) >= self.set_size:
+                spare += bundles.pop()
+            rng = np.random.default_rng([self.seed, 2])
+            sets = [self.take(bundles[i] for i in rng.permutation(len(bundles))) for _ in range(n_sets)]
+        return {f"random {i}": members for i, members in enumerate(sets)}, spare
+
+
+def _load_random(random: Random | None, needed: int, seed: int) -> dict[str, list[Item]]:
+    """Explicit sets by name, or the pool under the empty name."""
+    if random is None:
+        raise ValueError("Give random=: a pool of images to draw sets from, or a mapping of name to set.")
+    if isinstance(random, Mapping):
+        return load_named(random, "random set")
+    pool, limit = items_of(random, "random"), max(POOL_LIMIT, 2 * needed)
+    if len(pool) > limit:
+        pool = [pool[i] for i in sorted(np.random.default_rng([seed, 3]).choice(len(pool), limit, replace=False))]
+    return {"": pool}
+
+
+def _check_size(sets: dict[str, list[Item]], set_size: int) -> None:
+    label, items = min(sets.items(), key=lambda entry: len(entry[1]))
+    if (n := len(items)) < set_size:
+        advice = (
+            f"set_size={n} would work, and a smaller one leaves images to measure accuracy." if n > 1 else "Add more."
+        )
+        raise ValueError(f"There are {n} distinct images in {label}, fewer than set_size={set_size}. {advice}")
+
+
+def _overlaps(sources: Mapping[str, list[Item]]) -> list[str]:
+    homes: dict[str, dict[str, str]] = defaultdict(dict)
+    for label, items in sources.items():
+        for item in items:
+            homes[item.digest][label] = item.name
+    shared = [(pair, names[pair[0]]) for names in homes.values() for pair in combinations(names, 2)]
+    examples = dict(shared)
+    return [
+        f"Overlap: {n} images are in both {a} and {b}, such as {examples[a, b]}."
+        for (a, b), n in Counter(pair for pair, _ in shared).items()
+    ]
+
+
+def _number(
+    named: dict[str, list[Item]],
+    splits: dict[str, tuple[list[Item], list[Item]]],
+    random_sets: dict[str, list[Item]],
+    spare: list[Item],
+    group: Callable[[Item], Hashable],
+    digests: dict[str, str],
+) -> Plan:
+    """Give each distinct image one place in the stream. With no random sets, a concept faces all the others."""
+    places: dict[str, int] = {}
+    images: list[Item] = []
+
+    def place(items: Iterable[Item]) -> np.ndarray:
+        found = []
+        for item in items:
+            if item.digest not in places:
+                places[item.digest] = len(images)
+                images.append(item)
+            found.append(places[item.digest])
+        return np.array(list(dict.fromkeys(found)), int)
+
+    sets = [place(items) for items in [*random_sets.values(), *(fit for fit, _ in splits.values())]]
+    n_fitting = len(images)
+    # Where the pool has too few spare images, a random set's images test the other sets' CAVs.
+    borrowed = [item for row in zip_longest(*random_sets.values()) for item in row if item][:MAX_BORROWED]
+    stock = spare if len(spare) >= 10 else spare + borrowed
+    contrasts = []
+    for i, (name, (_, held)) in enumerate(splits.items()):
+        held_out, members = place(held), place(named[name])
+        if random_sets:
+            negatives = {name: j for j, name in enumerate(random_sets)}
+            reference, held_negatives = place(chain(*random_sets.values())), place(stock[: len(held)])
+        else:
+            others = [other for other in named if other != name]
+            negatives = {"others": len(sets)}
+            sets.append(place(chain(*(splits[other][0] for other in others))))
+            reference = place(chain(*(named[other] for other in others)))
+            held_negatives = place(chain(*(splits[other][1] for other in others)))
+        held_negatives = held_negatives[~np.isin(held_negatives, members)]
+        contrasts.append(Contrast(name, len(random_sets) + i, negatives, members, reference, held_out, held_negatives))
+    ids: dict[Hashable, int] = {}
+    group_ids = np.array([ids.setdefault(group(item), len(ids)) for item in images])
+    return Plan(images, group_ids, sets, len(random_sets), n_fitting, contrasts, digests)
