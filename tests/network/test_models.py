@@ -1,0 +1,86 @@
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+import helpers
+from helpers.network.targets import resolve_target
+from tests import toys
+
+
+@pytest.mark.parametrize(
+    ("name", "pretrained", "layer", "dimension", "mean"),
+    [
+        ("resnet18.a1_in1k", True, "layer4", 25_088, -2.118),
+        ("torchvision:resnet18", False, "layer4", 25_088, -2.118),
+        pytest.param("hf:google/vit-base-patch16-224", True, "vit.layers.11", 151_296, -1, marks=pytest.mark.slow),
+    ],
+)
+def test_each_library_brings_its_preprocessing_and_names(name, pretrained, layer, dimension, mean):
+    model = helpers.load_model(name, pretrained=pretrained)
+    black = model.card.preprocess(toys.picture(0).point(lambda _: 0))
+    assert black.shape == (3, 224, 224)
+    assert black[0].mean() == pytest.approx(mean, abs=0.01)
+    assert [resolve_target(t, model.card.class_names).index for t in ("zebra", "Police_Van", "ladybug")] == [
+        340,
+        734,
+        301,
+    ]
+    assert helpers.list_layers(model).set_index("name").dimension[layer] == dimension
+
+
+@pytest.mark.filterwarnings("ignore:No image of")
+def test_a_backbone_gets_no_random_head_and_takes_a_function_as_target():
+    model = helpers.load_model("hf:facebook/dinov2-small")
+    images = [toys.picture(i) for i in range(6)]
+    job = (model, "encoder.layer.1", {"c": images[:2]}, {"r": images[2:4]}, images[4:])
+    assert model.card.class_names is None
+    with pytest.raises(ValueError, match="function from its output"):
+        helpers.tcav(*job, 0, set_size=2)
+    table = helpers.tcav(*job, lambda output: output.pooler_output[:, 0], set_size=2).table
+    assert table.input_accuracy.isna().all() and table.effect.notna().all()
+
+
+@pytest.mark.parametrize("form", ["safetensors", "plain", "nested"])
+def test_own_weights_set_the_number_of_classes(tmp_path, form):
+    state = timm.create_model("resnet10t", num_classes=3).state_dict()
+    path = tmp_path / ("w.safetensors" if form == "safetensors" else "w.pt")
+    if form == "safetensors":
+        save_file(state, path)
+    else:
+        torch.save(
+            state if form == "plain" else {"epoch": 3, "state_dict": {f"module.{k}": v for k, v in state.items()}}, path
+        )
+    model = helpers.load_model("resnet10t", weights=path)
+    assert torch.equal(model.fc.weight, state["fc.weight"])
+    assert model.card.class_names is None
+
+
+def test_bad_weights_and_names(tmp_path, cnn):
+    torch.save(cnn, tmp_path / "whole.pt")
+    torch.save(cnn.state_dict(), tmp_path / "other.pt")
+    with pytest.raises(ValueError, match="whole.pt .* unsafe"):
+        helpers.load_model("resnet10t", weights=tmp_path / "whole.pt")
+    with pytest.raises(ValueError, match="other.pt do not fit"):
+        helpers.load_model("resnet10t", weights=tmp_path / "other.pt")
+    with pytest.raises(ValueError, match="Did you mean 'resnet50'"):
+        helpers.load_model("resnte50")
+
+
+def test_a_module_gets_a_card_without_being_changed(cnn):
+    model = helpers.load_model(cnn, preprocess=toys.preprocess, class_names=["a", "b", "c"])
+    assert model.one is cnn.one and model.card.class_names[1] == "b"
+    assert not hasattr(cnn, "card")
+
+
+def test_class_names():
+    names = ["crane", "zebra", "crane", "police van, police wagon", "7"]
+    assert [resolve_target(t, names).index for t in ("police wagon", "7", "1", 3)] == [3, 4, 1, 3]
+    for target, message in [
+        ("crane", "ambiguous: 0 .* 2"),
+        ("zerba", "'zebra'"),
+        ("van", "'police van'"),
+        (-1, "index"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            resolve_target(target, names)
