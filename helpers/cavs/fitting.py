@@ -1,0 +1,94 @@
+"""Fit one CAV to two sets of activations."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from helpers.cavs.cav import CAV
+from helpers.cavs.solvers import solve
+from helpers.messages import check_choice
+
+METHODS = ("fastcav", "svm", "exact_svm", "lda", "logistic", "sparse_logistic", "ridge")
+Activations = torch.Tensor | np.ndarray
+
+
+def fit_cav(
+    concept_activations: Activations,
+    random_activations: Activations,
+    method: str = "fastcav",
+    *,
+    seed: int = 0,
+    model: str | None = None,
+    layer: str | None = None,
+    pool: str | None = None,
+) -> CAV:
+    """The direction from random activations to a concept's, both of shape (n, ...).
+
+    "fastcav" is the difference of the means (Eq. 3 and 4), and "svm" the paper's SGD baseline. The others are
+    "exact_svm", "lda", "logistic", "sparse_logistic" and "ridge". `model`, `layer` and `pool` are only recorded.
+    """
+    check_choice("method", method, METHODS)
+    concept, random = _checked(concept_activations, "concept"), _checked(random_activations, "random")
+    if concept.shape[1:] != random.shape[1:]:
+        raise ValueError(
+            f"The concept's activations have shape {tuple(concept.shape)} and the random ones "
+            f"{tuple(random.shape)}: all axes but the first must match."
+        )
+    mean_c, mean_r = _mean(concept, "concept"), _mean(random, "random")
+    dtype = torch.promote_types(mean_c.dtype, mean_r.dtype)
+    rounding = 10 * max(torch.finfo(mean_c.dtype).eps, torch.finfo(mean_r.dtype).eps)
+    mean_c, mean_r = mean_c.double(), mean_r.double()
+    weights = mean_c - mean_r
+    if weights.norm() <= rounding * mean_c.norm():
+        raise ValueError(
+            "The concept and random activations have identical means, so there is no direction between them."
+        )
+    if method == "fastcav":
+        intercept = -float(weights @ mean_r.lerp(mean_c, len(concept) / (len(concept) + len(random))))
+    else:
+        x = torch.cat([_tensor(rows).flatten(1).to("cpu", dtype) for rows in (concept, random)])
+        found, intercept = solve(method, x, np.arange(len(x)) < len(concept), seed)
+        weights = torch.tensor(found, dtype=torch.float64)
+    if not (length := float(weights.norm())) > 0:
+        raise ValueError(f"Method {method!r} found no direction between the two sets: all its weights are zero.")
+    return CAV((weights / length).to(dtype), intercept / length, method, model=model, layer=layer, pool=pool)
+
+
+def check_methods(methods: str | Sequence[str]) -> list[str]:
+    names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
+    for name in names or [""]:
+        check_choice("method", name, METHODS)
+    return names
+
+
+def _checked(rows: Any, side: str) -> Activations:
+    rows = rows.detach() if isinstance(rows, torch.Tensor) else np.asarray(rows)
+    if 0 in rows.shape:
+        raise ValueError(f"The {side} activations are empty: shape {tuple(rows.shape)}.")
+    if rows.ndim < 2:
+        raise ValueError(f"The {side} activations need a row an image, (n, ...), not shape {tuple(rows.shape)}.")
+    return rows
+
+
+def _mean(rows: Activations, side: str) -> torch.Tensor:
+    """Summed in float32 or better, without a copy of the rows. One bad value anywhere shows in the mean."""
+    if isinstance(rows, np.ndarray):
+        with np.errstate(invalid="ignore", over="ignore"):
+            total = torch.from_numpy(rows.sum(0, dtype=np.result_type(rows.dtype, np.float32)))
+    elif rows.dtype in (torch.float32, torch.float64):
+        total = rows.sum(0)
+    else:  # sum(dtype=) would first convert all the rows
+        total = torch.zeros_like(rows[0], dtype=torch.float32)
+        for row in rows:
+            total += row
+    mean = total.flatten().cpu() / len(rows)
+    if not math.isfinite(mean.sum()):
+        raise ValueError(f"The {side} activations hold NaN or infinite values.")
+    return mean
+
+
+def _tensor(rows: Activations) -> torch.Tensor:
+    return torch.from_numpy(np.require(rows, requirements=["C", "W"])) if isinstance(rows, np.ndarray) else rows

@@ -1,0 +1,60 @@
+"""The finished parts of a long run, each in a file named for all that made it."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from helpers.data.images import Item
+from helpers.files import StrPath, check_format, write_json
+from helpers.network.models import weights_digest
+from helpers.network.probe import Probe
+from helpers.provenance import environment
+
+FORMAT, VERSION = "conceptbook grid part", 1
+_ADDRESS = re.compile("0x[0-9a-fA-F]+")
+
+
+class Parts:
+    """Tables by name. With a `folder`, they outlive the process."""
+
+    def __init__(self, folder: StrPath | None, probe: Probe, images: Sequence[Item], settings: Any) -> None:
+        self._folder = None if folder is None else Path(folder)
+        self._tables: dict[tuple[str, ...], pd.DataFrame] = {}
+        if self._folder:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            self._key = _content_key(probe, images, settings)
+
+    def get(self, *name: str) -> pd.DataFrame | None:
+        if name not in self._tables and (path := self._path(name)) and path.exists():
+            content = json.loads(path.read_bytes())
+            check_format(path, content, FORMAT, VERSION)
+            self._tables[name] = pd.DataFrame(content["table"])
+        return self._tables.get(name)
+
+    def put(self, table: pd.DataFrame, *name: str) -> None:
+        self._tables[name] = table
+        if path := self._path(name):
+            write_json(path, {"format": FORMAT, "format_version": VERSION, "table": table.to_dict("list")}, None)
+
+    def _path(self, name: tuple[str, ...]) -> Path | None:
+        return (
+            self._folder and self._folder / f"{hashlib.sha256(repr((self._key, name)).encode()).hexdigest()[:32]}.json"
+        )
+
+
+def _content_key(probe: Probe, images: Sequence[Item], settings: Any) -> str:
+    """The model, the images as it sees them, our code, and the machine, since the parts hold timings."""
+    machine = environment()
+    facts = [settings, probe.pool, probe.dtype, probe.device, machine["versions"], machine["hardware"]]
+    digest = hashlib.sha256(repr([facts, weights_digest(probe.model), _ADDRESS.sub("", repr(probe.model))]).encode())
+    package = Path(__file__).parent.parent
+    for source in sorted([*package.glob("cavs/*.py"), *package.glob("network/*.py")]):
+        digest.update(source.read_bytes())
+    for _, batch in probe.batches(images, "Identifying the run"):
+        digest.update(batch.cpu().float().contiguous().numpy().data)
+    return digest.hexdigest()

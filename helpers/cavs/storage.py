@@ -1,0 +1,94 @@
+"""Matrices too wide to handle whole: kept within a memory budget, and multiplied a block of columns at a time."""
+
+import tempfile
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+
+class OnDisk:
+    """A float32 matrix in a nameless temporary file, which the system removes even if the process is killed."""
+
+    def __init__(self, n: int, width: int) -> None:
+        self.shape = (n, width)
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+
+    def __setitem__(self, rows: np.ndarray, block: torch.Tensor) -> None:
+        for row, values in zip(rows, block.contiguous().numpy(), strict=True):
+            self._file.seek(4 * int(row) * self.shape[1])
+            self._file.write(values.data)
+
+    def __getitem__(self, where: tuple[np.ndarray, slice]) -> torch.Tensor:
+        rows, (start, stop, _) = where[0], where[1].indices(self.shape[1])
+        block = torch.empty(len(rows), stop - start, dtype=torch.float32)
+        for row, values in zip(rows.tolist(), block.numpy(), strict=True):
+            self._file.seek(4 * (row * self.shape[1] + start))
+            self._file.readinto(values.data)
+        return block
+
+
+Store = torch.Tensor | OnDisk
+
+
+class Budget:
+    """Hands out memory until `gigabytes` are spent, and disk after that."""
+
+    def __init__(self, gigabytes: float) -> None:
+        if not gigabytes >= 0:
+            raise ValueError(f"memory_gb must be zero or more, not {gigabytes!r}.")
+        self.left = gigabytes * 1e9
+
+    def allocate(self, n: int, width: int) -> Store:
+        if 4 * n * width > self.left:
+            return OnDisk(n, width)
+        self.left -= 4 * n * width
+        return torch.empty(n, width, dtype=torch.float32)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of a store (by default all), less a `centre`."""
+
+    store: Store
+    indices: np.ndarray | None = None
+    centre: torch.Tensor | None = None
+
+    def __len__(self) -> int:
+        return self.store.shape[0] if self.indices is None else len(self.indices)
+
+    @property
+    def width(self) -> int:
+        return self.store.shape[1]
+
+    def read(self, columns: slice = slice(None)) -> torch.Tensor:
+        if self.indices is None and isinstance(self.store, torch.Tensor):
+            block = self.store[:, columns]
+        else:
+            block = self.store[np.arange(len(self)) if self.indices is None else self.indices, columns]
+        return block if self.centre is None else block - self.centre[columns]
+
+
+def blocks(width: int, n_rows: int) -> Iterator[slice]:
+    """Blocks of columns that fit the cache when there are few rows, and about 32 MB when there are many."""
+    step = min(8192, max(1024, 2**23 // max(n_rows, 1)))
+    return (slice(start, start + step) for start in range(0, width, step))
+
+
+def inner(a: Rows, b: Rows, *, double: bool = False) -> np.ndarray:
+    """a @ b.T. Blocks are added up in float64, and with `double` are multiplied in it too."""
+    total = torch.zeros(len(a), len(b), dtype=torch.float64)
+    for columns in blocks(a.width, max(len(a), len(b))):
+        left = a.read(columns).double() if double else a.read(columns)
+        total += left @ (left if b is a else b.read(columns).to(left.dtype)).T
+    return total.numpy()
+
+
+def combine(weights: np.ndarray, rows: Rows) -> torch.Tensor:
+    """weights @ rows."""
+    factors = torch.from_numpy(weights)
+    parts = (rows.read(columns) for columns in blocks(rows.width, len(rows)))
+    return torch.cat([factors.to(part.dtype) @ part for part in parts], 1)

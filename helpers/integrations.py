@@ -1,0 +1,73 @@
+"""FastCAV inside other libraries: a scikit-learn estimator, and a classifier for Captum's TCAV."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import numpy as np
+import torch
+from captum.concept import Classifier
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from helpers.cavs.fitting import fit_cav
+
+__all__ = ["CaptumFastCAV", "FastCAVClassifier"]
+
+
+class FastCAVClassifier(ClassifierMixin, BaseEstimator):
+    """A linear classifier along the difference of the class means; one against the rest for more than two classes.
+
+    Each row of `coef_` has unit length, or is zero where a class has the same mean as the rest.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        check_classification_targets(y)
+        self.classes_ = np.unique(y)
+        if len(self.classes_) < 2:
+            raise ValueError("FastCAV needs at least two classes, but y holds only one class.")
+        positives = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
+        centre = X.mean(0, dtype=np.float64)
+        towards = np.stack([X[y == label].mean(0, dtype=np.float64) for label in positives]) - centre
+        lengths = np.linalg.norm(towards, axis=1, keepdims=True)
+        self.coef_ = towards / np.where(lengths > 0, lengths, 1)
+        self.intercept_ = -self.coef_ @ centre
+        return self
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        scores = validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> np.ndarray:
+        scores = self.decision_function(X)
+        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+
+
+class CaptumFastCAV(Classifier):
+    """For `captum.concept.TCAV(classifier=...)`. It keeps one sum a concept, and holds no image out for accuracy."""
+
+    def __init__(self) -> None:
+        self._classes: list[int] = []
+        self._weights = torch.empty(0)
+
+    def train_and_eval(self, dataloader: Iterable[tuple[torch.Tensor, torch.Tensor]], **kwargs: Any) -> dict[str, Any]:
+        sums: dict[int, torch.Tensor] = {}
+        counts: dict[int, int] = {}
+        for rows, labels in dataloader:
+            for label in labels.unique().tolist():
+                own = rows[labels == label].detach().flatten(1).cpu()
+                sums[label] = sums.get(label, 0) + own.sum(0, keepdim=True, dtype=torch.float64)
+                counts[label] = counts.get(label, 0) + len(own)
+        self._classes = sorted(sums)
+        total, n = torch.cat(list(sums.values())).sum(0), sum(counts.values())
+        cavs = [fit_cav(sums[c] / counts[c], (total - sums[c]) / (n - counts[c])) for c in self._classes]
+        self._weights = torch.stack([cav.vector for cav in cavs]).float()
+        return {"counts": [counts[label] for label in self._classes]}
+
+    def weights(self) -> torch.Tensor:
+        return self._weights
+
+    def classes(self) -> list[int]:
+        return self._classes
