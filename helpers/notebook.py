@@ -1,0 +1,74 @@
+"""What notebooks need besides the methods: a place for its output, figures to compare with, and a model to audit."""
+
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from helpers.files import PROJECT, StrPath, atomic, write_csv, write_json
+from helpers.scoring.result import TCAVResult
+from helpers.shortcut import shortcut_classifier
+
+__all__ = ["Run", "published", "recorded", "shortcut_classifier"]
+
+
+class Run:
+    """Sets the notebook's look, and saves what it is given under `folder`. With no folder, it saves nothing."""
+
+    def __init__(self, folder: StrPath | None) -> None:
+        self._folder = None if folder is None else Path(folder).expanduser()
+        self._digests: dict[str, Mapping[str, str]] = {}
+        style = {"figure.dpi": 80, "figure.constrained_layout.use": True, "pdf.fonttype": 42}
+        sns.set_theme(style="whitegrid", palette="colorblind", rc=style)
+        pd.set_option("display.precision", 3, "display.max_columns", 30, "display.max_colwidth", 100)
+        pd.set_option("display.html.use_mathjax", False)
+        warnings.formatwarning = _plain_warning
+
+    def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
+        """Save tables/NAME.csv. `conceptbook run` prints the one named "summary"."""
+        if self._folder:
+            write_csv(self._folder / "tables" / f"{name}.csv", table.reset_index() if any(table.index.names) else table)
+        return table
+
+    def figure(self, name: str, figure: Figure) -> None:
+        """Show a figure, and save it as figures/NAME.pdf and .png."""
+        if self._folder:
+            for kind in ("pdf", "png"):
+                with atomic(self._folder / "figures" / f"{name}.{kind}") as partial:
+                    figure.savefig(partial, format=kind, dpi=150, bbox_inches="tight")
+        plt.show()
+
+    def result(self, name: str, result: TCAVResult) -> None:
+        """Save the whole result as results/NAME/."""
+        self.data(name, result.provenance["data"])
+        if self._folder:
+            result.save(self._folder / "results" / name, overwrite=True)
+
+    def data(self, name: str, digests: Mapping[str, str]) -> None:
+        """Note which images were used, for run.json."""
+        self._digests[name] = digests
+        if self._folder:
+            write_json(self._folder / "data.json", self._digests)
+
+
+def recorded(prefix: str, table: str) -> pd.DataFrame:
+    """One table of every recorded run whose name starts with `prefix`, with the rest of that name as column `run`."""
+    paths = sorted((PROJECT / "data/results").glob(f"{prefix}*/{table}.csv"))
+    if not paths:
+        raise FileNotFoundError(f"No recorded run named {prefix}* has a table {table!r}.")
+    tables = {path.parent.name.removeprefix(prefix): pd.read_csv(path) for path in paths}
+    return pd.concat(tables, names=["run"]).reset_index("run").reset_index(drop=True)
+
+
+def published(name: str) -> pd.DataFrame:
+    """A table from one of the papers, such as "fastcav_table1"."""
+    return pd.read_csv(PROJECT / "data/published" / f"{name}.csv")
+
+
+def _plain_warning(message: Any, category: type[Warning], filename: str, lineno: int, line: str | None = None) -> str:
+    return f"{category.__name__}: {message}\n"

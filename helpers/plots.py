@@ -1,0 +1,159 @@
+"""Figures of the methods' results. Each function returns a matplotlib Figure, which saves as PDF or SVG."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from helpers.data.images import Images, load_images
+from helpers.scoring.statistics import ALPHA
+
+__all__ = ["ablation", "effects", "gallery", "heat_maps", "scores"]
+
+_METHODS = {"fastcav": "FastCAV", "svm": "SVM-CAV"}
+
+
+def scores(table: pd.DataFrame) -> Figure:
+    """The paper's Figure 3: TCAV scores by layer and concept, in a panel for each target and method."""
+    targets, methods, layers = (list(table[key].unique()) for key in ("target", "method", "layer"))
+    colours = _colours(table.concept)
+    width = max(3.6, 0.24 * len(layers) * (len(colours) + 1))
+    figure, axes = _panels(len(targets), len(methods), (width, 2.5), sharey=True)
+    for (target, method), part in table.groupby(["target", "method"], sort=False):
+        ax = axes[targets.index(target), methods.index(method)]
+        for row, x in zip(part.itertuples(), _dodge(part, layers, list(colours)), strict=True):
+            spread = np.nan_to_num(row.score_std)
+            error = [[min(spread, row.score)], [min(spread, 1 - row.score)]]
+            ax.bar(x, row.score, 0.8 / len(colours), yerr=error, color=colours[row.concept], error_kw={"lw": 1})
+            if not row.p_classic < ALPHA:
+                ax.text(x, min(1, row.score + spread), "*", ha="center", va="baseline")
+        ax.axhline(0.5, color="0.3", ls=":", lw=1)
+        ax.set(title=_text(f"{target}: {_METHODS.get(str(method), method)}"), ylim=(0, 1.1))
+        _layer_axis(ax, layers)
+    figure.supylabel("TCAV score (mean ± SD)", fontsize="medium")
+    _legend(figure, colours, {"classic test\nnot passed": Line2D([], [], marker="$*$", ls="", color="0.1", mew=0)})
+    return figure
+
+
+def effects(table: pd.DataFrame) -> Figure:
+    """Effects with their 95% intervals, by layer and concept, in a panel for each target."""
+    table = table.drop_duplicates(["target", "concept", "layer"])
+    figure = _intervals(table, "effect", table.significant, "effect (SDs of random images)")
+    _legend(
+        figure, _colours(table.concept), {"not significant": Line2D([], [], marker="o", ls="", color="0.3", mfc="w")}
+    )
+    return figure
+
+
+def ablation(table: pd.DataFrame) -> Figure:
+    """What `ablate` returns: each concept's change, over the range of the random CAVs' changes."""
+    figure = _intervals(table, "change", pd.Series(True, table.index), "change in logit")
+    layers = list(table.layer.unique())
+    for ax, (_, part) in zip(figure.axes, table.groupby("target", sort=False), strict=False):
+        for row in part.drop_duplicates("layer").itertuples():
+            x = layers.index(row.layer)
+            ax.fill_between([x - 0.45, x + 0.45], row.random_low, row.random_high, color="0.8", zorder=0)
+    _legend(figure, _colours(table.concept), {"random CAVs": Patch(color="0.8")})
+    return figure
+
+
+def gallery(rows: Mapping[str, Images], n: int = 8) -> Figure:
+    """The first `n` images of each set, a row a set."""
+    figure, axes = plt.subplots(
+        len(rows), n, figsize=(0.85 * n + 1.2, 0.85 * len(rows)), squeeze=False, layout="compressed"
+    )
+    for line, (name, source) in zip(axes, rows.items(), strict=True):
+        images = load_images(source)
+        for i, ax in enumerate(line):
+            _bare(ax)
+            if i < len(images):
+                ax.imshow(_visible(images[i]))
+        line[0].set_ylabel(_text(name), rotation=0, ha="right", va="center")
+    return figure
+
+
+def heat_maps(views: np.ndarray, maps: np.ndarray) -> Figure:
+    """What `concept_maps` returns: each image above its map, on one scale that is red towards the concept."""
+    figure, axes = plt.subplots(2, len(views), figsize=(1.5 * len(views) + 1, 3), squeeze=False, layout="compressed")
+    limit = np.quantile(np.abs(maps), 0.99)
+    for (top, bottom), view, heat in zip(axes.T, views, maps, strict=True):
+        top.imshow(view, cmap="gray", extent=(0, view.shape[1], 0, view.shape[0]))
+        drawn = bottom.imshow(heat, cmap="RdBu_r", vmin=-limit, vmax=limit, extent=(0, view.shape[1], 0, view.shape[0]))
+        _bare(top)
+        _bare(bottom)
+    figure.colorbar(drawn, ax=axes, label="score along the CAV")
+    return figure
+
+
+def _intervals(table: pd.DataFrame, column: str, filled: pd.Series, label: str) -> Figure:
+    layers, colours, n = list(table.layer.unique()), _colours(table.concept), table.target.nunique()
+    n_columns = 2 if n == 4 else min(n, 3)
+    size = (max(3.6, 0.16 * len(layers) * (len(colours) + 1)), 3.2)
+    figure, axes = _panels(-(-n // n_columns), n_columns, size, sharey=True)
+    for ax in axes.flat[n:]:
+        ax.remove()
+    for ax, (target, part) in zip(axes.flat, table.groupby("target", sort=False), strict=False):
+        x, colour = _dodge(part, layers, list(colours)), [colours[concept] for concept in part.concept]
+        ax.axhline(0, color="0.3", lw=1)
+        ax.vlines(x, part[f"{column}_low"], part[f"{column}_high"], colour)
+        faces = [own if full else "white" for own, full in zip(colour, filled[part.index], strict=True)]
+        ax.scatter(x, part[column], facecolors=faces, edgecolors=colour, zorder=3)
+        ax.set_title(_text(target))
+        _layer_axis(ax, layers)
+    figure.supylabel(label, fontsize="medium")
+    return figure
+
+
+def _panels(rows: int, columns: int, size: tuple[float, float], **options: Any) -> tuple[Figure, np.ndarray]:
+    figsize = (size[0] * columns + 2, size[1] * rows + 0.3)
+    return plt.subplots(rows, columns, figsize=figsize, squeeze=False, layout="constrained", **options)
+
+
+def _colours(concepts: pd.Series) -> dict[str, Any]:
+    """A colour-blind palette, in which a concept that is a colour gets that colour."""
+    names, palette = list(concepts.unique()), sns.color_palette("colorblind")
+    if len(names) > len(palette):
+        return dict(zip(names, sns.color_palette("cividis", len(names)), strict=True))
+    own = {name: palette[i] for name, i in {"blue": 0, "green": 2, "red": 3, "yellow": 8}.items() if name in names}
+    free = (colour for colour in palette if colour not in own.values())
+    return {name: own.get(name) or next(free) for name in names}
+
+
+def _dodge(part: pd.DataFrame, layers: Sequence[str], concepts: Sequence[str]) -> list[float]:
+    step = 0.8 / len(concepts)
+    return [layers.index(row.layer) - 0.4 + step * (concepts.index(row.concept) + 0.5) for row in part.itertuples()]
+
+
+def _layer_axis(ax: Axes, layers: Sequence[str]) -> None:
+    slanted = sum(map(len, layers)) > 30
+    ax.set_xticks(range(len(layers)), map(_text, layers), rotation=25 * slanted, ha="right" if slanted else "center")
+    ax.set(xlabel="layer", xlim=(-0.5, len(layers) - 0.5))
+    ax.grid(False, axis="x")
+
+
+def _legend(figure: Figure, colours: Mapping[str, Any], extra: Mapping[str, Any]) -> None:
+    handles = [*(Patch(color=colour) for colour in colours.values()), *extra.values()]
+    figure.legend(handles, [*map(_text, colours), *extra], loc="outside right center", frameon=False, fontsize="small")
+
+
+def _bare(ax: Axes) -> None:
+    ax.set(xticks=[], yticks=[], frame_on=False)
+
+
+def _visible(image: Any) -> Any:
+    if not hasattr(image, "permute"):
+        return image
+    values = image.cpu().float().permute(1, 2, 0)
+    return ((values - values.min()) / (values.max() - values.min()).clamp(min=1e-12)).numpy()
+
+
+def _text(name: object) -> str:
+    """A user's name, which matplotlib must not read as mathematics."""
+    return str(name).replace("$", r"\$")

@@ -1,0 +1,85 @@
+"""What `tcav` returns, and its folder on disk."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import safetensors.torch
+import torch
+
+from helpers.cavs.cav import CAV
+from helpers.files import StrPath, atomic, check_format, write_csv, write_json
+from helpers.scoring.evidence import Evidence
+from helpers.scoring.latex import latex_table
+
+FORMAT, VERSION = "conceptbook TCAV result", 1
+_TABLES = ("table", "scores", "sensitivities")
+
+
+@dataclass(frozen=True, eq=False)
+class TCAVResult:
+    """`table` has a row for each target, concept, layer and method; docs/statistics.md defines its columns.
+
+    `scores` splits it by random set, and `sensitivities` by input. `cavs[concept, layer]` is the first method's
+    mean CAV. `provenance` records the model, data, settings, versions and warnings.
+    """
+
+    table: pd.DataFrame
+    scores: pd.DataFrame = field(repr=False)
+    sensitivities: pd.DataFrame = field(repr=False)
+    cavs: dict[tuple[str, str], CAV] = field(repr=False)
+    provenance: dict[str, Any] = field(repr=False)
+    _evidence: Evidence = field(repr=False)
+    _origins: dict[str, torch.Tensor] = field(repr=False)  # by layer, the random images' mean
+    _controls: dict[str, torch.Tensor] = field(repr=False)  # by layer, CAVs of one random set against another
+
+    def compare(self, concept: str, other: str) -> pd.DataFrame:
+        """Test whether one concept's effect differs from another's, for each target and layer."""
+        return self._evidence.compare(concept, other)
+
+    def to_latex(self) -> str:
+        """The table, for a document that uses the booktabs package."""
+        return latex_table(self.table)
+
+    def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
+        """Write the whole result, with table.csv and table.tex beside it for reading."""
+        folder = Path(folder)
+        index = folder / "result.json"
+        if index.exists() and not overwrite:
+            raise FileExistsError(f"{folder} already holds a result. Choose another folder, or pass overwrite=True.")
+        tensors = {f"cav {i}": cav.vector for i, cav in enumerate(self.cavs.values())}
+        tensors |= {f"origin {layer}": origin for layer, origin in self._origins.items()}
+        tensors |= {f"controls {layer}": controls for layer, controls in self._controls.items()}
+        vectors = safetensors.torch.save({name: tensor.clone() for name, tensor in tensors.items()})
+        # Named for its content, so that the result already here stays whole until result.json is replaced.
+        name = f"vectors-{hashlib.sha256(vectors).hexdigest()[:16]}.safetensors"
+        for path, content in (folder / name, vectors), (folder / "table.tex", self.to_latex().encode()):
+            with atomic(path) as partial:
+                partial.write_bytes(content)
+        write_csv(folder / "table.csv", self.table)
+        header = {"format": FORMAT, "format_version": VERSION, "provenance": self.provenance, "vectors": name}
+        tables = {key: getattr(self, key).to_dict("list") for key in _TABLES}
+        cavs = [cav._fields() for cav in self.cavs.values()]
+        write_json(index, header | tables | {"cavs": cavs, "evidence": self._evidence.to_json()}, indent=None)
+        for old in set(folder.glob(f"vectors-{'[0-9a-f]' * 16}.safetensors")) - {folder / name}:
+            old.unlink()
+
+    @classmethod
+    def load(cls, folder: StrPath) -> "TCAVResult":
+        index = Path(folder) / "result.json"
+        try:
+            content = json.loads(index.read_bytes())
+            check_format(index, content, FORMAT, VERSION)
+            tensors = safetensors.torch.load((index.parent / Path(content["vectors"]).name).read_bytes())
+        except (json.JSONDecodeError, safetensors.SafetensorError) as error:
+            raise ValueError(f"The result in {folder} is damaged: {error}") from error
+        cavs = {(c["concept"], c["layer"]): CAV(tensors[f"cav {i}"], **c) for i, c in enumerate(content["cavs"])}
+        origins, controls = (
+            {layer: tensors[f"{kind} {layer}"] for _, layer in cavs} for kind in ("origin", "controls")
+        )
+        table, scores, sensitivities = (pd.DataFrame(content[key]) for key in _TABLES)
+        evidence = Evidence.from_json(content["evidence"])
+        return cls(table, scores, sensitivities, cavs, content["provenance"], evidence, origins, controls)

@@ -1,0 +1,169 @@
+"""TCAV in two passes: one for the inputs' gradients, and one for the concept and random images."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from helpers.cavs.fitting import check_methods
+from helpers.cavs.storage import Budget
+from helpers.cavs.summary import Summary
+from helpers.data.sampling import Concepts, Groups, Plan, Random, make_plan
+from helpers.network.models import Preprocess, weights_digest
+from helpers.network.probe import Device, DType, Layers, Probe
+from helpers.network.targets import TargetSpec
+from helpers.provenance import environment
+from helpers.scoring.evidence import Evidence
+from helpers.scoring.gradients import LOW_ACCURACY, Gradients, Inputs, load_inputs, take_gradients
+from helpers.scoring.result import TCAVResult
+from helpers.scoring.scores import LayerScores
+
+KEYS = ["target", "concept", "layer", "method"]
+COLUMNS = [
+    *(*KEYS, "score", "score_std", "accuracy", "effect", "effect_low", "effect_high"),
+    *(
+        "p_value",
+        "p_adjusted",
+        "significant",
+        "p_classic",
+        "n_concept",
+        "n_random",
+        "n_inputs",
+        "input_accuracy",
+        "note",
+    ),
+]
+
+
+def tcav(
+    model: nn.Module,
+    layers: Layers,
+    concepts: Concepts,
+    random: Random | None = None,
+    inputs: Inputs | None = None,
+    target: TargetSpec | None = None,
+    *,
+    n_sets: int = 20,
+    set_size: int = 60,
+    seed: int = 0,
+    method: str | Sequence[str] = "fastcav",
+    pool: str | None = None,
+    against: str = "random",
+    groups: Groups | None = None,
+    correct_only: bool = False,
+    memory_gb: float = 1.0,
+    device: Device = None,
+    dtype: DType = None,
+    batch_size: int | None = None,
+    preprocess: Preprocess | None = None,
+) -> TCAVResult:
+    """Test how each target responds to each concept at each layer.
+
+    concepts: a mapping of name to images, or one folder of subfolders.
+    random: a pool to draw `n_sets` sets of `set_size` from, or a mapping of name to a set that is used whole.
+    inputs, target: images, and a class name, an index or a function from the output to one value an input.
+        For several targets, `inputs` is a mapping of target to images.
+    method: as in `fit_cav`. Several methods share the network passes, and each gets its own rows.
+    pool: None for flat activations, or "mean", "max" or "cls".
+    against: "random", or "others" to set each concept against the rest (relative TCAV; `random` is not used).
+    groups: a function from an image's path to its patient or source, whose images are then kept together.
+    correct_only: use only the inputs that the model classifies as their target.
+    memory_gb: gradients, and the activations that baselines need, go to a temporary file past this much.
+    """
+    methods, budget = check_methods(method), Budget(memory_gb)
+    probe = Probe(model, layers, pool=pool, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
+    notices: list[str] = []
+    classes = load_inputs(inputs, target, probe.card.class_names, notices)
+    sampling: dict[str, Any] = {"n_sets": n_sets, "set_size": set_size, "seed": seed, "against": against}
+    labelled = {f"the inputs of {found.label!r}": items for found, items in classes.items()}
+    plan = make_plan(concepts, random, notices, groups=groups, inputs=labelled, **sampling)
+    said = _warn(notices)
+
+    gradients = [take_gradients(probe, found, items, correct_only, budget) for found, items in classes.items()]
+    said += _warn(_about_inputs(gradients))
+    summaries, projections = _stream(probe, plan, gradients, budget, keep_all=methods != ["fastcav"])
+    evidence = Evidence(
+        projections,
+        [(found.target.label, layer) for layer in probe.layers for found in gradients],
+        plan.groups,
+        {contrast.concept: contrast.members for contrast in plan.contrasts},
+        {contrast.concept: contrast.reference for contrast in plan.contrasts},
+        int(seed),
+    )
+    scored = [
+        LayerScores(probe, layer, summaries.pop(layer), gradients, methods, seed, budget) for layer in probe.layers
+    ]
+    order: list[list[Any]] = [[found.label for found in classes], list(evidence.members), probe.layers, methods]
+    table, scores, sensitivities = (
+        _in_order([part for layer in scored for part in getattr(layer, name)], order)
+        for name in ("rows", "scores", "sensitivities")
+    )
+    table = _with_tests(table, evidence)
+    if unfair := [
+        c.concept for c in plan.contrasts if len(c.held_out) and table.accuracy[table.concept == c.concept].isna().all()
+    ]:
+        said += _warn(
+            [f"Accuracy is NaN for {unfair}: no held-out negative, or no unseen group, is left. Add random images."]
+        )
+
+    settings: dict[str, Any] = {
+        name: value if isinstance(value, str) else int(value) for name, value in sampling.items()
+    }
+    settings |= {"methods": methods, "layers": probe.layers, "pool": pool, "correct_only": bool(correct_only)}
+    settings |= {"n_sets": plan.n_random, "grouped": groups is not None, "batch_size": int(probe.batch_size)}
+    settings |= {"device": str(probe.device), "dtype": str(probe.dtype).removeprefix("torch.")}
+    provenance = {"model": probe.card.name, "weights": weights_digest(model), "settings": settings}
+    provenance |= {"data": plan.digests, "warnings": said} | environment()
+    cavs = {(cav.concept or "", layer.name): cav for layer in scored for cav in layer.cavs}
+    origins, controls = {x.name: x.origin for x in scored}, {x.name: x.controls for x in scored}
+    return TCAVResult(table, scores, sensitivities, cavs, provenance, evidence, origins, controls)
+
+
+def _stream(
+    probe: Probe, plan: Plan, gradients: list[Gradients], budget: Budget, keep_all: bool
+) -> tuple[dict[str, Summary], np.ndarray]:
+    """Each layer's summary, and every image's projection on each target's mean gradient at each layer."""
+    summaries: dict[str, Summary] = {}
+    directions = {layer: torch.stack([g.mean[layer] for g in gradients]).to(probe.device) for layer in probe.layers}
+    projections = torch.empty(len(plan.images), len(probe.layers), len(gradients), device=probe.device)
+    for start, batches in probe.activations(plan.images):
+        for i, (layer, values) in enumerate(batches.items()):
+            batch = values.flatten(1)
+            if layer not in summaries:
+                summaries[layer] = Summary(plan, batch, budget, np.arange(len(plan.images) if keep_all else 0))
+            summaries[layer].keep(start, batch)
+            summaries[layer].add(start, batch)
+            projections[start : start + len(batch), i] = batch @ directions[layer].T.to(batch.dtype)
+    return summaries, projections.flatten(1).cpu().double().numpy()
+
+
+def _about_inputs(gradients: list[Gradients]) -> list[str]:
+    return [
+        f"The model's accuracy on the inputs of {found.target.label!r} is low: {found.accuracy:.0%}. Scores may say "
+        "little about how it recognises this class. Check the preprocessing, or pass correct_only=True."
+        for found in gradients
+        if found.accuracy < LOW_ACCURACY
+    ]
+
+
+def _with_tests(table: pd.DataFrame, evidence: Evidence) -> pd.DataFrame:
+    """The test is of the mean difference whatever the method, so methods share it and Holm counts it once."""
+    table = table.merge(evidence.tests(), "left", on=KEYS[:3])
+    extra = np.where(table.testable, "", "; too few independent images or groups to test")
+    return table.assign(note=(table.note + extra).str.removeprefix("; "))[COLUMNS]
+
+
+def _in_order(parts: list[pd.DataFrame], order: list[list[Any]]) -> pd.DataFrame:
+    """One table from parts that each have a single value of every key."""
+    parts.sort(key=lambda part: [values.index(part[key].iloc[0]) for key, values in zip(KEYS, order, strict=True)])
+    return pd.concat(parts, ignore_index=True)
+
+
+def _warn(notices: list[str]) -> list[str]:
+    for notice in notices:
+        warnings.warn(notice, stacklevel=3)
+    return list(notices)

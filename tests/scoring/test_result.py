@@ -1,0 +1,64 @@
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+import helpers
+from helpers import CAV, TCAVResult
+
+STORED = Path(__file__).parent / "stored"
+ODD_NAMES = ["=1+1", "NA", "007", r"50% $a_b$ & \end{x}"]
+
+
+@pytest.fixture
+def result(cnn, job):
+    bright = job["concepts"]["bright"]
+    return helpers.tcav(cnn, **job | {"concepts": {name: bright + i for i, name in enumerate(ODD_NAMES)}})
+
+
+def test_a_result_survives_its_folder(result, cnn, job, tmp_path):
+    result.save(tmp_path)
+    loaded = TCAVResult.load(tmp_path)
+    for name in ("table", "scores", "sensitivities"):
+        pd.testing.assert_frame_equal(getattr(loaded, name), getattr(result, name), check_exact=True)
+    assert loaded.provenance == result.provenance and loaded.provenance["settings"]["seed"] == 0
+    assert all(torch.equal(loaded.cavs[key].vector, cav.vector) for key, cav in result.cavs.items())
+    pd.testing.assert_frame_equal(loaded.compare("NA", "007"), result.compare("NA", "007"))
+    pd.testing.assert_frame_equal(*(helpers.ablate(cnn, r, job["inputs"], 1) for r in (loaded, result)))
+
+
+def test_a_result_is_replaced_only_when_asked(result, cnn, job, tmp_path):
+    result.save(tmp_path)
+    other = helpers.tcav(cnn, **job)
+    with pytest.raises(FileExistsError):
+        other.save(tmp_path)
+    other.save(tmp_path, overwrite=True)
+    assert TCAVResult.load(tmp_path).table.equals(other.table) and len(list(tmp_path.iterdir())) == 4
+
+
+def test_a_later_format_is_refused(result, tmp_path):
+    result.save(tmp_path)
+    index = tmp_path / "result.json"
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"format_version": 99}))
+    with pytest.raises(ValueError, match="Upgrade"):
+        TCAVResult.load(tmp_path)
+
+
+def test_names_stay_text(result, tmp_path):
+    result.save(tmp_path)
+    assert ",'=1+1," in (tmp_path / "table.csv").read_text()
+    assert r"50\% \$a\_b\$ \& \textbackslash{}end\{x\}" in result.to_latex()
+    assert [line.count(" & ") for line in result.to_latex().splitlines()[4:12]] == [7] * 8
+
+
+def test_files_of_format_1_still_open():
+    """These files are never made again: they stand for what users have stored."""
+    result, cav = TCAVResult.load(STORED / "result_v1"), CAV.load(STORED / "cav_v1.safetensors")
+    pd.testing.assert_frame_equal(
+        result.table.drop(columns="note"), pd.read_csv(STORED / "result_v1/table.csv").drop(columns="note")
+    )
+    assert result.compare("bright", "dark").effect[0] == pytest.approx(result.table.effect[0] - result.table.effect[1])
+    assert torch.equal(cav.vector, result.cavs["bright", "two"].vector)
+    assert (cav.concept, cav.model, cav.layer, cav.pool) == ("bright", "Sequential", "two", "mean")

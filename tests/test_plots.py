@@ -1,0 +1,28 @@
+import matplotlib.pyplot as plt
+import pytest
+
+import helpers
+from helpers import plots
+from helpers.notebook import Run
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+def test_figures_show_the_table_and_save_as_vectors(cnn, job, tmp_path):
+    job["concepts"][r"_$\bad{$"] = job["concepts"].pop("dark")
+    result = helpers.tcav(cnn, **job)
+    scores, effects = plots.scores(result.table), plots.effects(result.table)
+    assert [bar.get_height() for bar in scores.axes[0].patches] == list(result.table.score)
+    assert len(scores.axes[0].texts) == (~(result.table.p_classic < 0.05)).sum()
+    assert list(effects.axes[0].collections[1].get_offsets()[:, 1]) == list(result.table.effect)
+    figures = [
+        scores,
+        effects,
+        plots.ablation(helpers.ablate(cnn, result, job["inputs"], 1)),
+        plots.gallery(job["concepts"]),
+    ]
+    figures.append(plots.heat_maps(*helpers.concept_maps(cnn, result.cavs["bright", "two"], job["inputs"][:2])))
+    for i, figure in enumerate(figures):
+        Run(tmp_path).figure(str(i), figure)
+    assert b"/Subtype /Image" not in (tmp_path / "figures/0.pdf").read_bytes()
+    assert len(list((tmp_path / "figures").iterdir())) == 10
+    plt.close("all")
