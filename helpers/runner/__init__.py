@@ -1,0 +1,1 @@
+"""The `conceptbook` command. It sees notebooks only as files."""

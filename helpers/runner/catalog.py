@@ -1,0 +1,78 @@
+"""The notebooks on disk, with their parameters and presets."""
+
+import ast
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from helpers.files import PROJECT
+from helpers.messages import suggest
+
+_TYPES = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    default: Any
+    kind: Any  # the annotation, as a type
+    comment: str
+
+    @property
+    def kind_name(self) -> str:
+        return self.kind.__name__ if isinstance(self.kind, type) else str(self.kind)
+
+
+@dataclass(frozen=True)
+class Notebook:
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+    @property
+    def title(self) -> str:
+        return "".join(self._cells[0]["source"]).partition("\n")[0].lstrip("# ")
+
+    @property
+    def presets(self) -> dict[str, Path | None]:
+        """`demo` is the notebook's own defaults."""
+        return {"demo": None} | {
+            path.stem: path for path in sorted((PROJECT / "data/presets" / self.name).glob("*.yaml"))
+        }
+
+    @cached_property
+    def parameters(self) -> dict[str, Parameter]:
+        """Read with `ast`, since papermill's own inspector drops some lines."""
+        cells = [cell for cell in self._cells if "parameters" in cell["metadata"].get("tags", [])]
+        if len(cells) != 1:
+            raise ValueError(f"{self.path} must have one cell tagged 'parameters', not {len(cells)}.")
+        source = "".join(cells[0]["source"])
+        found = {}
+        for node in ast.parse(source).body:
+            if not (isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value):
+                raise ValueError(f"Line {node.lineno} of the parameters in {self.path} is not `name: type = literal`.")
+            kind = eval(ast.unparse(node.annotation), {"__builtins__": _TYPES})
+            comment = source.splitlines()[node.lineno - 1].partition("  # ")[2]
+            found[node.target.id] = Parameter(ast.literal_eval(node.value), kind, comment)
+        return found
+
+    @cached_property
+    def _cells(self) -> list[dict[str, Any]]:
+        return json.loads(self.path.read_bytes())["cells"]
+
+
+def notebooks() -> list[Notebook]:
+    return [Notebook(path) for path in sorted((PROJECT / "notebooks").glob("*.ipynb"))]
+
+
+def find_notebook(name: str) -> Notebook:
+    """By number ("04" or "4"), by name, or by the path of an .ipynb file."""
+    if name.endswith(".ipynb") and Path(name).is_file():
+        return Notebook(Path(name).resolve())
+    for notebook in notebooks():
+        if name.zfill(2) in (notebook.name[:2], notebook.name[3:], notebook.name, notebook.path.name):
+            return notebook
+    raise ValueError(f"There is no notebook {name!r}.{suggest(name, [notebook.name for notebook in notebooks()])}")

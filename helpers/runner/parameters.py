@@ -1,0 +1,76 @@
+"""From a preset and `-p` flags to checked values of the types that a notebook declares."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from helpers.messages import suggest
+from helpers.runner.catalog import Notebook, Parameter
+
+OUTPUT = "output_dir"  # the runner sets this one
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Every scalar stays text until its declared type is known, so `no`, `007` and layer `1.10` survive."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        names = [key.value for key, _ in node.value]
+        for i, (key, _) in enumerate(node.value):
+            if key.value in names[:i]:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def resolve(notebook: Notebook, preset: str, flags: Iterable[Sequence[str]]) -> dict[str, Any]:
+    """Every parameter's value: the default, then the preset's, then the flag's."""
+    declared = {name: parameter for name, parameter in notebook.parameters.items() if name != OUTPUT}
+    values = {name: parameter.default for name, parameter in declared.items()}
+    for name, given in [*_read_preset(notebook, preset).items(), *flags]:
+        if name == OUTPUT:
+            raise ValueError(f"{OUTPUT} is the run folder. Choose it with --out.")
+        if name not in declared:
+            raise ValueError(f"{notebook.name} has no parameter {name!r}.{suggest(name, declared)}")
+        values[name] = _convert(name, given, declared[name])
+    return values
+
+
+def _read_preset(notebook: Notebook, preset: str) -> dict[str, Any]:
+    if preset not in notebook.presets and not Path(preset).is_file():
+        raise ValueError(
+            f"{preset!r} is neither a preset of {notebook.name} nor a file.{suggest(preset, notebook.presets)}"
+        )
+    if (path := notebook.presets.get(preset, Path(preset))) is None:
+        return {}
+    content = _parse(path.read_bytes(), str(path))
+    if not isinstance(content, dict):
+        raise ValueError(f"{path} must hold lines of the form `name: value`.")
+    return content
+
+
+def _parse(text: str | bytes, source: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.YAMLError as error:
+        raise ValueError(f"{source} is not valid YAML: {error}") from None
+
+
+def _convert(name: str, given: Any, parameter: Parameter) -> Any:
+    kinds = (parameter.kind,) if get_origin(parameter.kind) in (None, list, dict) else get_args(parameter.kind)
+    containers = {get_origin(kind) for kind in kinds} - {None}
+    value = given
+    if isinstance(given, str):
+        if type(None) in kinds and given.lower() in ("", "~", "null", "none"):
+            return None
+        if containers and given.lstrip().startswith(("[", "{")):
+            value = _parse(given, f"The value of {name}")
+        elif list in containers:
+            value = [part.strip() for part in given.split(",") if part.strip()]
+    try:
+        return TypeAdapter(parameter.kind).validate_python(value)
+    except ValidationError:
+        raise ValueError(
+            f"Parameter {name} must be {parameter.kind_name}, such as {parameter.default!r}, not {given!r}."
+        ) from None

@@ -1,0 +1,100 @@
+"""Execute a notebook into a run folder."""
+
+import json
+import shutil
+import sys
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbconvert import HTMLExporter
+
+from helpers.files import atomic, write_json
+from helpers.provenance import environment
+from helpers.runner.catalog import Notebook
+from helpers.runner.parameters import OUTPUT
+
+FORMAT, VERSION = "conceptbook run", 1
+
+
+class _OwnKernel(AsyncKernelManager):
+    """Runs this Python, whatever kernel the user has installed under the name python3."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+
+
+def run_notebook(
+    notebook: Notebook, preset: str, parameters: dict[str, Any], out: Path, overwrite: bool
+) -> dict[str, Any]:
+    """The content of run.json, which is written last, however the run ends."""
+    _prepare(out, notebook, overwrite)
+    executed = out / notebook.path.name
+    record: dict[str, Any] = {"format": FORMAT, "format_version": VERSION, "notebook": notebook.name, "preset": preset}
+    record |= {"status": "completed", "error": None, "parameters": parameters, "seed": parameters.get("seed")}
+    record |= {"started": datetime.now(UTC).isoformat(timespec="seconds")} | environment()
+    clock = time.perf_counter()
+    try:
+        papermill.execute_notebook(
+            str(notebook.path),
+            str(executed),
+            parameters | ({OUTPUT: str(out)} if OUTPUT in notebook.parameters else {}),
+            kernel_name="python3",
+            kernel_manager_class=_OwnKernel,
+            # The kernel starts where the user is, for their relative paths, but must not import their helpers.py.
+            extra_arguments=["--InteractiveShellApp.ignore_cwd=True", "--IPKernelApp.log_level=ERROR"],
+            shutdown_kernel="immediate",
+            progress_bar=sys.stderr.isatty(),
+        )
+    except KeyboardInterrupt:
+        record |= {"status": "interrupted"}
+    except papermill.PapermillExecutionError as error:
+        record |= {"status": "failed", "error": f"{error.ename}: {error.evalue}"}
+    except Exception as error:  # the kernel died, as when memory runs out
+        record |= {"status": "failed", "error": f"{type(error).__name__}: {error}"}
+    record["seconds"] = round(time.perf_counter() - clock, 1)
+    try:
+        if executed.exists():
+            _write_html(executed)
+    finally:
+        digests = out / "data.json"
+        write_json(out / "run.json", record | {"data": json.loads(digests.read_bytes()) if digests.exists() else {}})
+    return record
+
+
+def _prepare(out: Path, notebook: Notebook, overwrite: bool) -> None:
+    if out.exists() and any(not path.name.startswith(".") for path in out.iterdir()):
+        # A run that was killed outright has no run.json, only its partial notebook.
+        is_run = (out / "run.json").exists() or _was_executed(out / notebook.path.name)
+        if not is_run or out.resolve() == notebook.path.parent:
+            raise FileExistsError(f"{out} is not empty, and is not a run folder. Choose another with --out.")
+        if not overwrite:
+            raise FileExistsError(f"{out} already holds a run. Choose another folder with --out, or pass --overwrite.")
+        earlier = json.loads((out / "run.json").read_bytes()).get("notebook", "") if (out / "run.json").exists() else ""
+        for name in (
+            "run.json",
+            "data.json",
+            *(Path(n).name + x for n in (earlier, notebook.name) for x in (".ipynb", ".html")),
+        ):
+            (out / name).unlink(missing_ok=True)
+        for name in ("figures", "tables", "results"):
+            shutil.rmtree(out / name, ignore_errors=True)
+    for name in ("figures", "tables"):
+        (out / name).mkdir(parents=True, exist_ok=True)
+
+
+def _was_executed(path: Path) -> bool:
+    return path.exists() and '"output_path"' in path.read_text(encoding="utf-8")
+
+
+def _write_html(executed: Path) -> None:
+    notebook = nbformat.read(executed, as_version=4)
+    exporter = HTMLExporter(preprocessors=["nbconvert.preprocessors.CoalesceStreamsPreprocessor"])
+    html, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": executed.stem}})
+    with atomic(executed.with_suffix(".html")) as partial:
+        partial.write_text(html, encoding="utf-8")

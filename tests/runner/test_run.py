@@ -1,0 +1,139 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from helpers.runner.catalog import Notebook
+from helpers.runner.cli import main
+from helpers.runner.parameters import resolve
+
+PARAMETERS = """\
+name: str = "a"  # a comment
+seed: int = 0
+rate: float = 0.1
+flag: bool = True
+layers: list[str] = ["x"]
+sets: dict[str, str] | str = {"k": "v"}
+pool: str | None = "mean"
+output_dir: str | None = None
+"""
+BODY = """\
+import os, pathlib, time
+import helpers.files
+print(name)
+pathlib.Path(output_dir, "tables/summary.csv").write_text("score\\n0.75\\n")
+assert name != "fail", "as asked"
+if name == "die":
+    os._exit(1)
+time.sleep(60 * (name == "wait"))
+"""
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cells = [
+        new_markdown_cell("# Toy"),
+        new_code_cell(PARAMETERS, metadata={"tags": ["parameters"]}),
+        new_code_cell(BODY),
+    ]
+    nbformat.write(new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}), "toy.ipynb")
+    return Notebook(tmp_path / "toy.ipynb")
+
+
+def record():
+    return json.loads(Path("out/run.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("name", "007", "007"),
+        ("name", "no", "no"),
+        ("name", "[x", "[x"),
+        ("rate", "1e-3", 0.001),
+        ("flag", "false", False),
+    ]
+    + [
+        ("layers", "1.10, b", ["1.10", "b"]),
+        ("layers", "[1.10]", ["1.10"]),
+        ("layers", "[]", []),
+        ("pool", "null", None),
+    ]
+    + [("sets", "{no: a b}", {"no": "a b"}), ("sets", "a/folder", "a/folder"), ("seed", "12", 12)],
+)
+def test_a_flag_and_a_preset_get_the_declared_type(toy, name, text, value):
+    assert resolve(toy, "demo", [(name, text)])[name] == value
+    if text != "[x":
+        Path("mine.yaml").write_text(f"{name}: {text}\r\n", encoding="utf-8-sig")
+        assert resolve(toy, "mine.yaml", [])[name] == value
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["toy.ipynb", "-p", "sead", "1"], "Did you mean 'seed'"),
+        (["toy.ipynb", "-p", "seed", "1.5"], "seed must be int"),
+        (["toy.ipynb", "-p", "sets", "{a: "], "not valid YAML"),
+        (["toy.ipynb", "-p", "sets", "{a: b, a: c}"], "'a' is given twice"),
+        (["toy.ipynb", "-p", "output_dir", "x"], "--out"),
+        (["04", "--preset", "papr"], "Did you mean 'paper'"),
+        (["04_tcv"], "Did you mean '04_tcav'"),
+    ],
+)
+def test_a_bad_request_is_refused_before_anything_is_made(toy, capsys, arguments, message):
+    assert main(["run", *arguments, "--out", "out"]) == 2
+    assert message in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_a_run_folder(toy, capsys):
+    Path("helpers.py").write_text("raise SystemExit('the user has a helpers.py of their own')")
+    text = '<script>x</script> "\\ é'
+    assert main(["run", "toy.ipynb", "-p", "name", text, "--out", "out"]) == 0
+    assert "0.75" in capsys.readouterr().out
+    assert {path.name for path in Path("out").iterdir()} == {"toy.ipynb", "toy.html", "figures", "tables", "run.json"}
+    assert (record()["status"], record()["format_version"], record()["parameters"]["name"]) == ("completed", 1, text)
+    assert nbformat.read("out/toy.ipynb", 4).cells[-1].outputs[0].text == text + "\n"
+    assert "<script>x" not in Path("out/toy.html").read_text(encoding="utf-8")
+
+    assert main(["run", "toy.ipynb", "--out", "out"]) == 2
+    assert "--overwrite" in capsys.readouterr().err and record()["parameters"]["name"] == text
+    Path("out/notes.txt").write_text("mine")
+    assert main(["run", "toy.ipynb", "--out", "out", "--overwrite"]) == 0
+    assert record()["parameters"]["name"] == "a" and Path("out/notes.txt").exists()
+
+
+def test_a_folder_that_is_not_a_run_is_never_overwritten(toy):
+    assert main(["run", "toy.ipynb", "--out", ".", "--overwrite"]) == 2
+    assert toy.path.exists()
+
+
+@pytest.mark.parametrize(("name", "error"), [("fail", "AssertionError: as asked"), ("die", "DeadKernelError")])
+def test_a_failed_run_keeps_its_notebook(toy, capsys, name, error):
+    assert main(["run", "toy.ipynb", "-p", "name", name, "--out", "out"]) == 1
+    assert error in capsys.readouterr().err and error in record()["error"] and record()["status"] == "failed"
+    assert Path("out/toy.ipynb").exists() and Path("out/toy.html").exists()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_says_so(toy, stop):
+    command = [Path(sys.executable).with_name("conceptbook"), "run", "toy.ipynb", "-p", "name", "wait", "--out", "out"]
+    # A shell starts background jobs with SIGINT ignored.
+    process = subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    while not Path("out/tables/summary.csv").exists() and process.poll() is None:
+        time.sleep(0.1)
+    process.send_signal(stop)
+    assert process.wait(50) == 130
+    assert record()["status"] == "interrupted" and Path("out/toy.ipynb").exists()
+
+
+def test_list_shows_parameters_and_presets(capsys):
+    assert main(["list"]) == 0
+    listing = capsys.readouterr().out
+    assert "04_tcav" in listing and "demo, open, paper" in listing and "seed: int = 0" in listing
