@@ -1,0 +1,102 @@
+"""Fitting CAVs, against scikit-learn's SGD-SVM as the paper runs it, on real activations.
+
+python -m tests.benchmarks.cav_speed
+"""
+
+import time
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.linear_model import SGDClassifier
+
+import helpers
+from helpers.cavs.fitting import METHODS
+from helpers.cavs.grid import fastcav_table
+from helpers.cavs.storage import Budget
+from helpers.cavs.summary import Summary
+from helpers.data.images import load_named
+from helpers.data.sampling import make_plan
+from tests.benchmarks.recording import record
+
+N_SAMPLED = 13
+DATA = (
+    "resnet50.a1_in1k layer4 (100,352 dimensions) on 13 DTD textures and ImageNet photos, 60 images a set. One CAV: "
+    f"the mean over {N_SAMPLED} pairs, one a texture, of the median time. The grid tiles the textures to 47 "
+    "concepts, and the pool to 30 sets. Scaling: the same activations, tiled to each dimension."
+)
+
+
+def seconds(work, repeats):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
+
+
+def one_cav(concept, random):
+    both, labels = torch.cat([concept, random]), np.arange(120) < 60
+    peer = SGDClassifier(alpha=0.01, max_iter=1000, tol=1e-3, random_state=0)
+    times = {"scikit-learn SGD": seconds(lambda: peer.fit(both.numpy(), labels), 1)}
+    times["plain sum"] = seconds(lambda: (concept.sum(), random.sum()), 15)
+    for method in METHODS:
+        repeats = {"fastcav": 15, "exact_svm": 3}.get(method, 1)
+        times[method] = seconds(partial(helpers.fit_cav, concept, random, method), repeats)
+    return times
+
+
+def grid(textures, pool):
+    """From activations, a batch of 60 at a time, to the table. Only making the batches is off the clock."""
+    sources = [textures[i % len(textures)] for i in range(47)] + [pool]
+    # Stand-in images that say which row of which source they are.
+    stand_ins = [torch.tensor([[i, j] for j in range(120 if i < 47 else 1860)], dtype=torch.float32) for i in range(48)]
+    plan = make_plan(
+        {f"{i:02}": x for i, x in enumerate(stand_ins[:47])}, stand_ins[47], [], n_sets=30, set_size=60, seed=0
+    )
+    where = [item.fetch().long().tolist() for item in plan.images]
+    rows = [sources[i][j % len(sources[i])] for i, j in where]
+    total, summary, batch = 0, None, torch.empty(60, len(rows[0]))
+    for start in range(0, len(rows), 60):
+        torch.stack(rows[start : start + 60], out=batch)
+        clock = time.perf_counter()
+        summary = summary or Summary(plan, batch, Budget(1), np.array([], int))
+        summary.add(start, batch)
+        total += time.perf_counter() - clock
+    clock = time.perf_counter()
+    _, table = fastcav_table(summary, "layer4")
+    return (total + time.perf_counter() - clock) / len(table)
+
+
+def scaling(concept, random):
+    rows = []
+    for tiles in (1, 2, 4, 7, 10):
+        a, b = concept.repeat(1, tiles), random.repeat(1, tiles)
+        times = {method: seconds(partial(helpers.fit_cav, a, b, method), 5) for method in ("fastcav", "exact_svm")}
+        rows.append(
+            {"dimension": a.shape[1]} | {f"{k}_ns_per_dimension": 1e9 * v / a.shape[1] for k, v in times.items()}
+        )
+    return pd.DataFrame(rows)
+
+
+def main():
+    model = helpers.load_model("resnet50.a1_in1k")
+
+    def embed(images):
+        return helpers.activations(model, "layer4", images)["layer4"]
+
+    textures = [embed(f"dtd/images/{name}") for name in load_named("dtd/images", "concept")][:N_SAMPLED]
+    pool = embed(helpers.data.load_images("imagenet/random").shuffled()[:310])
+    pairs = [(texture[:60], pool[20 * i : 20 * i + 60]) for i, texture in enumerate(textures)]
+    times = pd.DataFrame([one_cav(*pair) for pair in pairs]).mean()
+    times["fastcav in a 47 x 30 grid"] = np.median([grid(textures, pool) for _ in range(5)])
+    table = times.rename_axis("work").reset_index(name="seconds")
+    table["speed_up"] = times["scikit-learn SGD"] / table.seconds
+    table["over_plain_sum"] = table.seconds / times["plain sum"]
+    record("cav_speed", {"times": table, "scaling": scaling(*pairs[0])}, DATA)
+
+
+if __name__ == "__main__":
+    main()

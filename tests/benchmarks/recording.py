@@ -1,0 +1,38 @@
+"""Keep measured tables under data/results/NAME/, with the command, commit, hardware and data behind them.
+
+python -m tests.benchmarks.recording RUN_FOLDER NAME "what the data was"
+"""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from helpers.files import PROJECT, write_csv, write_json
+from helpers.provenance import environment
+
+RESULTS = PROJECT / "data/results"
+
+
+def record(name, tables, data):
+    """A benchmark's tables."""
+    for key, table in tables.items():
+        print(table.to_string(index=False))
+        write_csv(RESULTS / name / f"{key}.csv", table.round(6))
+    command = " ".join(["python", "-m", sys.modules["__main__"].__spec__.name, *sys.argv[1:]])
+    write_json(RESULTS / name / "record.json", {"command": command, "data": data} | environment())
+
+
+def record_run(folder, name, data):
+    """A notebook's tables, from a run of the parameters in data/results/NAME/parameters.yaml."""
+    run = json.loads(Path(folder, "run.json").read_bytes())
+    if run["status"] != "completed":
+        sys.exit(f"That run's status is {run['status']!r}.")
+    shutil.copytree(Path(folder, "tables"), RESULTS / name, dirs_exist_ok=True)
+    command = f"conceptbook run {run['notebook'][:2]} --preset {run['preset']}"
+    facts = {key: run[key] for key in ("commit", "versions", "hardware", "parameters")}
+    write_json(RESULTS / name / "record.json", {"command": command, "data": data} | facts | {"digests": run["data"]})
+
+
+if __name__ == "__main__":
+    record_run(*sys.argv[1:])
