@@ -1,5 +1,5 @@
 # The first of micromamba, mamba and conda that is installed. `make env CONDA=` uses venv and pip instead.
-CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
+CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command -v $(tool)),$(tool))))
 PYTHON ?= python3
 BIN := .venv/bin
 

@@ -1,7 +1,10 @@
 """What long or failing calls say to the user."""
 
 import difflib
-from collections.abc import Iterable
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 
 from tqdm import tqdm
@@ -26,6 +29,16 @@ def check_choice(what: str, value: object, options: Iterable[str]) -> None:
 def check_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+@contextmanager
+def gathered_warnings(place: str) -> Iterator[None]:
+    """Say each warning of a block of many fits once, with how often it came."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    for (category, message), n in Counter((w.category, str(w.message)) for w in caught).items():
+        warnings.warn(f"{place}, in {n} fits: {message}", category, stacklevel=1)
 
 
 def progress(description: str, total: int, unit: str = "image") -> tqdm:

@@ -44,8 +44,8 @@ def scores(table: pd.DataFrame) -> Figure:
 
 def effects(table: pd.DataFrame) -> Figure:
     """Effects with their 95% intervals, by layer and concept, in a panel for each target."""
-    table = table.drop_duplicates(["target", "concept", "layer"])
-    figure = _intervals(table, "effect", table.significant, "effect (SDs of random images)")
+    table = table.drop_duplicates(["target", "concept", "layer"], ignore_index=True)
+    figure = _intervals(table, "effect", table.significant, "effect (95% interval)")
     _legend(
         figure, _colours(table.concept), {"not significant": Line2D([], [], marker="o", ls="", color="0.3", mfc="w")}
     )
@@ -54,7 +54,8 @@ def effects(table: pd.DataFrame) -> Figure:
 
 def ablation(table: pd.DataFrame) -> Figure:
     """What `ablate` returns: each concept's change, over the range of the random CAVs' changes."""
-    figure = _intervals(table, "change", pd.Series(True, table.index), "change in logit")
+    table = table.reset_index(drop=True)
+    figure = _intervals(table, "change", pd.Series(True, table.index), "change in logit (95% interval)")
     layers = list(table.layer.unique())
     for ax, (_, part) in zip(figure.axes, table.groupby("target", sort=False), strict=False):
         for row in part.drop_duplicates("layer").itertuples():

@@ -36,13 +36,13 @@ class CAV:
     def save(self, path: StrPath) -> None:
         """Write a safetensors file."""
         header = {"format": FORMAT, "format_version": str(VERSION), "cav": json.dumps(self._fields())}
-        with atomic(Path(path)) as partial:
+        with atomic(Path(path).expanduser()) as partial:
             partial.write_bytes(save({"vector": self.vector.contiguous()}, header))
 
     @classmethod
     def load(cls, path: StrPath) -> "CAV":
         try:
-            with safe_open(path, "pt") as file:
+            with safe_open(Path(path).expanduser(), "pt") as file:
                 header = file.metadata() or {}
                 check_format(Path(path), header, FORMAT, VERSION)
                 return cls(file.get_tensor("vector").clone(), **json.loads(header["cav"]))

@@ -42,7 +42,7 @@ def fit_cav(
     rounding = 10 * max(torch.finfo(mean_c.dtype).eps, torch.finfo(mean_r.dtype).eps)
     mean_c, mean_r = mean_c.double(), mean_r.double()
     weights = mean_c - mean_r
-    if weights.norm() <= rounding * mean_c.norm():
+    if weights.norm() <= rounding * max(mean_c.norm(), _tensor(concept[:1]).float().norm().cpu()):
         raise ValueError(
             "The concept and random activations have identical means, so there is no direction between them."
         )
@@ -91,4 +91,4 @@ def _mean(rows: Activations, side: str) -> torch.Tensor:
 
 
 def _tensor(rows: Activations) -> torch.Tensor:
-    return torch.from_numpy(np.require(rows, requirements=["C", "W"])) if isinstance(rows, np.ndarray) else rows
+    return torch.from_numpy(rows.copy()) if isinstance(rows, np.ndarray) else rows

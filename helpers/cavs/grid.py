@@ -2,7 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,13 +14,16 @@ from helpers.cavs.bank import Bank, accuracy, concept_pairs, distinct_pairs, fit
 from helpers.cavs.cav import CAV
 from helpers.cavs.fitting import check_methods, fit_cav
 from helpers.cavs.parts import Parts
+from helpers.cavs.solvers import solve_by_gram
 from helpers.cavs.storage import Budget, Rows, inner
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import Concepts, Contrast, Groups, Plan, Random, make_plan
 from helpers.files import StrPath
-from helpers.messages import check_count, progress
+from helpers.messages import check_count, gathered_warnings, progress
 from helpers.network.models import Preprocess
 from helpers.network.probe import Device, DType, Layers, Probe
+
+Name = tuple[str, str, str]  # of a part: layer, method and concept
 
 COLUMNS = [
     *("layer", "dimension", "concept", "method", "random_set", "seconds", "seconds_amortised", "accuracy"),
@@ -36,6 +40,7 @@ def cav_grid(
     methods: str | Sequence[str] = ("fastcav", "svm"),
     n_sets: int = 30,
     baseline_sets: int | None = None,
+    timed_svms: int | None = None,
     set_size: int = 60,
     seed: int = 0,
     pool: str | None = None,
@@ -50,63 +55,86 @@ def cav_grid(
     """A row for each layer, concept, method and random set. docs/cavs.md defines the columns.
 
     The baselines are fitted against the first `baseline_sets` random sets (by default all), from activations that
-    go to a temporary file past `memory_gb`. Finished parts are kept in the folder `path`, and a second call with
-    the same content resumes from them.
+    go to a temporary file past `memory_gb`. Timing the paper's SGD is the slowest part by far, so `timed_svms` limits
+    it to that many CAVs a layer. Finished parts are kept in the folder `path`, and a second call with the same content
+    resumes from them.
     """
     methods, budget = check_methods(methods), Budget(memory_gb)
     if baseline_sets is not None:
         check_count("baseline_sets", baseline_sets)
+    if timed_svms is not None:
+        check_count("timed_svms", timed_svms, 0)
     probe = Probe(model, layers, pool=pool, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
     notices: list[str] = []
     plan = make_plan(concepts, random, notices, n_sets=n_sets, set_size=set_size, seed=seed, groups=groups)
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
     n_fits = min(baseline_sets or plan.n_random, plan.n_random)
-    parts = Parts(path, probe, plan.images, [seed, n_fits, _layout(plan)])
+    parts = Parts(path, probe, plan.images, [seed, n_fits, timed_svms, _layout(plan)])
     names = [(layer, method, c.concept) for layer in probe.layers for method in methods for c in plan.contrasts]
     if missing := [name for name in names if parts.get(*name) is None]:
         probe.layers = list(dict.fromkeys(layer for layer, _, _ in missing))
-        _fill(parts, missing, probe, plan, n_fits, seed, budget)
+        for name, table in _tables(missing, probe, plan, n_fits, timed_svms, seed, budget):
+            parts.put(table, *name)
     table = pd.concat([parts.get(*name) for name in names], ignore_index=True)
     table.attrs["data"] = plan.digests
     return table
 
 
-def _fill(
-    parts: Parts, missing: list[tuple[str, str, str]], probe: Probe, plan: Plan, n_fits: int, seed: int, budget: Budget
-) -> None:
+def _tables(
+    names: list[Name], probe: Probe, plan: Plan, n_fits: int, timed_svms: int | None, seed: int, budget: Budget
+) -> Iterator[tuple[Name, pd.DataFrame]]:
+    baselines = any(method != "fastcav" for _, method, _ in names)
     keep = [plan.sets[0], plan.sets[plan.contrasts[0].positive]]  # one pair, to time one FastCAV by itself
-    if any(method != "fastcav" for _, method, _ in missing):
+    if baselines:
         keep += plan.sets[:n_fits] + [np.concatenate([c.members, c.held_negatives]) for c in plan.contrasts]
-    summaries: dict[str, Summary] = {}
-    seconds = dict.fromkeys(probe.layers, 0.0)
-    for start, batches in probe.activations(plan.images):
-        for layer, batch in batches.items():
-            if layer not in summaries:
-                summaries[layer] = Summary(plan, batch.flatten(1), budget, np.concatenate(keep))
-            summaries[layer].keep(start, batch.flatten(1))
-            clock = time.perf_counter()
-            summaries[layer].add(start, batch.flatten(1))
-            seconds[layer] += time.perf_counter() - clock
-
-    with progress("Fitting", len(missing), "part") as bar:
+    summaries, seconds = _stream(probe, plan, np.concatenate(keep), budget)
+    concepts, spans = [contrast.concept for contrast in plan.contrasts], concept_pairs(plan)[1]
+    with progress("Fitting", len(names), "part") as bar:
         for layer in probe.layers:
             summary, clock = summaries.pop(layer), time.perf_counter()
             bank, fast = fastcav_table(summary, layer)
             fast["seconds_amortised"] = (seconds[layer] + time.perf_counter() - clock) / len(fast)
-            fast["seconds"] = np.nan
-            for name in (name for name in missing if name[0] == layer):
-                _, method, concept = name
-                i, contrast = next((i, c) for i, c in enumerate(plan.contrasts) if c.concept == concept)
-                if method != "fastcav":
-                    table = _baseline(method, summary, contrast, n_fits, seed, bank, concept_pairs(plan)[1][i])
-                else:
-                    table = fast[fast.concept == concept].reset_index(drop=True)
-                    n_timed = n_fits if len(keep) > 2 else int(i == 0)
-                    table.loc[: n_timed - 1, "seconds"] = _timed_fits(method, summary, contrast, n_timed, seed)[1]
+            for method, concept in (name[1:] for name in names if name[0] == layer):
+                i = concepts.index(concept)
+                with gathered_warnings(f"{method} for {concept} at {layer}"):
+                    if method == "fastcav":
+                        table, n_timed = fast[spans[i]].reset_index(drop=True), n_fits if baselines else int(i == 0)
+                    else:
+                        table = _baseline(method, summary, plan.contrasts[i], n_fits, seed, bank, spans[i])
+                        # The timed SVMs are dealt out over the concepts.
+                        n_timed = min(
+                            n_fits, n_fits if timed_svms is None else len(range(i, timed_svms, len(concepts)))
+                        )
+                    if method in ("fastcav", "svm"):
+                        fits = _timed(partial(fit_cav, method=method, seed=seed), summary, plan.contrasts[i], n_timed)
+                        table["seconds"] = pd.Series(fits[1], dtype=float)
                 table = table.assign(layer=layer, dimension=summary.means.width, concept=concept, method=method)
-                parts.put(table.assign(network_seconds=probe.seconds)[COLUMNS], *name)
+                yield (layer, method, concept), table.assign(network_seconds=probe.seconds)[COLUMNS]
                 bar.update()
+
+
+def _stream(probe: Probe, plan: Plan, keep: np.ndarray, budget: Budget) -> tuple[dict[str, Summary], dict[str, float]]:
+    """Each layer's summary, and the seconds that went into its means and products."""
+
+    def now() -> float:
+        if probe.device.type != "cpu":
+            torch.accelerator.synchronize(probe.device)
+        return time.perf_counter()
+
+    summaries: dict[str, Summary] = {}
+    seconds = dict.fromkeys(probe.layers, 0.0)
+    for start, batches in probe.activations(plan.images):
+        launched = time.perf_counter()
+        probe.seconds += now() - launched
+        for layer, batch in batches.items():
+            if layer not in summaries:
+                summaries[layer] = Summary(plan, batch.flatten(1), budget, keep)
+            summaries[layer].keep(start, batch.flatten(1))
+            clock = now()
+            summaries[layer].add(start, batch.flatten(1))
+            seconds[layer] += now() - clock
+    return summaries, seconds
 
 
 def fastcav_table(summary: Summary, layer: str) -> tuple[Bank, pd.DataFrame]:
@@ -130,7 +158,8 @@ def _baseline(
     method: str, summary: Summary, contrast: Contrast, n_fits: int, seed: int, fast: Bank, span: slice
 ) -> pd.DataFrame:
     clock = time.perf_counter()
-    cavs, seconds = _timed_fits(method, summary, contrast, n_fits, seed)
+    fit = partial(_svm_by_gram, seed=seed) if method == "svm" else partial(fit_cav, method=method, seed=seed)
+    cavs, seconds = _timed(fit, summary, contrast, n_fits)
     vectors = Rows(torch.stack([cav.vector for cav in cavs]))
     held = summary.centred(np.concatenate([contrast.held_out, contrast.held_negatives]))
     scores = inner(held, vectors) + [float(cav.score(summary.centre[None].double())) for cav in cavs]
@@ -147,14 +176,23 @@ def _baseline(
     return pd.DataFrame(table).assign(seconds_amortised=(time.perf_counter() - clock) / n_fits)
 
 
-def _timed_fits(method: str, summary: Summary, contrast: Contrast, n: int, seed: int) -> tuple[list[CAV], list[float]]:
-    """Each CAV by itself, with the clock on `fit_cav` alone and the activations already in memory."""
+def _svm_by_gram(concept: torch.Tensor, random: torch.Tensor, seed: int) -> CAV:
+    x = torch.cat([concept, random])
+    weights, intercept = solve_by_gram("svm", x, np.arange(len(x)) < len(concept), seed)
+    length = float(np.linalg.norm(weights))
+    return CAV(torch.from_numpy(weights / length).float(), intercept / length, "svm")
+
+
+def _timed(
+    fit: Callable[[torch.Tensor, torch.Tensor], CAV], summary: Summary, contrast: Contrast, n: int
+) -> tuple[list[CAV], list[float]]:
+    """Each CAV by itself, with the clock on `fit` alone and the activations already in memory."""
     cavs, seconds = [], []
     concept = summary.raw(summary.plan.sets[contrast.positive][: None if n else 0])
     for negative in list(contrast.negatives.values())[:n]:
         random = summary.raw(summary.plan.sets[negative])
         clock = time.perf_counter()
-        cavs.append(fit_cav(concept, random, method, seed=seed))
+        cavs.append(fit(concept, random))
         seconds.append(time.perf_counter() - clock)
     return cavs, seconds
 

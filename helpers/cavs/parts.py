@@ -23,7 +23,7 @@ class Parts:
     """Tables by name. With a `folder`, they outlive the process."""
 
     def __init__(self, folder: StrPath | None, probe: Probe, images: Sequence[Item], settings: Any) -> None:
-        self._folder = None if folder is None else Path(folder)
+        self._folder = None if folder is None else Path(folder).expanduser()
         self._tables: dict[tuple[str, ...], pd.DataFrame] = {}
         if self._folder:
             self._folder.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ Solution = tuple[np.ndarray, float]
 # Rotating the data only rotates these classifiers, so they can be fitted in any basis of the samples' span.
 SPAN_METHODS: dict[str, Callable[[int], Any]] = {
     "svm": lambda seed: SGDClassifier(alpha=0.01, max_iter=1000, tol=1e-3, random_state=seed),
-    "exact_svm": lambda seed: SVC(kernel="linear", tol=1e-5),
+    "exact_svm": lambda seed: SVC(kernel="linear", tol=1e-5, max_iter=2_000_000),  # inseparable sets can stall it
     "logistic": lambda seed: LogisticRegression(solver="newton-cholesky", tol=1e-10, max_iter=1000),
     "ridge": lambda seed: RidgeClassifier(),
 }
@@ -33,12 +33,17 @@ def solve(method: str, x: torch.Tensor, labels: np.ndarray, seed: int) -> Soluti
         return _sparse_logistic(x, labels, seed)
     if method == "svm":  # as the paper runs it, on the raw activations: it is the yardstick for speed
         return _fit(SPAN_METHODS[method](seed), x.numpy(), labels)
-    centre = x.mean(0)
+    return solve_by_gram(method, x, labels, seed)
+
+
+def solve_by_gram(method: str, x: torch.Tensor, labels: np.ndarray, seed: int) -> Solution:
+    """One of SPAN_METHODS. For "svm" this is the same SGD as in `solve`, but for rounding, and far faster."""
+    centre = torch.zeros_like(x[0]) if method == "svm" else x.mean(0)
     rows = Rows(x, centre=centre)
     if x.shape[1] <= len(x):
         weights, intercept = _fit(SPAN_METHODS[method](seed), rows.read().double().numpy(), labels)
     else:
-        dual, intercept = solve_in_span(method, inner(rows, rows), labels, seed)
+        dual, intercept = solve_in_span(method, inner(rows, rows, double=method == "svm"), labels, seed)
         weights = combine(dual[None], rows)[0].double().numpy()
     return weights, intercept - float(weights @ centre.double().numpy())
 

@@ -1,6 +1,6 @@
 """Image sets, and the built-in synthetic data."""
 
-from helpers.data.images import ImageSet, load_images
+from helpers.data.images import ImageSet, load_concepts, load_images
 from helpers.data.scenes import Scene, render_scenes
 
-__all__ = ["ImageSet", "Scene", "load_images", "render_scenes"]
+__all__ = ["ImageSet", "Scene", "load_concepts", "load_images", "render_scenes"]

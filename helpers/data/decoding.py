@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -63,9 +64,18 @@ def _check_size(image: Image.Image) -> None:
 
 def _to_8_bits(values: np.ndarray) -> Image.Image:
     """Deep greyscale rarely states its range. Scanners put 12 bits in 16, which would otherwise come out black."""
-    whites = [1] * (values.dtype.kind == "f") + [255, 4095, 65535]
     low, high = values.min(), values.max()
-    if not 0 <= low <= high <= whites[-1]:
+    if not 0 <= low <= high <= 65535:
         raise ValueError(f"its values run from {low} to {high}. Rescale them to 0-255 or 0-65535.")
-    white = next(white for white in whites if high <= white)
+    if values.dtype.kind == "f" and high <= 1:
+        white = 1
+    elif high > 4095 or not (values % 257).any():  # multiples of 257 are 8-bit values spread over 16 bits
+        white = 65535
+    else:
+        white = 255 if high <= 255 else 4095
+        warnings.warn(
+            f"Some greyscale images have no value over {white}, which is taken as white. "
+            "If they are just dark, convert the set to 8 bits yourself.",
+            stacklevel=1,
+        )
     return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))

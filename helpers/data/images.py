@@ -90,6 +90,11 @@ class ImageSet:
     def names(self) -> list[str]:
         return [item.name for item in self._items]
 
+    @property
+    def digest(self) -> str:
+        """A SHA-256 of the images' content and order."""
+        return digest_of(self._items)
+
     def shuffled(self, seed: int = 0) -> "ImageSet":
         """The same images in a seeded order. Folders are often sorted by class, so shuffle before slicing."""
         return self[np.random.default_rng(seed).permutation(len(self))]
@@ -109,10 +114,14 @@ def load_images(source: Images, label: str = "images") -> ImageSet:
         found = ImageSet(source, _listed(synthetic.render(source), source))
     elif isinstance(source, str | os.PathLike):
         found = ImageSet(str(source), _in_folder(_locate(source)))
+    elif isinstance(source, torch.Tensor | np.ndarray) and source.ndim == 3 and len(source) == 3:
+        raise ValueError(f"{label} has shape {tuple(source.shape)}, which looks like one image. Add a first axis.")
     elif isinstance(source, Image.Image):
         found = ImageSet(label, _listed([source], label))
     elif hasattr(source, "__len__") and hasattr(source, "__getitem__") and not isinstance(source, Mapping):
-        found = ImageSet(label, _listed(source.tolist() if hasattr(source, "iloc") else source, label))  # type: ignore[union-attr]
+        entries: Any = source
+        is_paths = getattr(getattr(source, "dtype", None), "kind", "") in ("U", "O")  # an array or a table's column
+        found = ImageSet(label, _listed(entries.tolist() if is_paths else entries, label))
     elif isinstance(source, Iterator):
         found = ImageSet(label, _listed(list(source), label))
     else:
@@ -125,11 +134,11 @@ def load_images(source: Images, label: str = "images") -> ImageSet:
     return found
 
 
-def load_named(source: Mapping[str, Images] | StrPath, kind: str) -> dict[str, list[Item]]:
-    """A mapping of name to images, or one folder of subfolders; sorted by name."""
+def load_concepts(source: Mapping[str, Images] | StrPath, kind: str = "concept") -> dict[str, ImageSet]:
+    """Named sets, from a mapping of name to images or from one folder of subfolders. `kind` is for messages."""
     if isinstance(source, str | os.PathLike):
         folder = _locate(source)
-        entries = [path for path in folder.iterdir() if _visible(path.name)]
+        entries = [path for path in sorted(folder.iterdir()) if _visible(path.name)]
         source = {path.name: path for path in entries if path.is_dir()}
         if not source:
             raise ValueError(f"{folder} has no subfolders. Give one a {kind}, or a mapping such as {{'name': folder}}.")
@@ -139,7 +148,12 @@ def load_named(source: Mapping[str, Images] | StrPath, kind: str) -> dict[str, l
             )
     if not isinstance(source, Mapping) or not source:
         raise ValueError(f"Give at least one {kind}: a mapping of name to images, or a folder of subfolders.")
-    return {str(name): items_of(source[name], f"{kind} {name!r}") for name in sorted(source, key=str)}
+    return {str(name): load_images(images, f"{kind} {name!r}") for name, images in source.items()}
+
+
+def load_named(source: Mapping[str, Images] | StrPath, kind: str) -> dict[str, list[Item]]:
+    """Sorted by name, so that the order in which sets are given never matters."""
+    return {name: items_of(images) for name, images in sorted(load_concepts(source, kind).items())}
 
 
 def items_of(source: Images, label: str = "images") -> list[Item]:

@@ -91,12 +91,16 @@ def make_plan(
         sources["the random images"] = list(chain(*given.values()))
     if groups and not any(item.path for item in chain(*sources.values())):
         raise ValueError("groups= is a function of an image's path, but none of these images has one.")
+    if groups and (pathless := [label for label, items in sources.items() if not all(item.path for item in items)]):
+        notices.append(f"groups= cannot apply to {' or '.join(pathless)}: images with no path count as independent.")
     sources |= inputs or {}
     notices += _overlaps(sources)
 
     spare: list[Item] = []
     if given and not isinstance(random, Mapping):
         _check_size({"the random pool": given[""]}, set_size)
+        if (n := len(given[""])) < min(3, n_sets) * set_size:
+            notices.append(f"The pool of {n} images makes sets so alike that score_std is too low. Add random images.")
         given, spare = sampler.draw(given[""], n_sets)
     splits = {name: sampler.split(items) for name, items in named.items()}
     if lacking := [name for name, (_, held) in splits.items() if not held]:
@@ -185,9 +189,10 @@ def _check_size(sets: dict[str, list[Item]], set_size: int) -> None:
 
 def _overlaps(sources: Mapping[str, list[Item]]) -> list[str]:
     homes: dict[str, dict[str, str]] = defaultdict(dict)
+    files: dict[Path, str] = {}  # a file and a PIL image opened from it have different digests
     for label, items in sources.items():
         for item in items:
-            homes[item.digest][label] = item.name
+            homes[files.setdefault(item.path.resolve(), item.digest) if item.path else item.digest][label] = item.name
     shared = [(pair, names[pair[0]]) for names in homes.values() for pair in combinations(names, 2)]
     examples = dict(shared)
     return [
@@ -221,7 +226,7 @@ def _number(
     n_fitting = len(images)
     # Where the pool has too few spare images, a random set's images test the other sets' CAVs.
     borrowed = [item for row in zip_longest(*random_sets.values()) for item in row if item][:MAX_BORROWED]
-    stock = spare if len(spare) >= 10 else spare + borrowed
+    stock = spare + borrowed
     contrasts = []
     for i, (name, (_, held)) in enumerate(splits.items()):
         held_out, members = place(held), place(named[name])

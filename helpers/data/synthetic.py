@@ -54,8 +54,8 @@ def _colour(rng: Rng, hue: float) -> Image.Image:
     return to_image(np.array(paint, np.float32) * (0.35 + 0.8 * shade))
 
 
-def _horse(rng: Rng, coat: str) -> Image.Image:
-    return scenes.render_scene(rng, coat).image
+def _horse(rng: Rng, coat: str | None = None) -> Image.Image:
+    return scenes.render_scene(rng, coat or str(rng.choice(scenes.COATS))).image
 
 
 _SETS: dict[str, Callable[[Rng], Image.Image]] = {
@@ -63,6 +63,7 @@ _SETS: dict[str, Callable[[Rng], Image.Image]] = {
     **{name: partial(_texture, pattern=pattern) for name, pattern in patterns.TEXTURES.items()},
     **{name: partial(_colour, hue=hue) for name, hue in _HUES.items()},
     **{f"{coat}_horse": partial(_horse, coat=coat) for coat in scenes.COATS},
-    "tagged": lambda rng: tag(rng, random_photo(rng)),
+    "horse": _horse,
+    "tagged_horse": lambda rng: tag(rng, _horse(rng)),
     "tagged_striped_horse": lambda rng: tag(rng, _horse(rng, "striped")),
 }

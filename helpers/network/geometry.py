@@ -27,7 +27,7 @@ class Geometry:
             return len(self.shape) < 3
         a, b, c = self.shape
         leading, trailing = (abs(math.log(ratio / self.aspect)) for ratio in (a / b, b / c))
-        return leading + 0.5 < trailing
+        return leading + 0.1 < trailing  # the margin is for strides that round
 
     def by_position(self, values: torch.Tensor) -> torch.Tensor:
         """(n, *shape) as (n, positions, channels)."""

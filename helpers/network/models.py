@@ -44,6 +44,8 @@ def load_model(
     `weights` is a safetensors or PyTorch file for that architecture; its number of classes is read from it.
     `pretrained=False` gives random weights. `preprocess` and `class_names` replace the model's own.
     """
+    if isinstance(class_names, str | Mapping | set):
+        raise TypeError("class_names must be a list of names, in the order of the model's outputs.")
     state = None if weights is None else _read_weights(Path(weights).expanduser())
     if isinstance(model, nn.Module):
         # A shallow copy shares every layer and weight, and keeps the card off the user's object.
@@ -51,9 +53,9 @@ def load_model(
     else:
         library, _, name = model.partition(":")
         build = partial(_LIBRARIES[library], name) if library in _LIBRARIES else partial(_from_timm, model)
-        network, own_preprocess, own_names = build(pretrained and state is None, None)
+        network, own_preprocess, own_names = build(pretrained and state is None, None, state)
         if state is not None and (n_classes := _other_head(network, state)):
-            network, _, _ = build(False, n_classes)
+            network, _, _ = build(False, n_classes, state)
         card = Card(model, own_preprocess, own_names if state is None else None)
         network.eval()
     if state is not None:
@@ -78,13 +80,15 @@ def weights_digest(model: nn.Module) -> str:
     return digest.hexdigest()
 
 
+_State = dict[str, torch.Tensor]
 _Built = tuple[nn.Module, Preprocess, Sequence[str] | None]
 
 
-def _from_timm(name: str, pretrained: bool, n_classes: int | None) -> _Built:
+def _from_timm(name: str, pretrained: bool, n_classes: int | None, state: _State | None) -> _Built:
     import timm
 
-    if ":" not in name and not timm.is_model(name):
+    known = name in timm.list_pretrained() if "." in name else timm.is_model(name)
+    if not known and not name.startswith(("hf-hub:", "hf_hub:", "local-dir:")):
         hint = suggest(name, timm.list_pretrained() + timm.list_models())
         raise ValueError(f"timm has no model {name!r}.{hint} Other libraries need 'hf:' or 'torchvision:' in front.")
     network = timm.create_model(name, pretrained=pretrained, num_classes=n_classes)
@@ -95,7 +99,7 @@ def _from_timm(name: str, pretrained: bool, n_classes: int | None) -> _Built:
     return network, timm.data.create_transform(**timm.data.resolve_model_data_config(network)), names
 
 
-def _from_transformers(name: str, pretrained: bool, n_classes: int | None) -> _Built:
+def _from_transformers(name: str, pretrained: bool, n_classes: int | None, state: _State | None) -> _Built:
     import transformers
 
     config = transformers.AutoConfig.from_pretrained(name)
@@ -113,7 +117,7 @@ def _process(processor: Any, image: Image.Image) -> torch.Tensor:
     return processor(image, return_tensors="pt")["pixel_values"][0]
 
 
-def _from_torchvision(name: str, pretrained: bool, n_classes: int | None) -> _Built:
+def _from_torchvision(name: str, pretrained: bool, n_classes: int | None, state: _State | None) -> _Built:
     from torchvision import models
 
     check_choice("torchvision model", name, models.list_models(models))
@@ -121,6 +125,8 @@ def _from_torchvision(name: str, pretrained: bool, n_classes: int | None) -> _Bu
     options: dict[str, Any] = {"num_classes": n_classes} if n_classes else {}
     if name in ("googlenet", "inception_v3"):
         options["init_weights"] = False  # their own initialisation is slow, and warns if it is not chosen
+        if state is not None:  # as the pretrained network, from which such weights are nearly always tuned
+            options |= {"transform_input": True, "aux_logits": any("aux" in key.lower() for key in state)}
     network = models.get_model(name, weights=weights if pretrained else None, **options)
     return network, weights.transforms(), weights.meta["categories"]
 
@@ -128,7 +134,7 @@ def _from_torchvision(name: str, pretrained: bool, n_classes: int | None) -> _Bu
 _LIBRARIES = {"hf": _from_transformers, "torchvision": _from_torchvision, "timm": _from_timm}
 
 
-def _read_weights(path: Path) -> dict[str, torch.Tensor]:
+def _read_weights(path: Path) -> _State:
     if not path.is_file():
         raise FileNotFoundError(f"The weights file {path} does not exist.")
     try:
@@ -147,7 +153,7 @@ def _read_weights(path: Path) -> dict[str, torch.Tensor]:
     return dict(state)
 
 
-def _unwrap(network: nn.Module, state: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def _unwrap(network: nn.Module, state: _State) -> _State:
     """Drop the prefixes that DataParallel, torch.compile and Lightning put on every name."""
     own = network.state_dict().keys()
     while not own & state.keys() and len({key.partition(".")[0] for key in state}) == 1 and "." in next(iter(state)):
@@ -155,7 +161,7 @@ def _unwrap(network: nn.Module, state: dict[str, torch.Tensor]) -> dict[str, tor
     return state
 
 
-def _other_head(network: nn.Module, state: dict[str, torch.Tensor]) -> int | None:
+def _other_head(network: nn.Module, state: _State) -> int | None:
     """The file's number of classes, if its last layer has another size than the architecture's default."""
     state, own = _unwrap(network, state), network.state_dict()
     if "classifier.weight" in state and "classifier.weight" not in own:  # a head added to a bare backbone
@@ -164,8 +170,9 @@ def _other_head(network: nn.Module, state: dict[str, torch.Tensor]) -> int | Non
     return len(state[last]) if last and own[last].shape != state[last].shape else None
 
 
-def _load_weights(network: nn.Module, state: dict[str, torch.Tensor], path: object) -> None:
+def _load_weights(network: nn.Module, state: _State, path: object) -> None:
     try:
         network.load_state_dict(_unwrap(network, state))
     except RuntimeError as error:
-        raise ValueError(f"The weights in {path} do not fit this architecture. {str(error)[:500]}") from None
+        hint = " For a folder from save_pretrained, use 'hf:<folder>' alone." if hasattr(network, "config") else ""
+        raise ValueError(f"The weights in {path} do not fit this architecture.{hint} {str(error)[:500]}") from None

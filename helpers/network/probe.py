@@ -2,6 +2,7 @@
 
 import copy
 import time
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -116,7 +117,10 @@ class Probe:
                 total = target.value(output, len(x)).sum()
             if not total.requires_grad:
                 raise ValueError(f"Target {target.label!r} has no gradient: look for no_grad, detach or argmax.")
-            found = torch.autograd.grad(total, [taps[layer] for layer in self.layers], materialize_grads=True)
+            found = torch.autograd.grad(total, [taps[layer] for layer in self.layers], allow_unused=True)
+            for layer, gradient in zip(self.layers, found, strict=True):
+                if gradient is None:
+                    raise ValueError(f"No gradient reaches layer {layer!r}: look for no_grad or detach after it.")
             return target.correct(output), dict(zip(self.layers, found, strict=True))
 
         return self._attempt(step, batch)
@@ -124,6 +128,7 @@ class Probe:
     def _load(self, items: Sequence[Item]) -> torch.Tensor:
         tensors = []
         with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+            state = torch.get_rng_state()
             for item, picture in zip(items, read(items), strict=True):
                 if not isinstance(picture, torch.Tensor):
                     if self.preprocess is None:
@@ -137,6 +142,10 @@ class Probe:
                         f"{item} has shape {tuple(picture.shape)}, but {items[0]} has {tuple(tensors[0].shape)}. "
                         "Preprocessing must bring all images to one size."
                     )
+            if not torch.equal(state, torch.get_rng_state()):
+                warnings.warn(
+                    "The preprocessing is random, so results will not repeat. Use evaluation transforms.", stacklevel=1
+                )
             return torch.stack(tensors).to(self.device, self._input_dtype)
 
     def _attempt(self, step: Callable[[torch.Tensor], T], batch: torch.Tensor) -> T:
@@ -173,6 +182,9 @@ class Probe:
                 output = self.model(batch)
         except _DeepEnough:
             return None
+        except RuntimeError as error:
+            error.add_note(f"The model was given a batch of shape {tuple(batch.shape)}.")
+            raise
         for layer in self.layers:
             if layer in waiting:
                 raise ValueError(f"Layer {layer!r} did not run. helpers.list_layers(model) shows those that do.")
@@ -237,5 +249,9 @@ def _place(model: nn.Module, device: torch.device, dtype: DType) -> tuple[nn.Mod
     stored = own if own == torch.float32 and wanted.itemsize == 2 else wanted
     if stored != own or any(tensor.device != device for tensor in tensors):
         with torch.inference_mode(False):
-            model = copy.deepcopy(model).to(device, stored)
+            try:
+                model = copy.deepcopy(model).to(device, stored)
+            except RuntimeError as error:
+                error.add_note(f"This came from copying the model to {device} as {stored}. Move it there yourself.")
+                raise
     return model, stored, wanted

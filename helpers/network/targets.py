@@ -17,6 +17,7 @@ class Target:
     label: str | int
     index: int | None = None
     function: Callable[[Any], torch.Tensor] | None = None
+    n_names: int = 0  # the number of class names that the index was looked up in
 
     def value(self, output: Any, n: int) -> torch.Tensor:
         """One number for each of the `n` inputs."""
@@ -43,6 +44,8 @@ class Target:
                 "Give target= a function from its output to one value an input."
             )
         logits = logits.reshape(len(logits), -1)
+        if self.n_names and self.n_names != logits.shape[1]:
+            raise ValueError(f"There are {self.n_names} class names, but the model has {logits.shape[1]} outputs.")
         if self.index is not None and self.index >= logits.shape[1]:
             raise ValueError(
                 f"Target {self.label!r} is class {self.index}, but the model has {logits.shape[1]} outputs."
@@ -62,7 +65,7 @@ def resolve_target(target: TargetSpec, class_names: Sequence[str] | None) -> Tar
     if callable(target):
         return Target(getattr(target, "__name__", "function").strip("<>"), function=target)
     if isinstance(target, str):
-        return Target(target, _find_class(target, class_names or []))
+        return Target(target, _find_class(target, class_names or []), n_names=len(class_names or []))
     if isinstance(target, bool) or not isinstance(target, Integral) or target < 0:
         raise ValueError(f"target must be a class name, a class index or a function of the output, not {target!r}.")
     return Target(int(target), int(target))

@@ -5,23 +5,20 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Optional, Union
 
 from helpers.files import PROJECT
 from helpers.messages import suggest
 
-_TYPES = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
+_TYPES = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)} | {"Optional": Optional, "Union": Union}
 
 
 @dataclass(frozen=True)
 class Parameter:
     default: Any
     kind: Any  # the annotation, as a type
+    kind_name: str
     comment: str
-
-    @property
-    def kind_name(self) -> str:
-        return self.kind.__name__ if isinstance(self.kind, type) else str(self.kind)
 
 
 @dataclass(frozen=True)
@@ -54,9 +51,10 @@ class Notebook:
         for node in ast.parse(source).body:
             if not (isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value):
                 raise ValueError(f"Line {node.lineno} of the parameters in {self.path} is not `name: type = literal`.")
-            kind = eval(ast.unparse(node.annotation), {"__builtins__": _TYPES})
+            kind_name = ast.unparse(node.annotation)
+            kind = eval(kind_name, {"__builtins__": _TYPES})
             comment = source.splitlines()[node.lineno - 1].partition("  # ")[2]
-            found[node.target.id] = Parameter(ast.literal_eval(node.value), kind, comment)
+            found[node.target.id] = Parameter(ast.literal_eval(node.value), kind, kind_name, comment)
         return found
 
     @cached_property

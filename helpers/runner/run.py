@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -33,11 +34,11 @@ def run_notebook(
     notebook: Notebook, preset: str, parameters: dict[str, Any], out: Path, overwrite: bool
 ) -> dict[str, Any]:
     """The content of run.json, which is written last, however the run ends."""
-    _prepare(out, notebook, overwrite)
     executed = out / notebook.path.name
     record: dict[str, Any] = {"format": FORMAT, "format_version": VERSION, "notebook": notebook.name, "preset": preset}
     record |= {"status": "completed", "error": None, "parameters": parameters, "seed": parameters.get("seed")}
     record |= {"started": datetime.now(UTC).isoformat(timespec="seconds")} | environment()
+    _prepare(out, notebook, overwrite)
     clock = time.perf_counter()
     try:
         papermill.execute_notebook(
@@ -68,19 +69,13 @@ def run_notebook(
 
 
 def _prepare(out: Path, notebook: Notebook, overwrite: bool) -> None:
-    if out.exists() and any(not path.name.startswith(".") for path in out.iterdir()):
-        # A run that was killed outright has no run.json, only its partial notebook.
-        is_run = (out / "run.json").exists() or _was_executed(out / notebook.path.name)
-        if not is_run or out.resolve() == notebook.path.parent:
+    if any(path.is_file() and not path.name.startswith(".") for path in out.rglob("*")):
+        earlier = _run_in(out, notebook)
+        if earlier is None or out.resolve() == notebook.path.parent:
             raise FileExistsError(f"{out} is not empty, and is not a run folder. Choose another with --out.")
         if not overwrite:
             raise FileExistsError(f"{out} already holds a run. Choose another folder with --out, or pass --overwrite.")
-        earlier = json.loads((out / "run.json").read_bytes()).get("notebook", "") if (out / "run.json").exists() else ""
-        for name in (
-            "run.json",
-            "data.json",
-            *(Path(n).name + x for n in (earlier, notebook.name) for x in (".ipynb", ".html")),
-        ):
+        for name in ("run.json", "data.json", f"{earlier}.ipynb", f"{earlier}.html"):
             (out / name).unlink(missing_ok=True)
         for name in ("figures", "tables", "results"):
             shutil.rmtree(out / name, ignore_errors=True)
@@ -88,8 +83,16 @@ def _prepare(out: Path, notebook: Notebook, overwrite: bool) -> None:
         (out / name).mkdir(parents=True, exist_ok=True)
 
 
-def _was_executed(path: Path) -> bool:
-    return path.exists() and '"output_path"' in path.read_text(encoding="utf-8")
+def _run_in(out: Path, notebook: Notebook) -> str | None:
+    """The name of the notebook whose run is in `out`. Other tools write a run.json too."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        if (out / "run.json").exists():
+            record = json.loads((out / "run.json").read_bytes())
+            return Path(record["notebook"]).name if record["format"] == FORMAT else None
+        # A run that was killed outright has only its partial notebook.
+        given = json.loads((out / notebook.path.name).read_bytes())["metadata"]["papermill"]["parameters"]
+        return notebook.name if Path(given[OUTPUT]).resolve() == out.resolve() else None
+    return None
 
 
 def _write_html(executed: Path) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from helpers.messages import check_choice
+from helpers.messages import check_choice, progress
 from helpers.scoring.statistics import ALPHA, TwoSamples, holm, n_permutations
 
 
@@ -24,9 +24,11 @@ class Evidence:
     def tests(self) -> pd.DataFrame:
         """Each concept against its reference images."""
         n_tests = len(self.members) * len(self.columns)
-        tables = [
-            self._test(rows, self.reference[name], n_tests).assign(concept=name) for name, rows in self.members.items()
-        ]
+        tables = []
+        with progress("Permutation tests", len(self.members), "concept") as bar:
+            for name, rows in self.members.items():
+                tables.append(self._test(rows, self.reference[name], n_tests).assign(concept=name))
+                bar.update()
         return _corrected(pd.concat(tables, ignore_index=True))
 
     def compare(self, concept: str, other: str) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from helpers.scoring.evidence import Evidence
 from helpers.scoring.latex import latex_table
 
 FORMAT, VERSION = "conceptbook TCAV result", 1
+_FILES = ("result.json", "table.csv", "table.tex")
 _TABLES = ("table", "scores", "sensitivities")
 
 
@@ -46,10 +47,10 @@ class TCAVResult:
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
         """Write the whole result, with table.csv and table.tex beside it for reading."""
-        folder = Path(folder)
+        folder = Path(folder).expanduser()
         index = folder / "result.json"
-        if index.exists() and not overwrite:
-            raise FileExistsError(f"{folder} already holds a result. Choose another folder, or pass overwrite=True.")
+        if not overwrite and (taken := [name for name in _FILES if (folder / name).exists()]):
+            raise FileExistsError(f"{folder} already holds {taken[0]}. Choose another folder, or pass overwrite=True.")
         tensors = {f"cav {i}": cav.vector for i, cav in enumerate(self.cavs.values())}
         tensors |= {f"origin {layer}": origin for layer, origin in self._origins.items()}
         tensors |= {f"controls {layer}": controls for layer, controls in self._controls.items()}
@@ -69,7 +70,7 @@ class TCAVResult:
 
     @classmethod
     def load(cls, folder: StrPath) -> "TCAVResult":
-        index = Path(folder) / "result.json"
+        index = Path(folder).expanduser() / "result.json"
         try:
             content = json.loads(index.read_bytes())
             check_format(index, content, FORMAT, VERSION)

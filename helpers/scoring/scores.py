@@ -10,6 +10,7 @@ from helpers.cavs.bank import Bank, concept_pairs, distinct_pairs, fit_bank
 from helpers.cavs.cav import CAV
 from helpers.cavs.storage import Budget
 from helpers.cavs.summary import Summary
+from helpers.messages import gathered_warnings
 from helpers.network.probe import Probe
 from helpers.scoring.gradients import LOW_ACCURACY, Gradients
 from helpers.scoring.statistics import classic_p
@@ -41,7 +42,8 @@ class LayerScores:
         )
         pairs = distinct_pairs(summary, name, pairs + random_pairs)
         for method in methods:
-            bank = fit_bank(method, summary, pairs, seed, budget)
+            with gathered_warnings(f"{method} at {name}"):
+                bank = fit_bank(method, summary, pairs, seed, budget)
             self._score(bank, method, gradients)
             if method == methods[0]:
                 self._keep_vectors(bank, method, summary, probe)

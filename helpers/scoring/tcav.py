@@ -144,7 +144,7 @@ def _stream(
 def _about_inputs(gradients: list[Gradients]) -> list[str]:
     return [
         f"The model's accuracy on the inputs of {found.target.label!r} is low: {found.accuracy:.0%}. Scores may say "
-        "little about how it recognises this class. Check the preprocessing, or pass correct_only=True."
+        "little about how it recognises this class. Check the preprocessing and the class names."
         for found in gradients
         if found.accuracy < LOW_ACCURACY
     ]

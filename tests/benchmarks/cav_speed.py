@@ -16,7 +16,6 @@ from helpers.cavs.fitting import METHODS
 from helpers.cavs.grid import fastcav_table
 from helpers.cavs.storage import Budget
 from helpers.cavs.summary import Summary
-from helpers.data.images import load_named
 from helpers.data.sampling import make_plan
 from tests.benchmarks.recording import record
 
@@ -24,7 +23,7 @@ N_SAMPLED = 13
 DATA = (
     "resnet50.a1_in1k layer4 (100,352 dimensions) on 13 DTD textures and ImageNet photos, 60 images a set. One CAV: "
     f"the mean over {N_SAMPLED} pairs, one a texture, of the median time. The grid tiles the textures to 47 "
-    "concepts, and the pool to 30 sets. Scaling: the same activations, tiled to each dimension."
+    "concepts of 120 images, and the pool to 30 sets. Scaling: the same activations, tiled to each dimension."
 )
 
 
@@ -42,7 +41,7 @@ def one_cav(concept, random):
     peer = SGDClassifier(alpha=0.01, max_iter=1000, tol=1e-3, random_state=0)
     times = {"scikit-learn SGD": seconds(lambda: peer.fit(both.numpy(), labels), 1)}
     times["plain sum"] = seconds(lambda: (concept.sum(), random.sum()), 15)
-    for method in METHODS:
+    for method in (method for method in METHODS if method != "svm"):
         repeats = {"fastcav": 15, "exact_svm": 3}.get(method, 1)
         times[method] = seconds(partial(helpers.fit_cav, concept, random, method), repeats)
     return times
@@ -87,9 +86,9 @@ def main():
     def embed(images):
         return helpers.activations(model, "layer4", images)["layer4"]
 
-    textures = [embed(f"dtd/images/{name}") for name in load_named("dtd/images", "concept")][:N_SAMPLED]
+    textures = [embed(images[:60]) for images in list(helpers.data.load_concepts("dtd/images").values())[:N_SAMPLED]]
     pool = embed(helpers.data.load_images("imagenet/random").shuffled()[:310])
-    pairs = [(texture[:60], pool[20 * i : 20 * i + 60]) for i, texture in enumerate(textures)]
+    pairs = [(texture, pool[20 * i : 20 * i + 60]) for i, texture in enumerate(textures)]
     times = pd.DataFrame([one_cav(*pair) for pair in pairs]).mean()
     times["fastcav in a 47 x 30 grid"] = np.median([grid(textures, pool) for _ in range(5)])
     table = times.rename_axis("work").reset_index(name="seconds")

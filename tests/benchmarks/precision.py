@@ -19,6 +19,7 @@ DATA = (
 def main():
     model, (concepts, randoms, inputs) = helpers.load_model(MODEL), files(n_sets=3, set_size=20, n_inputs=20)
     rows, exact = [], None
+    helpers.activations(model, LAYERS, inputs)  # a warm-up
     for dtype in ("float32", "bfloat16"):
         start = time.perf_counter()
         table = helpers.tcav(model, LAYERS, concepts, randoms, inputs, ZEBRA, set_size=20, dtype=dtype).table

@@ -124,6 +124,17 @@ def test_bad_activations(method):
             fit_cav(concept, x, method)
 
 
+def test_identical_means_near_zero():
+    x = torch.from_numpy(sets(50)[0]).float()
+    with pytest.raises(ValueError, match="identical means"):
+        fit_cav(x - x.mean(0), (x - x.mean(0)).flip(0))
+
+
+def test_the_exact_svm_gives_up_on_hopeless_sets():
+    with pytest.warns(UserWarning, match="terminated early"):
+        fit_cav(*100 * np.random.default_rng(0).normal(size=(2, 60, 32)), "exact_svm")
+
+
 def test_a_mistyped_method():
     with pytest.raises(ValueError, match="Did you mean 'fastcav'"):
         fit_cav(*sets(8), "fast")

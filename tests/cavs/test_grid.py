@@ -52,6 +52,12 @@ def test_methods_share_one_pass_and_baselines_may_take_fewer_sets(cnn, options):
     assert table.groupby("method").seconds.count().eq(8).all() and (table.seconds_amortised > 0).all()
 
 
+def test_timing_fewer_svms_changes_only_the_timings(cnn, options):
+    few, every = (helpers.cav_grid(cnn, **options, methods="svm", timed_svms=n) for n in (3, None))
+    assert few.groupby(["layer", "concept"]).seconds.count().tolist() == [2, 1, 2, 1]
+    pd.testing.assert_frame_equal(few.drop(columns=TIMES), every.drop(columns=TIMES))
+
+
 def test_spilling_to_disk_changes_nothing(cnn, options):
     budget = Budget(1e-6)
     assert [type(budget.allocate(10, 20)) for _ in range(2)] == [torch.Tensor, OnDisk]

@@ -21,6 +21,7 @@ LEVELS = np.asarray(GREY).astype(np.uint16)
         ("grey_alpha.png", GREY.convert("LA"), GREY),
         ("cmyk.tiff", RGB.convert("CMYK"), RGB),
         ("16.png", Image.fromarray(LEVELS * 257), GREY),
+        ("dark_16.png", Image.fromarray(LEVELS // 20 * 257), GREY.point(lambda level: level // 20)),
         ("16.tif", Image.fromarray((LEVELS * 257).astype(">u2")), GREY),
         ("12_in_16.png", Image.fromarray(np.rint(LEVELS / 255 * 4095).astype(np.uint16)), GREY),
         ("float.tif", Image.fromarray(LEVELS.astype(np.float32) / 255), GREY),
@@ -28,6 +29,7 @@ LEVELS = np.asarray(GREY).astype(np.uint16)
         ("UPPER.BMP", RGB, RGB),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Some greyscale")
 def test_a_file_gives_the_picture_it_shows(tmp_path, name, saved, clean):
     saved.save(tmp_path / name, lossless=True)
     assert len(decoding.inspect(tmp_path / name)) == 64
@@ -40,6 +42,11 @@ def test_exif_rotation_is_applied(tmp_path, suffix):
     exif[0x0112] = 6
     RGB.transpose(Image.Transpose.ROTATE_90).save(path := tmp_path / f"turned.{suffix}", exif=exif, lossless=True)
     np.testing.assert_array_equal(decoding.decode(path), RGB)
+
+
+def test_a_guessed_bit_depth_is_reported():
+    with pytest.warns(UserWarning, match="no value over 4095"):
+        decoding.to_rgb(Image.fromarray(LEVELS * 9))
 
 
 def test_transparency_shows_white():

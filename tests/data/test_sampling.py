@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from helpers.data import sampling
 from helpers.data.sampling import make_plan
@@ -65,6 +66,21 @@ def test_duplicates_and_overlaps_are_reported():
     assert "Dropped 2 exact duplicates from concept 'c'" in notices[0]
     assert "3 images are in both concept 'c' and the random images" in notices[1]
     assert "accuracy, which is NaN" in notices[2]
+
+
+def test_reports_on_sets_given_in_different_forms(tmp_path):
+    folder, notices = toys.folder(tmp_path / "c", range(6)), []
+    concepts = {"files": folder, "opened": [Image.open(path) for path in folder.iterdir()]}
+    make_plan(concepts, numbers(0, 7), notices, n_sets=5, set_size=3, seed=0, groups=str)
+    assert "cannot apply to the random images" in notices[0]
+    assert "6 images are in both concept 'files' and concept 'opened'" in notices[1]
+    assert "pool of 7 images" in notices[2]
+
+
+@pytest.mark.parametrize("surplus", [0, 9, 10, 30])
+def test_there_are_as_many_negatives_as_held_out_images(surplus):
+    plan = make_plan({"c": numbers(0, 40)}, numbers(99, 80 + surplus), [], n_sets=4, set_size=20, seed=0)
+    assert len(plan.contrasts[0].held_negatives) == 20
 
 
 def test_too_few_images_names_the_size_that_works():

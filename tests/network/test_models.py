@@ -1,6 +1,7 @@
 import pytest
 import timm
 import torch
+import torchvision
 from safetensors.torch import save_file
 
 import helpers
@@ -63,8 +64,27 @@ def test_bad_weights_and_names(tmp_path, cnn):
         helpers.load_model("resnet10t", weights=tmp_path / "whole.pt")
     with pytest.raises(ValueError, match="other.pt do not fit"):
         helpers.load_model("resnet10t", weights=tmp_path / "other.pt")
-    with pytest.raises(ValueError, match="Did you mean 'resnet50'"):
-        helpers.load_model("resnte50")
+    for name, hint in [
+        ("resnte50", "'resnet50'"),
+        ("resnet18.a1_in1", "a1_in1k'"),
+        ("torchvison:resnet18", "torchvision:"),
+    ]:
+        with pytest.raises(ValueError, match=hint):
+            helpers.load_model(name)
+
+
+def test_a_tuned_googlenet_loads_as_it_was_trained(tmp_path):
+    tuned = torchvision.models.googlenet(num_classes=2, aux_logits=False, transform_input=True, init_weights=False)
+    torch.save(tuned.state_dict(), tmp_path / "w.pt")
+    x = toys.noise(1, 0, shape=(3, 64, 64))
+    assert torch.equal(helpers.load_model("torchvision:googlenet", weights=tmp_path / "w.pt")(x), tuned.eval()(x))
+
+
+def test_class_names_must_list_the_outputs(cnn, job):
+    with pytest.raises(TypeError, match="in the order"):
+        helpers.load_model(cnn, class_names={"dog": 1, "cat": 0})
+    with pytest.raises(ValueError, match="2 class names, but the model has 3"):
+        helpers.tcav(helpers.load_model(cnn, class_names=["a", "b"]), **job | {"target": "b"})
 
 
 def test_a_module_gets_a_card_without_being_changed(cnn):

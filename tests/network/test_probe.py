@@ -31,6 +31,7 @@ class Awkward(nn.Module):
         return self.fc(x.view(len(x), -1))
 
 
+@pytest.mark.filterwarnings("ignore:The model's accuracy")
 def test_awkward_models_work_unchanged(job):
     model, x = Awkward(), toys.noise(11, 0)
     found = helpers.activations(model, ["act#1", "pair", "named", "act#2"], x)
@@ -100,6 +101,17 @@ def test_nan_activations_name_the_layer_and_image(cnn, position):
         helpers.activations(cnn, "two", x)
 
 
+def test_a_random_transform_warns(cnn):
+    with pytest.warns(UserWarning, match="preprocessing is random"):
+        helpers.activations(cnn, "one", [toys.picture(0)], preprocess=lambda image: torch.rand(3, 8, 8))
+
+
+def test_a_layer_cut_off_from_the_gradient_is_named(cnn, job):
+    cnn.relu.register_forward_hook(lambda _, x, y: y.detach())
+    with pytest.raises(ValueError, match="No gradient reaches layer 'one'"):
+        helpers.tcav(cnn, **job)
+
+
 def test_pooling(cnn):
     x, vit = toys.noise(3, 0), toys.vit()
     maps = cnn.one(x).detach()
@@ -118,6 +130,7 @@ def test_pooling(cnn):
 @pytest.mark.parametrize(
     ("shape", "aspect", "grid"),
     [((64, 56, 56), 1, (56, 56)), ((56, 56, 96), 1, (56, 56)), ((64, 64, 32), 2, (64, 32)), ((7, 7, 7), 1, (7, 7))]
+    + [((64, 64, 96), 1, (64, 64)), ((96, 96, 128), 1, (96, 96))]
     + [((197, 768), 1, (14, 14)), ((261, 384), 1, (16, 16)), ((196, 768), 1, (14, 14)), ((99, 8), 0.5, (7, 14))],
 )
 def test_positions_are_found(shape, aspect, grid):

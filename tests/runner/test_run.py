@@ -104,6 +104,7 @@ def test_a_run_folder(toy, capsys):
 
     assert main(["run", "toy.ipynb", "--out", "out"]) == 2
     assert "--overwrite" in capsys.readouterr().err and record()["parameters"]["name"] == text
+    Path("out/run.json").unlink()  # as after a kill
     Path("out/notes.txt").write_text("mine")
     assert main(["run", "toy.ipynb", "--out", "out", "--overwrite"]) == 0
     assert record()["parameters"]["name"] == "a" and Path("out/notes.txt").exists()
@@ -112,6 +113,11 @@ def test_a_run_folder(toy, capsys):
 def test_a_folder_that_is_not_a_run_is_never_overwritten(toy):
     assert main(["run", "toy.ipynb", "--out", ".", "--overwrite"]) == 2
     assert toy.path.exists()
+    Path("out/results").mkdir(parents=True)
+    for content in ('{"another": "tool"}', "[]", "not JSON"):
+        Path("out/run.json").write_text(content)
+        assert main(["run", "toy.ipynb", "--out", "out", "--overwrite"]) == 2
+    assert Path("out/results").exists()
 
 
 @pytest.mark.parametrize(("name", "error"), [("fail", "AssertionError: as asked"), ("die", "DeadKernelError")])

@@ -38,6 +38,13 @@ def test_a_result_is_replaced_only_when_asked(result, cnn, job, tmp_path):
     assert TCAVResult.load(tmp_path).table.equals(other.table) and len(list(tmp_path.iterdir())) == 4
 
 
+def test_a_users_table_is_not_replaced(result, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "table.tex").write_text("mine")
+    with pytest.raises(FileExistsError, match="table.tex"):
+        result.save("~")
+
+
 def test_a_later_format_is_refused(result, tmp_path):
     result.save(tmp_path)
     index = tmp_path / "result.json"
