@@ -1,0 +1,107 @@
+"""The notebooks as files, their presets, and runs with other parameters. nbval runs their defaults."""
+
+import json
+import re
+import subprocess
+import sys
+import warnings
+
+import nbformat
+import pandas as pd
+import pytest
+import timm
+import torch
+
+import helpers
+from helpers.files import PROJECT
+from helpers.notebook import published
+from helpers.runner.catalog import find_notebook, notebooks
+from helpers.runner.cli import main
+from helpers.runner.parameters import resolve
+from tests import toys
+
+every_notebook = pytest.mark.parametrize("notebook", notebooks(), ids=lambda notebook: notebook.name)
+
+
+@every_notebook
+def test_a_notebook_keeps_the_conventions(notebook):
+    assert list(notebook.presets) == ["demo", "open", "paper"]
+    assert all("seed" in resolve(notebook, preset, []) for preset in notebook.presets)
+    content = nbformat.read(notebook.path, 4)
+    assert "widgets" not in content.metadata
+    for cell in content.cells:
+        if "ipywidgets.interact" in cell.source:
+            assert set(cell.metadata.tags) == {"skip-execution", "nbval-ignore-output"}
+        elif cell.cell_type == "code":
+            assert cell.execution_count, "commit notebooks with their outputs: make notebooks"
+
+
+@pytest.mark.parametrize(
+    "path", sorted(PROJECT.glob("data/results/*/parameters.yaml")), ids=lambda path: path.parent.name
+)
+def test_a_recorded_run_can_be_repeated(path):
+    record = json.loads(path.with_name("record.json").read_text())
+    assert resolve(find_notebook(record["command"].split()[2]), str(path), []) == record["parameters"]
+    assert record["commit"] and record["hardware"] and record["data"]
+
+
+def paper_layers():
+    found = {}
+    for notebook in notebooks():
+        values = resolve(notebook, "paper", [])
+        for model, layers in (values.get("models") or {values["model"]: values["layers"]}).items():
+            found.setdefault(model, set()).update([layers] if isinstance(layers, str) else layers)
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "layers"), paper_layers().items(), ids=list(paper_layers()))
+def test_the_papers_models_have_their_layers_and_dimensions(name, layers):
+    with torch.device("meta"):
+        model = helpers.load_model(name, pretrained=False)
+    dimensions = helpers.list_layers(model).set_index("name").dimension
+    assert layers <= set(dimensions.index)
+    if table1_layers := resolve(find_notebook("02"), "paper", [])["models"].get(name):
+        assert dimensions[table1_layers[-1]] == published("fastcav_table4").set_index("model").dimension[name]
+
+
+@pytest.mark.slow
+def test_a_researcher_audits_their_own_weights_and_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    torch.save(timm.create_model("resnet10t", num_classes=2).state_dict(), "my weights.pt")
+    for i, (folder, n) in enumerate({"concepts/ruler": 16, "concepts/ink": 16, "other": 50, "test": 6}.items()):
+        toys.folder(tmp_path / folder, range(100 * i, 100 * i + n))
+    flags = {
+        "model": "resnet10t",
+        "weights": "my weights.pt",
+        "class_names": "no,yes",
+        "target": "yes",
+        "image_size": "64",
+    }
+    flags |= {"concepts": "concepts", "random": "other", "inputs": "test", "n_sets": "3", "set_size": "10"}
+    flags |= {"group_pattern": r"\d{3}(?=\d\.png)|x", "pool": "mean"}
+    assert main(["run", "00", "--out", "out", *(word for pair in flags.items() for word in ("-p", *pair))]) == 0
+    table = helpers.TCAVResult.load("out/results/audit").table
+    assert set(table.concept) == {"ink", "ruler"} and set(table.layer) == {"layer1", "layer2", "layer3"}
+    assert "concept 'ink'" in json.loads((tmp_path / "out/run.json").read_text())["data"]["audit"]
+
+
+@pytest.mark.slow
+def test_plain_papermill_overrides_parameters(tmp_path):
+    overrides = {"target": "dalmatian", "other_targets": [], "colours": {}, "layers": ["layer3"], "output_dir": "."}
+    overrides |= {"n_inputs": 6, "n_sets": 3, "set_size": 10, "n_fakes": 2, "random": "synthetic:random:70", "seed": 3}
+    command = [sys.executable, "-m", "papermill", find_notebook("04").path, "out.ipynb", "-y", json.dumps(overrides)]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    summary = pd.read_csv(tmp_path / "tables/summary.csv")
+    assert set(summary.target) == {"dalmatian"} and len(summary) == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", ["README.md", "docs/own-model.md", "docs/cavs.md"])
+def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [code] = re.findall(r"```python\n(.*?)```", (PROJECT / page).read_text(encoding="utf-8"), re.DOTALL)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        exec(code, {})
