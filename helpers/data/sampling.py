@@ -104,8 +104,9 @@ def make_plan(
         given, spare = sampler.draw(given[""], n_sets)
     splits = {name: sampler.split(items) for name, items in named.items()}
     if lacking := [name for name, (_, held) in splits.items() if not held]:
+        more = f" or of {len(lacking) - 3} more concepts" if len(lacking) > 3 else ""
         notices.append(
-            f"No image of {', '.join(map(repr, lacking))} is left over to measure accuracy, which is NaN. "
+            f"No image of {', '.join(map(repr, lacking[:3]))}{more} is left over to measure accuracy, which is NaN. "
             "Add images, or lower set_size."
         )
     digests = {label: digest_of(items) for label, items in sources.items()}
