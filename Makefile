@@ -24,6 +24,8 @@ demo: env
 lab: env
 	$(BIN)/jupyter lab notebooks
 
+export THP_MEM_ALLOC_ENABLE ?= 1
+
 # nbval starts the kernel's `python` from PATH.
 test test-all notebooks lab: export PATH := $(CURDIR)/$(BIN):$(PATH)
 

@@ -40,21 +40,23 @@ def fit_cav(
     mean_c, mean_r = _mean(concept, "concept"), _mean(random, "random")
     dtype = torch.promote_types(mean_c.dtype, mean_r.dtype)
     rounding = 10 * max(torch.finfo(mean_c.dtype).eps, torch.finfo(mean_r.dtype).eps)
-    mean_c, mean_r = mean_c.double(), mean_r.double()
-    weights = mean_c - mean_r
-    if weights.norm() <= rounding * max(mean_c.norm(), _tensor(concept[:1]).float().norm().cpu()):
+    scale = max(_length(mean_c), _length(_tensor(concept[:1]).flatten().to(dtype)))
+    weights = (mean_c - mean_r).double()
+    if _length(weights) <= rounding * scale:
         raise ValueError(
             "The concept and random activations have identical means, so there is no direction between them."
         )
     if method == "fastcav":
-        intercept = -float(weights @ mean_r.lerp(mean_c, len(concept) / (len(concept) + len(random))))
+        intercept = -float(weights @ mean_r.double() + weights @ weights * len(concept) / (len(concept) + len(random)))
     else:
-        x = torch.cat([_tensor(rows).flatten(1).to("cpu", dtype) for rows in (concept, random)])
+        # NumPy asks for huge pages, and so fills new memory several times faster than torch.cat.
+        parts = [_tensor(rows).flatten(1).to("cpu", dtype).numpy() for rows in (concept, random)]
+        x = torch.from_numpy(np.concatenate(parts))
         found, intercept = solve(method, x, np.arange(len(x)) < len(concept), seed)
         weights = torch.tensor(found, dtype=torch.float64)
-    if not (length := float(weights.norm())) > 0:
+    if not (length := _length(weights)) > 0:
         raise ValueError(f"Method {method!r} found no direction between the two sets: all its weights are zero.")
-    return CAV((weights / length).to(dtype), intercept / length, method, model=model, layer=layer, pool=pool)
+    return CAV(weights.div_(length).to(dtype), intercept / length, method, model=model, layer=layer, pool=pool)
 
 
 def check_methods(methods: str | Sequence[str]) -> list[str]:
@@ -79,7 +81,10 @@ def _mean(rows: Activations, side: str) -> torch.Tensor:
         with np.errstate(invalid="ignore", over="ignore"):
             total = torch.from_numpy(rows.sum(0, dtype=np.result_type(rows.dtype, np.float32)))
     elif rows.dtype in (torch.float32, torch.float64):
-        total = rows.sum(0)
+        # BLAS reads the rows faster than sum does, but would copy ones that are not contiguous.
+        with torch.autocast("cpu", enabled=False):
+            is_plain = rows.is_contiguous() and rows.is_cpu
+            total = rows.new_ones(len(rows)) @ rows.flatten(1) if is_plain else rows.sum(0)
     else:  # sum(dtype=) would first convert all the rows
         total = torch.zeros_like(rows[0], dtype=torch.float32)
         for row in rows:
@@ -88,6 +93,10 @@ def _mean(rows: Activations, side: str) -> torch.Tensor:
     if not math.isfinite(mean.sum()):
         raise ValueError(f"The {side} activations hold NaN or infinite values.")
     return mean
+
+
+def _length(vector: torch.Tensor) -> float:
+    return math.sqrt(vector @ vector)
 
 
 def _tensor(rows: Activations) -> torch.Tensor:

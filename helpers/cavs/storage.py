@@ -1,5 +1,6 @@
 """Matrices too wide to handle whole: kept within a memory budget, and multiplied a block of columns at a time."""
 
+import math
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -78,12 +79,18 @@ def blocks(width: int, n_rows: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, width, step))
 
 
+def row_products(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """a @ b.T. BLAS shares a few long rows badly between threads, so the columns are cut into a batch of products."""
+    n = math.gcd(a.shape[1], 2 ** max(0, min(7, 18 - (len(a) * len(b)).bit_length())))
+    return (a.unflatten(1, (n, -1)).transpose(0, 1) @ b.unflatten(1, (n, -1)).permute(1, 2, 0)).sum(0)
+
+
 def inner(a: Rows, b: Rows, *, double: bool = False) -> np.ndarray:
     """a @ b.T. Blocks are added up in float64, and with `double` are multiplied in it too."""
     total = torch.zeros(len(a), len(b), dtype=torch.float64)
     for columns in blocks(a.width, max(len(a), len(b))):
         left = a.read(columns).double() if double else a.read(columns)
-        total += left @ (left if b is a else b.read(columns).to(left.dtype)).T
+        total += row_products(left, left if b is a else b.read(columns).to(left.dtype))
     return total.numpy()
 
 

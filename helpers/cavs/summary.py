@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from helpers.cavs.storage import Budget, Rows, inner
+from helpers.cavs.storage import Budget, Rows, inner, row_products
 from helpers.data.sampling import Plan
 
 
@@ -53,7 +53,7 @@ class Summary:
             self._means[sets].addmm_(self._device_shares[sets, start:stop], batch)
         late = max(start, self.plan.n_fitting)
         for sets in _runs(self._tested[:, late:stop].any(1)):
-            self._products[sets, late:stop] = (batch[late - start :] @ self._means[sets].T).T
+            self._products[sets, late:stop] = row_products(self._means[sets], batch[late - start :])
 
     @cached_property
     def means(self) -> Rows:

@@ -1,6 +1,7 @@
 """Execute a notebook into a run folder."""
 
 import json
+import os
 import shutil
 import sys
 import time
@@ -39,6 +40,7 @@ def run_notebook(
     record |= {"status": "completed", "error": None, "parameters": parameters, "seed": parameters.get("seed")}
     record |= {"started": datetime.now(UTC).isoformat(timespec="seconds")} | environment()
     _prepare(out, notebook, overwrite)
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # the kernel's PyTorch then spends less time on page faults
     clock = time.perf_counter()
     try:
         papermill.execute_notebook(
