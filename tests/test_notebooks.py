@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import timm
 import torch
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 import helpers
 from helpers.files import PROJECT
@@ -57,8 +58,9 @@ def paper_layers():
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "layers"), paper_layers().items(), ids=list(paper_layers()))
 def test_the_papers_models_have_their_layers_and_dimensions(name, layers):
-    with torch.device("meta"):
-        model = helpers.load_model(name, pretrained=False)
+    # Not `with torch.device("meta")`, since RegNet computes its widths with tensors.
+    with register_module_parameter_registration_hook(lambda module, key, weight: torch.nn.Parameter(weight.to("meta"))):
+        model = helpers.load_model(name, pretrained=False).to("meta")
     dimensions = helpers.list_layers(model).set_index("name").dimension
     assert layers <= set(dimensions.index)
     if table1_layers := resolve(find_notebook("02"), "paper", [])["models"].get(name):

@@ -1,4 +1,5 @@
 model: resnet50.a1_in1k
+focus_layer: layer3
 target: zebra
 other_targets: [crossword puzzle, ladybug, police van]
 class_images:
