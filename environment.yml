@@ -7,6 +7,7 @@ channels:
 dependencies:
   - python>=3.11,<3.14
   - pip
+  - accelerate>=1.2,<2
   - ipykernel>=6.29,<8
   - ipywidgets>=8.1,<9
   - jupyterlab>=4.2,<5
@@ -20,6 +21,7 @@ dependencies:
   - platformdirs>=4,<5
   - pooch>=1.8,<2
   - pydantic>=2.7,<3
+  - pydicom>=3,<4
   - pytorch>=2.6,<3
   - pyyaml>=6,<7
   - safetensors>=0.4.5,<1

@@ -10,11 +10,12 @@ import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
 
+from helpers.data.synthetic import scene_masks
 from helpers.files import PROJECT, StrPath, atomic, write_csv, write_json
 from helpers.scoring.result import TCAVResult
 from helpers.shortcut import shortcut_classifier
 
-__all__ = ["Run", "published", "recorded", "shortcut_classifier"]
+__all__ = ["Run", "published", "recorded", "scene_masks", "shortcut_classifier"]
 
 
 class Run:

@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from helpers.data.images import Images, load_images
 from helpers.scoring.statistics import ALPHA
 
-__all__ = ["ablation", "effects", "gallery", "heat_maps", "scores"]
+__all__ = ["ablation", "effects", "gallery", "heat_maps", "outlines", "scores"]
 
 _METHODS = {"fastcav": "FastCAV", "svm": "SVM-CAV"}
 
@@ -76,6 +76,24 @@ def gallery(rows: Mapping[str, Images], n: int = 8) -> Figure:
             _bare(ax)
             if i < len(images):
                 ax.imshow(_visible(images[i]))
+        line[0].set_ylabel(_text(name), rotation=0, ha="right", va="center")
+    return figure
+
+
+def outlines(images: Images, masks: Mapping[str, Sequence[np.ndarray]], n: int = 6) -> Figure:
+    """A row for each name: the `n` images that its masks cover most, outlined, and dimmed outside the mask."""
+    images = load_images(images)
+    figure, axes = plt.subplots(
+        len(masks), n, figsize=(1.2 * n + 1.2, 1.2 * len(masks)), squeeze=False, layout="compressed"
+    )
+    for line, (name, own) in zip(axes, masks.items(), strict=True):
+        order = [i for i in np.argsort([-mask.mean() for mask in own], kind="stable") if own[i].any()]
+        for ax, i in zip(line, order, strict=False):
+            ax.imshow(_visible(images[i]))
+            ax.imshow(np.ones(own[i].shape), cmap="gray", vmin=0, vmax=1, alpha=0.6 * ~own[i])
+            ax.contour(own[i], [0.5], colors=[sns.color_palette("colorblind")[3]], linewidths=1.2)
+        for ax in line:
+            _bare(ax)
         line[0].set_ylabel(_text(name), rotation=0, ha="right", va="center")
     return figure
 

@@ -11,7 +11,7 @@ from typing import Any
 from helpers.files import PROJECT
 
 _PACKAGES = (
-    *("conceptbook", "torch", "torchvision", "timm", "transformers"),
+    *("conceptbook", "torch", "torchvision", "timm", "transformers", "accelerate"),
     *("numpy", "scipy", "pandas", "scikit-learn", "scikit-image", "pillow", "papermill"),
 )
 

@@ -70,7 +70,7 @@ def cav_grid(
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
     n_fits = min(baseline_sets or plan.n_random, plan.n_random)
-    parts = Parts(path, probe, plan.images, [seed, n_fits, timed_svms, _layout(plan)])
+    parts = Parts(path, probe, plan.images, [seed, n_fits, timed_svms, plan.digest])
     names = [(layer, method, c.concept) for layer in probe.layers for method in methods for c in plan.contrasts]
     if missing := [name for name in names if parts.get(*name) is None]:
         probe.layers = list(dict.fromkeys(layer for layer, _, _ in missing))
@@ -200,8 +200,3 @@ def _timed(
 def _to_others(cosines: np.ndarray) -> np.ndarray:
     """Each CAV's mean cosine with the others."""
     return (cosines.sum(1) - cosines.diagonal()) / (len(cosines) - 1 or np.nan)
-
-
-def _layout(plan: Plan) -> list[object]:
-    held = [(c.concept, c.negatives, c.held_out.tolist(), c.held_negatives.tolist()) for c in plan.contrasts]
-    return [plan.groups.tolist(), [members.tolist() for members in plan.sets], held]

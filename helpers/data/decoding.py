@@ -1,7 +1,6 @@
 """From an image file, however it was saved, to the upright 8-bit RGB picture that it shows."""
 
 import hashlib
-import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,21 +9,23 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-SUFFIXES = frozenset(
+from helpers.data import dicom
+
+SUFFIXES = dicom.SUFFIXES | frozenset(
     [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"]
 )
 MAX_PIXELS = 64_000_000
 
 
 def decode(path: Path) -> Image.Image:
-    with naming(path), Image.open(path) as image:
+    with naming(path), _open(path) as image:
         return to_rgb(image)
 
 
 def inspect(path: Path) -> str:
     """The digest of a file, after the cheapest read that shows it to be whole."""
     content = path.read_bytes()
-    with naming(path), Image.open(io.BytesIO(content)) as image:
+    with naming(path), _open(path) as image:
         _check_size(image)
         if image.format == "PNG":
             image.verify()
@@ -55,6 +56,17 @@ def naming(source: object) -> Iterator[None]:
         raise ValueError(f"{source} is corrupt, or is not an image. Remove or replace it.") from error
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise ValueError(f"Cannot read the image {source}: {error}") from error
+
+
+def is_image(path: Path) -> bool:
+    """By its extension, or for a DICOM file named by its number, by its first bytes."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    return not path.suffix.strip(".0123456789") and path.is_file() and dicom.is_dicom(path)
+
+
+def _open(path: Path) -> Image.Image:
+    return dicom.read_dicom(path, MAX_PIXELS) if dicom.is_dicom(path) else Image.open(path)
 
 
 def _check_size(image: Image.Image) -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,6 +32,7 @@ class Item:
     source: Any
     index: int
     path: Path | None = None
+    group: Hashable = None  # where it is known without `groups=`, as a segment's source image is
 
     def __str__(self) -> str:
         return str(self.path or self.name)
@@ -113,7 +114,7 @@ def load_images(source: Images, label: str = "images") -> ImageSet:
     elif isinstance(source, str) and source.startswith(synthetic.PREFIX):
         found = ImageSet(source, _listed(synthetic.render(source), source))
     elif isinstance(source, str | os.PathLike):
-        found = ImageSet(str(source), _in_folder(_locate(source)))
+        found = ImageSet(str(source), _in_folder(locate(source)))
     elif isinstance(source, torch.Tensor | np.ndarray) and source.ndim == 3 and len(source) == 3:
         raise ValueError(f"{label} has shape {tuple(source.shape)}, which looks like one image. Add a first axis.")
     elif isinstance(source, Image.Image):
@@ -137,12 +138,12 @@ def load_images(source: Images, label: str = "images") -> ImageSet:
 def load_concepts(source: Mapping[str, Images] | StrPath, kind: str = "concept") -> dict[str, ImageSet]:
     """Named sets, from a mapping of name to images or from one folder of subfolders. `kind` is for messages."""
     if isinstance(source, str | os.PathLike):
-        folder = _locate(source)
+        folder = locate(source)
         entries = [path for path in sorted(folder.iterdir()) if _visible(path.name)]
         source = {path.name: path for path in entries if path.is_dir()}
         if not source:
             raise ValueError(f"{folder} has no subfolders. Give one a {kind}, or a mapping such as {{'name': folder}}.")
-        if loose := [path for path in entries if path.suffix.lower() in decoding.SUFFIXES and path.is_file()]:
+        if loose := [path for path in entries if path.is_file() and decoding.is_image(path)]:
             warnings.warn(
                 f"{len(loose)} images in {folder} are in no {kind}'s subfolder, and are not used.", stacklevel=2
             )
@@ -193,7 +194,7 @@ def _open(found: Path | Picture) -> Picture:
     return decoding.decode(found) if isinstance(found, Path) else found
 
 
-def _locate(source: StrPath) -> Path:
+def locate(source: StrPath) -> Path:
     path = Path(source).expanduser()
     if not str(source):
         raise FileNotFoundError("An image path is empty.")
@@ -217,10 +218,11 @@ def _in_folder(folder: Path) -> list[Item]:
     for parent, subfolders, names in os.walk(folder, followlinks=True):
         subfolders[:] = filter(_visible, subfolders)
         files += [Path(parent, name) for name in names if _visible(name)]
-    if odd := sorted(path for path in files if path.suffix.lower() not in decoding.SUFFIXES | _COMPANIONS):
+    images = set(filter(decoding.is_image, files))
+    if odd := sorted(path for path in files if path not in images and path.suffix.lower() not in _COMPANIONS):
         warnings.warn(f"Skipped {len(odd)} files of a type that cannot be read, such as {odd[0]}.", stacklevel=2)
     # By stem first, so that neither nesting nor a change of format alters which images a seed draws.
-    paths = sorted((p for p in files if p.suffix.lower() in decoding.SUFFIXES), key=lambda p: (p.stem, p.parts))
+    paths = sorted(images, key=lambda p: (p.stem, p.parts))
     return [Item(path.relative_to(folder).as_posix(), paths, i, path) for i, path in enumerate(paths)]
 
 
@@ -232,7 +234,7 @@ def _listed(source: Any, label: str) -> list[Item]:
         entry = entries[i] if isinstance(entries, list | tuple) else None
         entry = entry[0] if isinstance(entry, tuple) else entry
         if isinstance(entry, str | os.PathLike) and entries is source:
-            path = _locate(entry)
+            path = locate(entry)
             items.append(Item(str(entry), [path], 0, path))
         else:
             file = entry if isinstance(entry, str) else getattr(entry, "filename", None)

@@ -47,6 +47,13 @@ class Plan:
     contrasts: list[Contrast]
     digests: dict[str, str]
 
+    @property
+    def digest(self) -> str:
+        """Of who plays which part, by position in `images`."""
+        held = [(c.concept, c.negatives, c.held_out.tolist(), c.held_negatives.tolist()) for c in self.contrasts]
+        layout = [self.groups.tolist(), [members.tolist() for members in self.sets], held]
+        return hashlib.sha256(repr(layout).encode()).hexdigest()
+
     @cached_property
     def _touches(self) -> np.ndarray:
         touches = np.zeros((self.groups.max() + 1, len(self.sets)), bool)
@@ -80,11 +87,11 @@ def make_plan(
     named = load_named(concepts, "concept")
     if against == "others" and len(named) < 2:
         raise ValueError("against='others' needs at least two concepts.")
-    given = _load_random(random, n_sets * set_size, seed) if against == "random" else {}
+    given = load_random(random, n_sets * set_size, seed) if against == "random" else {}
 
     named = {name: distinct(items, f"concept {name!r}", notices) for name, items in named.items()}
     sampler = _Sampler(set_size, seed, groups)
-    _check_size({f"concept {name!r}": items for name, items in named.items()}, set_size)
+    check_size({f"concept {name!r}": items for name, items in named.items()}, set_size)
     given = {name: distinct(items, f"random images {name}".strip(), notices) for name, items in given.items()}
     sources = {f"concept {name!r}": items for name, items in named.items()}
     if given:
@@ -94,11 +101,11 @@ def make_plan(
     if groups and (pathless := [label for label, items in sources.items() if not all(item.path for item in items)]):
         notices.append(f"groups= cannot apply to {' or '.join(pathless)}: images with no path count as independent.")
     sources |= inputs or {}
-    notices += _overlaps(sources)
+    notices += overlaps(sources)
 
     spare: list[Item] = []
     if given and not isinstance(random, Mapping):
-        _check_size({"the random pool": given[""]}, set_size)
+        check_size({"the random pool": given[""]}, set_size)
         if (n := len(given[""])) < min(3, n_sets) * set_size:
             notices.append(f"The pool of {n} images makes sets so alike that score_std is too low. Add random images.")
         given, spare = sampler.draw(given[""], n_sets)
@@ -120,7 +127,9 @@ class _Sampler:
     groups: Groups | None
 
     def group(self, item: Item) -> Hashable:
-        return self.groups(item.path) if self.groups and item.path else item.digest
+        if self.groups and item.path:
+            return self.groups(item.path)
+        return item.digest if item.group is None else item.group
 
     def bundles(self, items: list[Item], stream: int) -> list[list[Item]]:
         """The images by group, in a seeded order.
@@ -132,7 +141,7 @@ class _Sampler:
         bundles = defaultdict(list)
         for item in items:
             bundles[self.group(item)].append(item)
-        if not (self.groups and items[0].path):
+        if not (self.groups and items[0].path) and items[0].group is None:
             return list(bundles.values())
         return [
             bundles[key]
@@ -167,7 +176,7 @@ class _Sampler:
         return {f"random {i}": members for i, members in enumerate(sets)}, spare
 
 
-def _load_random(random: Random | None, needed: int, seed: int) -> dict[str, list[Item]]:
+def load_random(random: Random | None, needed: int, seed: int) -> dict[str, list[Item]]:
     """Explicit sets by name, or the pool under the empty name."""
     if random is None:
         raise ValueError("Give random=: a pool of images to draw sets from, or a mapping of name to set.")
@@ -179,7 +188,7 @@ def _load_random(random: Random | None, needed: int, seed: int) -> dict[str, lis
     return {"": pool}
 
 
-def _check_size(sets: dict[str, list[Item]], set_size: int) -> None:
+def check_size(sets: dict[str, list[Item]], set_size: int) -> None:
     label, items = min(sets.items(), key=lambda entry: len(entry[1]))
     if (n := len(items)) < set_size:
         advice = (
@@ -188,7 +197,7 @@ def _check_size(sets: dict[str, list[Item]], set_size: int) -> None:
         raise ValueError(f"There are {n} distinct images in {label}, fewer than set_size={set_size}. {advice}")
 
 
-def _overlaps(sources: Mapping[str, list[Item]]) -> list[str]:
+def overlaps(sources: Mapping[str, list[Item]]) -> list[str]:
     homes: dict[str, dict[str, str]] = defaultdict(dict)
     files: dict[Path, str] = {}  # a file and a PIL image opened from it have different digests
     for label, items in sources.items():
@@ -196,9 +205,18 @@ def _overlaps(sources: Mapping[str, list[Item]]) -> list[str]:
             homes[files.setdefault(item.path.resolve(), item.digest) if item.path else item.digest][label] = item.name
     shared = [(pair, names[pair[0]]) for names in homes.values() for pair in combinations(names, 2)]
     examples = dict(shared)
+    counts = Counter(pair for pair, _ in shared).most_common()
+    notices = {
+        (a, b): f"Overlap: {n} images are in both {a} and {b}, such as {examples[a, b]}." for (a, b), n in counts
+    }
+    # Where images show several concepts each, as X-rays do, one notice stands for all the pairs of a kind.
+    kinds = defaultdict(list)
+    for (a, b), notice in notices.items():
+        kinds[tuple("concept" if label.startswith("concept") else label for label in (a, b))].append(notice)
     return [
-        f"Overlap: {n} images are in both {a} and {b}, such as {examples[a, b]}."
-        for (a, b), n in Counter(pair for pair, _ in shared).items()
+        notice
+        for own in kinds.values()
+        for notice in (own if len(own) <= 3 else [f"{own[0]} {len(own) - 1} more such pairs overlap too."])
     ]
 
 

@@ -20,12 +20,24 @@ _LIMIT = 20_000  # a set is held in memory, at 0.2 MB an image
 
 def render(spec: str) -> list[Image.Image]:
     """Image i of a set is always the same, like a file in a data set."""
+    name, generators = _parse(spec)
+    return [_SETS[name](rng) for rng in generators]
+
+
+def scene_masks(source: str) -> dict[str, dict[str, np.ndarray]]:
+    """By image name, the masks of "coat", "grass" and "sky" in a set of synthetic horses. Other sets have none."""
+    coat = next((coat for coat in scenes.COATS if source.startswith(f"{PREFIX}{coat}_horse")), None)
+    generators = _parse(source)[1] if coat else []
+    return {f"{source}[{i}]": scenes.render_scene(rng, str(coat)).masks for i, rng in enumerate(generators)}
+
+
+def _parse(spec: str) -> tuple[str, list[Rng]]:
     name, _, count = spec.removeprefix(PREFIX).partition(":")
     check_choice("synthetic set", name, _SETS)
     if count and not (count.isdecimal() and 0 < int(count) <= _LIMIT):
         raise ValueError(f"The count in {spec!r} must be a whole number from 1 to {_LIMIT:,}.")
     n = int(count) if count else 1320 if name == "random" else 120
-    return [_SETS[name](np.random.default_rng([zlib.crc32(name.encode()), i])) for i in range(n)]
+    return name, [np.random.default_rng([zlib.crc32(name.encode()), i]) for i in range(n)]
 
 
 def tag(rng: Rng, image: Image.Image) -> Image.Image:

@@ -1,4 +1,4 @@
-"""See a model's layers, and their activations."""
+"""See a model's layers, their activations, and its output."""
 
 import math
 from collections import Counter
@@ -13,7 +13,7 @@ from helpers.data.images import Images, items_of, load_images
 from helpers.network.hooks import hooked
 from helpers.network.models import Preprocess, card_of
 from helpers.network.probe import Device, DType, Layers, Probe
-from helpers.network.targets import first_tensor
+from helpers.network.targets import TargetSpec, first_tensor, logits_of, resolve_target
 
 
 def list_layers(
@@ -81,3 +81,23 @@ def activations(
                 found[layer] = torch.empty(len(items), values[0].numel(), dtype=values.dtype)
             found[layer][start : start + len(values)] = values.flatten(1)
     return found
+
+
+def predict(
+    model: nn.Module,
+    images: Images,
+    target: TargetSpec | None = None,
+    *,
+    device: Device = None,
+    dtype: DType = None,
+    batch_size: int | None = None,
+    preprocess: Preprocess | None = None,
+) -> torch.Tensor:
+    """The logits (images, classes) on the CPU, or with a `target`, its value for each image."""
+    probe = Probe(model, ..., device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
+    found = None if target is None else resolve_target(target, probe.card.class_names)
+    parts = []
+    for _, batch in probe.batches(items_of(images), "Predicting"):
+        output = probe.output(batch)
+        parts.append((found.value(output, len(batch)) if found else logits_of(output)).detach().float())
+    return torch.cat(parts).cpu()

@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from helpers.files import StrPath
-from helpers.messages import check_choice, suggest
+from helpers.messages import check_choice, check_count, suggest
 
 Preprocess = Callable[[Image.Image], torch.Tensor]
 
@@ -35,6 +35,7 @@ def load_model(
     *,
     weights: StrPath | None = None,
     pretrained: bool = True,
+    n_classes: int | None = None,
     preprocess: Preprocess | None = None,
     class_names: Sequence[str] | None = None,
 ) -> nn.Module:
@@ -42,10 +43,15 @@ def load_model(
 
     `model` is a timm name, "hf:<id or folder>", "torchvision:<name>", or a module, which is not changed.
     `weights` is a safetensors or PyTorch file for that architecture; its number of classes is read from it.
-    `pretrained=False` gives random weights. `preprocess` and `class_names` replace the model's own.
+    `pretrained=False` gives random weights, and `n_classes` a new, untrained head of that size.
+    `preprocess` and `class_names` replace the model's own.
     """
     if isinstance(class_names, str | Mapping | set):
         raise TypeError("class_names must be a list of names, in the order of the model's outputs.")
+    if n_classes is not None:
+        check_count("n_classes", n_classes)
+        if weights is not None or not isinstance(model, str):
+            raise ValueError("n_classes makes a new head for a named model. A module or a weights file has its own.")
     state = None if weights is None else _read_weights(Path(weights).expanduser())
     if isinstance(model, nn.Module):
         # A shallow copy shares every layer and weight, and keeps the card off the user's object.
@@ -53,10 +59,10 @@ def load_model(
     else:
         library, _, name = model.partition(":")
         build = partial(_LIBRARIES[library], name) if library in _LIBRARIES else partial(_from_timm, model)
-        network, own_preprocess, own_names = build(pretrained and state is None, None, state)
+        network, own_preprocess, own_names = build(pretrained and state is None, n_classes, state)
         if state is not None and (n_classes := _other_head(network, state)):
             network, _, _ = build(False, n_classes, state)
-        card = Card(model, own_preprocess, own_names if state is None else None)
+        card = Card(model, own_preprocess, own_names if state is None and not n_classes else None)
         network.eval()
     if state is not None:
         _load_weights(network, state, weights)
@@ -70,6 +76,10 @@ def card_of(model: nn.Module) -> Card:
         raise TypeError(f"The model must be a torch.nn.Module, not a {type(model).__name__}. See helpers.load_model.")
     card = vars(model).get("card")
     return card if isinstance(card, Card) else Card(type(model).__name__)
+
+
+def load_weights(model: nn.Module, path: Path) -> None:
+    _load_weights(model, _read_weights(path), path)
 
 
 def weights_digest(model: nn.Module) -> str:
@@ -108,7 +118,8 @@ def _from_transformers(name: str, pretrained: bool, n_classes: int | None, state
     auto: Any = transformers.AutoModelForImageClassification if has_head else transformers.AutoModel
     if n_classes:
         config.num_labels = n_classes
-    network = auto.from_pretrained(name, dtype=torch.float32) if pretrained else auto.from_config(config)
+    options = {"config": config, "dtype": torch.float32, "ignore_mismatched_sizes": bool(n_classes)}
+    network = auto.from_pretrained(name, **options) if pretrained else auto.from_config(config)
     names = [config.id2label[i] for i in range(config.num_labels)] if has_head else None
     return network, partial(_process, transformers.AutoImageProcessor.from_pretrained(name)), names
 
@@ -122,12 +133,15 @@ def _from_torchvision(name: str, pretrained: bool, n_classes: int | None, state:
 
     check_choice("torchvision model", name, models.list_models(models))
     weights = models.get_model_weights(name).DEFAULT
-    options: dict[str, Any] = {"num_classes": n_classes} if n_classes else {}
+    options: dict[str, Any] = {"num_classes": n_classes} if n_classes and not pretrained else {}
     if name in ("googlenet", "inception_v3"):
         options["init_weights"] = False  # their own initialisation is slow, and warns if it is not chosen
         if state is not None:  # as the pretrained network, from which such weights are nearly always tuned
             options |= {"transform_input": True, "aux_logits": any("aux" in key.lower() for key in state)}
     network = models.get_model(name, weights=weights if pretrained else None, **options)
+    if n_classes and pretrained:  # torchvision refuses to load its weights beside another head
+        head, old = [(key, x) for key, x in network.named_modules() if isinstance(x, nn.Linear)][-1]
+        network.set_submodule(head, nn.Linear(old.in_features, n_classes))
     return network, weights.transforms(), weights.meta["categories"]
 
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
+from types import EllipsisType
 from typing import Any, TypeVar
 
 import torch
@@ -33,12 +34,12 @@ class _DeepEnough(Exception):
 
 
 class Probe:
-    """A model, some of its layers, and how to run it. Between batches it holds no hook on the model."""
+    """A model, some of its layers (`...` for none), and how to run it. Between batches it holds no hook on the model."""
 
     def __init__(
         self,
         model: nn.Module,
-        layers: Layers,
+        layers: Layers | EllipsisType,
         *,
         pool: str | None = None,
         device: Device = None,
@@ -48,16 +49,15 @@ class Probe:
     ) -> None:
         self.card = card_of(model)
         self.preprocess = preprocess or self.card.preprocess
-        self.layers = list(dict.fromkeys([layers] if isinstance(layers, str) else layers))
-        _check_layers(model, self.layers)
+        self.layers = [] if layers is ... else _checked_layers(model, layers)
         if pool is not None:
             check_choice("pool", pool, POOLS)
         self.pool = pool
-        self.device = _device(device)
+        self.device = choose_device(device)
         # On a CPU, small batches stay in the cache and run faster.
         self.batch_size = (8 if self.device.type == "cpu" else 64) if batch_size is None else batch_size
         check_count("batch_size", self.batch_size)
-        self.model, self._input_dtype, self.dtype = _place(model, self.device, dtype)
+        self.model, self.input_dtype, self.dtype = _place(model, self.device, dtype)
         self._modules = {name: self.model.get_submodule(name) for name in (x.partition("#")[0] for x in self.layers)}
         self.geometry: dict[str, Geometry] = {}
         self.seconds = 0.0  # spent in `activations`, decoding included
@@ -146,7 +146,7 @@ class Probe:
                 warnings.warn(
                     "The preprocessing is random, so results will not repeat. Use evaluation transforms.", stacklevel=1
                 )
-            return torch.stack(tensors).to(self.device, self._input_dtype)
+            return torch.stack(tensors).to(self.device, self.input_dtype)
 
     def _attempt(self, step: Callable[[torch.Tensor], T], batch: torch.Tensor) -> T:
         """Convolutions run fastest channels-last, which a model that calls `.view` may refuse."""
@@ -210,7 +210,7 @@ class Probe:
         return values
 
     def _precision(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self.dtype == self._input_dtype else torch.autocast(self.device.type, self.dtype)
+        return nullcontext() if self.dtype == self.input_dtype else torch.autocast(self.device.type, self.dtype)
 
 
 def check_finite(what: str, items: Sequence[Item], layer: str, sums: torch.Tensor) -> None:
@@ -219,7 +219,8 @@ def check_finite(what: str, items: Sequence[Item], layer: str, sums: torch.Tenso
         raise ValueError(f"Layer {layer!r} has NaN or infinite {what} for {items[bad[0][0]]}.")
 
 
-def _check_layers(model: nn.Module, layers: list[str]) -> None:
+def _checked_layers(model: nn.Module, layers: Layers) -> list[str]:
+    layers = list(dict.fromkeys([layers] if isinstance(layers, str) else layers))
     if not layers:
         raise ValueError("Give at least one layer. helpers.list_layers(model) shows them.")
     known = [name for name, _ in model.named_modules(remove_duplicate=False) if name]
@@ -227,9 +228,10 @@ def _check_layers(model: nn.Module, layers: list[str]) -> None:
         if not isinstance(layer, str) or layer.partition("#")[0] not in known:
             hint = suggest(str(layer), known)
             raise ValueError(f"The model has no layer {layer!r}.{hint} helpers.list_layers(model) shows them all.")
+    return layers
 
 
-def _device(device: Device) -> torch.device:
+def choose_device(device: Device) -> torch.device:
     if device is None:
         device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:

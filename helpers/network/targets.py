@@ -37,13 +37,7 @@ class Target:
         return logits.argmax(1).eq(self.index) if logits.shape[1] > 1 else logits[:, 0] > 0
 
     def _logits(self, output: Any) -> torch.Tensor:
-        logits = output["logits"] if isinstance(output, Mapping) and "logits" in output else first_tensor(output)
-        if logits is None or not 1 <= logits.ndim <= 2 and any(size != 1 for size in logits.shape[2:]):
-            raise ValueError(
-                "The model's output is not one row of class logits an image. "
-                "Give target= a function from its output to one value an input."
-            )
-        logits = logits.reshape(len(logits), -1)
+        logits = logits_of(output)
         if self.n_names and self.n_names != logits.shape[1]:
             raise ValueError(f"There are {self.n_names} class names, but the model has {logits.shape[1]} outputs.")
         if self.index is not None and self.index >= logits.shape[1]:
@@ -51,6 +45,17 @@ class Target:
                 f"Target {self.label!r} is class {self.index}, but the model has {logits.shape[1]} outputs."
             )
         return logits
+
+
+def logits_of(output: Any) -> torch.Tensor:
+    """(inputs, classes)."""
+    logits = output["logits"] if isinstance(output, Mapping) and "logits" in output else first_tensor(output)
+    if logits is None or not 1 <= logits.ndim <= 2 and any(size != 1 for size in logits.shape[2:]):
+        raise ValueError(
+            "The model's output is not one row of class logits an image. "
+            "Give target= a function from its output to one value an input."
+        )
+    return logits.reshape(len(logits), -1)
 
 
 def first_tensor(output: Any) -> torch.Tensor | None:

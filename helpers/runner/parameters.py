@@ -1,27 +1,16 @@
 """From a preset and `-p` flags to checked values of the types that a notebook declares."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
-import yaml
 from pydantic import TypeAdapter, ValidationError
 
+from helpers.files import parse_yaml
 from helpers.messages import suggest
 from helpers.runner.catalog import Notebook, Parameter
 
 OUTPUT = "output_dir"  # the runner sets this one
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Every scalar stays text until its declared type is known, so `no`, `007` and layer `1.10` survive."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        names = [key.value for key, _ in node.value]
-        for i, (key, _) in enumerate(node.value):
-            if key.value in names[:i]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
 
 
 def resolve(notebook: Notebook, preset: str, flags: Iterable[Sequence[str]]) -> dict[str, Any]:
@@ -44,17 +33,10 @@ def _read_preset(notebook: Notebook, preset: str) -> dict[str, Any]:
         )
     if (path := notebook.presets.get(preset, Path(preset))) is None:
         return {}
-    content = _parse(path.read_bytes(), str(path))
+    content = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold lines of the form `name: value`.")
     return content
-
-
-def _parse(text: str | bytes, source: str) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        raise ValueError(f"{source} is not valid YAML: {error}") from None
 
 
 def _convert(name: str, given: Any, parameter: Parameter) -> Any:
@@ -65,7 +47,7 @@ def _convert(name: str, given: Any, parameter: Parameter) -> Any:
         if type(None) in kinds and given.lower() in ("", "~", "null", "none"):
             return None
         if containers and given.lstrip().startswith(("[", "{")):
-            value = _parse(given, f"The value of {name}")
+            value = parse_yaml(given, f"The value of {name}")
         elif list in containers:
             value = [part.strip() for part in given.split(",") if part.strip()]
     try:

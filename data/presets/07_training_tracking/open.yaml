@@ -1,0 +1,15 @@
+# Needs: conceptbook fetch dtd imagenette
+# The random photos are the validation images, which the network never trains on.
+model: resnet18
+classes: imagenette/train
+validation: imagenette/val
+concepts: dtd/images
+random: imagenette/val
+n_random: 660
+set_size: 60
+resize: 72
+crop: 64
+epochs: 12
+step_epochs: 4
+batch_size: 64
+learning_rate: 0.025

@@ -1,0 +1,11 @@
+model: resnet50.a1_in1k
+layer: layer4.0
+class_images: {zebra: imagenet/classes/zebra}
+random: imagenet/random
+n_discovery: 40
+resolutions: [15, 50, 80]
+n_clusters: 25
+n_sets: 20
+set_size: 20
+n_removed: 5
+n_painted: 16

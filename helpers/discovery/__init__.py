@@ -1,0 +1,1 @@
+"""ACE: concepts discovered from the segments of a class's images."""

@@ -1,0 +1,211 @@
+"""Automatic Concept-based Explanations (Ghorbani et al., 2019): segment, cluster, and rank by TCAV."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from helpers.cavs.fitting import check_methods
+from helpers.cavs.storage import Budget
+from helpers.data.images import Images, ImageSet, Item, digest_of, distinct, items_of, read
+from helpers.data.sampling import Random, check_size, load_random, overlaps
+from helpers.discovery.clusters import cluster
+from helpers.discovery.result import ACEResult
+from helpers.discovery.segments import Patches, Segment, segment, to_working_size
+from helpers.messages import check_choice, check_count, progress
+from helpers.network.models import Preprocess
+from helpers.network.probe import Device, DType, Probe
+from helpers.network.targets import TargetSpec, resolve_target
+from helpers.scoring.tcav import tcav
+
+N_DISCOVERY, MIN_DISCOVERY, MAX_INPUTS = 40, 3, 50
+
+
+def ace(
+    model: nn.Module,
+    layer: str,
+    images: Images,
+    random: Random,
+    target: TargetSpec,
+    seed: int = 0,
+    *,
+    inputs: Images | None = None,
+    n_discovery: int | None = None,
+    resolutions: Sequence[int] = (15, 50, 80),
+    n_clusters: int = 25,
+    n_sets: int = 20,
+    set_size: int = 20,
+    negatives: str = "images",
+    method: str | Sequence[str] = "fastcav",
+    memory_gb: float = 1.0,
+    device: Device = None,
+    dtype: DType = None,
+    batch_size: int | None = None,
+    preprocess: Preprocess | None = None,
+) -> ACEResult:
+    """Discover concepts in images of the target class, and rank them by their TCAV scores on other images of it.
+
+    n_discovery: how many of `images` are segmented. By default 40, or two thirds of them if that is fewer.
+    inputs: the images to score on. By default, up to 50 of `images` that were not segmented.
+    resolutions: the numbers of superpixels to ask SLIC for, coarse to fine.
+    set_size: segments that fit a CAV. A cluster needs more, and keeps up to as many again to measure accuracy.
+    negatives: "images" sets concepts against whole random images, and "segments" against one segment of each.
+    The other arguments are those of `tcav`.
+    """
+    methods, resolutions = check_methods(method), list(resolutions)
+    if not isinstance(layer, str) or not resolutions:
+        raise ValueError("Give ace one layer's name, and at least one resolution.")
+    for name, value, least in [("n_clusters", n_clusters, 1), ("n_sets", n_sets, 1), ("set_size", set_size, 2)]:
+        check_count(name, value, least)
+    for resolution in resolutions:
+        check_count("A resolution", resolution, 2)
+    check_count("seed", seed, 0)
+    check_choice("negatives", negatives, ["images", "segments"])
+    Budget(memory_gb)
+    compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
+    probe, notices = Probe(model, layer, pool="mean", **compute), []  # type: ignore[var-annotated]
+    discovery, scored = _split(images, inputs, n_discovery, seed, notices)
+    size = _input_size(probe, scored[0], target)
+    pools = load_random(random, n_sets * set_size, seed)
+    pools = {name: distinct(items, f"random images {name}".strip(), notices) for name, items in pools.items()}
+    if not isinstance(random, Mapping):
+        check_size({"the random pool": pools[""]}, set_size)
+    others = {"the inputs": scored, "the random images": [item for items in pools.values() for item in items]}
+    for label, items in others.items():
+        notices += overlaps({"the discovery images": discovery, label: items})
+    for notice in notices:
+        warnings.warn(notice, stacklevel=2)
+
+    by_image = _segment_all(discovery, size, [resolutions] * len(discovery))
+    segments = [one for own in by_image for one in own]
+    if len(segments) <= max(n_clusters - 1, set_size):
+        raise ValueError(
+            f"The {len(discovery)} images gave only {len(segments)} segments, too few for n_clusters={n_clusters} and "
+            f"set_size={set_size}. Add images or finer resolutions, or lower those."
+        )
+    sources = np.repeat(np.arange(len(discovery)), [len(own) for own in by_image])
+    tensors = [own[0].picture for own in by_image if isinstance(own[0].picture, torch.Tensor)]
+    draw = partial(Patches, size=size, fill=torch.stack(tensors).mean((0, 2, 3)) if tensors else None)
+    patches = _patches(draw(segments), [discovery[i] for i in sources])
+    embeddings = torch.cat([found[layer].cpu() for _, found in probe.activations(items_of(patches))])
+    table = _describe(segments, sources, discovery, cluster(embeddings.numpy(), sources, n_clusters, set_size, seed))
+    concepts = _concepts(table, patches, set_size)
+
+    against = {name: ImageSet("random", items) for name, items in pools.items()}
+    if negatives == "segments":
+        needed = None if isinstance(random, Mapping) else (n_sets + 1) * set_size
+        against = {
+            name: _random_segments(x.shuffled(seed)[:needed], resolutions, draw, seed) for name, x in against.items()
+        }
+    scoring: dict[str, Any] = {"n_sets": n_sets, "set_size": set_size, "seed": seed, "method": methods}
+    held = ImageSet("inputs", scored)
+    pool = against if isinstance(random, Mapping) else against[""]
+    result = tcav(model, layer, concepts, pool, held, target, memory_gb=memory_gb, **scoring, **compute)
+    result.provenance["data"]["the discovery images"] = digest_of(discovery)
+    result.provenance["warnings"] += notices
+    settings = {"resolutions": [int(n) for n in resolutions], "n_clusters": int(n_clusters), "negatives": negatives}
+    result.provenance["settings"] |= settings
+    pictures = [own[0].picture for own in by_image]
+    shown = ImageSet("discovery images", [Item(item.name, pictures, i) for i, item in enumerate(discovery)])
+    return ACEResult(_ranked(result.table, table, methods), table, shown, held, result, segments, patches)
+
+
+def _split(
+    images: Images, inputs: Images | None, n: int | None, seed: int, notices: list[str]
+) -> tuple[list[Item], list[Item]]:
+    """The images to segment, and those to score on."""
+    items = distinct(items_of(images), "the images", notices)
+    items = [items[i] for i in np.random.default_rng([seed, 7]).permutation(len(items))]
+    if n is not None:
+        check_count("n_discovery", n, MIN_DISCOVERY)
+    n = n or max(MIN_DISCOVERY, min(N_DISCOVERY, 2 * len(items) // 3 if inputs is None else len(items)))
+    if len(items) < n + (inputs is None):
+        scoring = ", and others to score on" if inputs is None else ""
+        advice = (
+            "Add images" + (", lower n_discovery" if n > MIN_DISCOVERY else "") + ", or give inputs=" * bool(scoring)
+        )
+        raise ValueError(
+            f"ACE needs {n} images to segment{scoring}, but there are {len(items)} distinct ones. {advice}."
+        )
+    return items[:n], items[n:][:MAX_INPUTS] if inputs is None else distinct(items_of(inputs), "the inputs", notices)
+
+
+def _input_size(probe: Probe, item: Item, target: TargetSpec) -> tuple[int, int]:
+    """Height and width. The trial pass also shows a bad layer or target before the long work."""
+    [(_, batch)] = probe.batches([item], "Checking the model")
+    if batch.ndim != 4:
+        raise ValueError(f"ACE needs inputs of shape (channels, height, width), not {tuple(batch.shape[1:])}.")
+    probe.gradients(batch, resolve_target(target, probe.card.class_names))
+    return batch.shape[2], batch.shape[3]
+
+
+def _segment_all(items: list[Item], size: tuple[int, int], resolutions: list[list[int]]) -> list[list[Segment]]:
+    found: list[list[Segment]] = []
+    step = torch.get_num_threads()
+    with progress("Segmenting", len(items)) as bar, ThreadPoolExecutor(step) as threads:
+        for start in range(0, len(items), step):
+            with torch.random.fork_rng(devices=[]):
+                pictures = [to_working_size(picture, size) for picture in read(items[start : start + step])]
+            found += threads.map(segment, pictures, resolutions[start : start + step])
+            bar.update(len(pictures))
+    return found
+
+
+def _patches(patches: Patches, sources: list[Item]) -> ImageSet:
+    """Segments of one image form a group, which splits and tests keep together."""
+    items = [Item(f"segment {i} of {item.name}", patches, i, group=item.digest) for i, item in enumerate(sources)]
+    return ImageSet("segments", items)
+
+
+def _random_segments(images: ImageSet, resolutions: list[int], draw: partial[Patches], seed: int) -> ImageSet:
+    """One segment of each image. Fine resolutions are drawn as much more often as they yield more segments."""
+    rng, items = np.random.default_rng([seed, 8]), items_of(images)
+    chosen = rng.choice(resolutions, (len(items), 1), p=np.divide(resolutions, sum(resolutions))).tolist()
+    segments = [own[rng.integers(len(own))] for own in _segment_all(items, draw.keywords["size"], chosen)]
+    patches = draw(segments)
+    if patches.fill is None and (tensors := [x.picture for x in segments if isinstance(x.picture, torch.Tensor)]):
+        patches = replace(patches, fill=torch.stack(tensors).mean((0, 2, 3)))
+    return _patches(patches, items)
+
+
+def _describe(segments: list[Segment], sources: np.ndarray, images: list[Item], clusters: pd.DataFrame) -> pd.DataFrame:
+    table = pd.DataFrame({"concept": "cluster " + clusters.cluster.astype(str), "kept": clusters.kept})
+    table = table.assign(distance=clusters.distance, image=sources, name=[images[i].name for i in sources])
+    table = table.assign(resolution=[x.resolution for x in segments], area=[x.mask.mean() for x in segments])
+    return table.join(pd.DataFrame([x.box for x in segments], columns=["left", "top", "right", "bottom"]))
+
+
+def _concepts(table: pd.DataFrame, patches: ImageSet, set_size: int) -> dict[str, ImageSet]:
+    """Each surviving cluster's patches. In `table`, the other clusters lose their names."""
+    kept = table.index[table.kept]
+    if len(kept):  # a plain ground gives identical patches
+        table.loc[kept, "kept"] = ~pd.Index([item.digest for item in items_of(patches[kept])]).duplicated()
+    largest = table.concept.value_counts().max()
+    table["kept"] &= table.groupby("concept").kept.transform("sum") > set_size
+    table["concept"] = table.concept.where(table.concept.isin(table.concept[table.kept]))
+    if not table.kept.any():
+        cause = (
+            f"the largest has {largest} segments, and needs more than set_size={set_size}"
+            if largest <= set_size
+            else "each large one draws on too few images, or repeats one patch"
+        )
+        raise ValueError(
+            f"No cluster of the {len(table)} segments survived: {cause}. "
+            "Add varied images (n_discovery), or lower n_clusters or set_size."
+        )
+    return {str(name): patches[rows.index] for name, rows in table[table.kept].groupby("concept")}
+
+
+def _ranked(table: pd.DataFrame, segments: pd.DataFrame, methods: list[str]) -> pd.DataFrame:
+    """By score within each method. The effect breaks ties, which are common at 0 and 1."""
+    ordered = table.sort_values(["score", "effect"], ascending=False)
+    table = pd.concat([ordered[ordered.method == method] for method in methods], ignore_index=True)
+    counts = segments.groupby("concept").image.agg(n_segments="size", n_images="nunique")
+    return table.assign(rank=table.groupby("method").cumcount() + 1).join(counts, on="concept")

@@ -1,0 +1,137 @@
+"""MIMIC-CXR-JPG, Open-i and NIH ChestX-ray14 from their published layouts, and the choice among all sources."""
+
+import tarfile
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+
+from helpers.data.decoding import decode
+from helpers.data.images import Item, locate
+from helpers.files import StrPath
+from helpers.medical.cohort import Cohort, assemble, indicators
+from helpers.medical.phantoms import render_phantoms
+from helpers.medical.table import read_table
+from helpers.messages import check_choice, check_count, progress
+
+Listing = tuple[pd.DataFrame, pd.DataFrame]  # the images, and their labels
+
+_FOLDERS = {"mimic": "mimic-cxr-jpg", "openi": "openi", "nih": "nih_cxr14"}
+MIN_SYMMETRY = 0.3
+
+
+def load_cohort(
+    dataset: str,
+    source: StrPath | None = None,
+    *,
+    columns: Mapping[str, str | Sequence[str]] | None = None,
+    n_patients: int | None = None,
+    seed: int = 0,
+) -> Cohort:
+    """Frontal chest X-rays from "mimic", "openi", "nih", a "table" of your own, or synthetic "phantoms".
+
+    source: the data set's folder, if it is not in its usual place under the data root; or the table's CSV file.
+    columns: the table's names for "image", "patient", "report" and "labels", where they differ.
+    n_patients: use a seeded sample of at most this many. There are 500 phantoms unless it is given.
+    """
+    check_choice("dataset", dataset, [*_FOLDERS, "table", "phantoms"])
+    check_count("seed", seed, 0)
+    if n_patients is not None:
+        check_count("n_patients", n_patients)
+    if (source is None) if dataset == "table" else (columns or source and dataset == "phantoms"):
+        raise ValueError("For a table of your own, give both dataset='table' and its CSV file as source.")
+    if dataset == "phantoms":
+        images, table, labels = render_phantoms(n_patients or 500)
+        items = [Item(f"synthetic phantom {i}", images, i) for i in range(len(images))]
+        return assemble("the synthetic phantoms", table, labels, None, seed, items)
+    path = locate(source or _FOLDERS[dataset])
+    if dataset == "table":
+        return assemble(path.name, *read_table(path, columns or {}), n_patients, seed)
+    listing = {"mimic": _mimic, "openi": _openi, "nih": _nih}[dataset](path)
+    return assemble(dataset, *listing, n_patients, seed)
+
+
+def _one(folder: Path, pattern: str) -> Path:
+    if not (found := sorted(folder.glob(pattern))):
+        raise FileNotFoundError(f"{folder} has no {pattern}. docs/medical.md shows the layout.")
+    return found[-1]
+
+
+def _mimic(folder: Path) -> Listing:
+    """Reports lie in the same `files` tree as the images, or in that of a folder `mimic-cxr` beside this one."""
+    split, views, labels = (
+        pd.read_csv(_one(folder, f"mimic-cxr-*-{x}.csv*")) for x in ("split", "metadata", "chexpert")
+    )
+    rows = split[split.dicom_id.isin(views.dicom_id[views.ViewPosition.isin(["PA", "AP"])])]
+    studies = [
+        Path("files", f"p{str(x.subject_id)[:2]}", f"p{x.subject_id}", f"s{x.study_id}") for x in rows.itertuples()
+    ]
+
+    def report(study: Path) -> str | None:
+        paths = (root / study.with_suffix(".txt") for root in (folder, folder.parent / "mimic-cxr"))
+        return next((path.read_text(encoding="utf-8") for path in paths if path.is_file()), None)
+
+    reports = {study: report(study) for study in set(studies)}
+    if missing := [study for study, text in reports.items() if text is None]:
+        warnings.warn(
+            f"{len(missing)} of {len(reports)} studies have no report, such as {min(missing)}.txt.", stacklevel=3
+        )
+    paths = [folder / study / f"{name}.jpg" for study, name in zip(studies, rows.dicom_id, strict=True)]
+    table = rows.assign(path=paths, patient=rows.subject_id.astype(str), report=[reports[study] for study in studies])
+    # An observation that the report leaves out is absent. An uncertain one, or a study with no row, is unknown.
+    labels = labels.drop(columns="subject_id").set_index("study_id").fillna(0).replace(-1, np.nan)
+    return table, labels.reindex(rows.study_id)
+
+
+def _nih(folder: Path) -> Listing:
+    rows = pd.read_csv(_one(folder, "Data_Entry_2017*.csv"))
+    files = {path.name: path for path in folder.rglob("*.png")}  # in images/, or in twelve folders images_0NN/
+    paths = [files.get(name, folder / "images" / name) for name in rows["Image Index"]]
+    table = pd.DataFrame({"path": paths, "patient": rows["Patient ID"].astype(str), "report": None})
+    return table, indicators([[x for x in text.split("|") if x != "No Finding"] for text in rows["Finding Labels"]])
+
+
+def openi_reports(folder: Path) -> pd.DataFrame:
+    """By report: its text, its `images`' names, and the `mesh` headings that people gave it, or None if they did not."""
+    rows = {}
+    with tarfile.open(_one(folder, "NLMCXR_reports.tgz")) as archive:
+        for member in archive:
+            if member.name.endswith(".xml") and (file := archive.extractfile(member)):
+                root = ElementTree.parse(file).getroot()
+                text = "\n\n".join(f"{x.get('Label')}: {x.text}" for x in root.iter("AbstractText") if x.text)
+                mesh = [[part.strip() for part in (x.text or "").split("/")] for x in root.iter("major")]
+                names = [x.get("id") for x in root.iter("parentImage")]
+                rows[Path(member.name).stem] = (text, names, None if not mesh or ["No Indexing"] in mesh else mesh)
+    return pd.DataFrame.from_dict(rows, "index", columns=["report", "images", "mesh"])
+
+
+def _openi(folder: Path) -> Listing:
+    """Open-i does not mark its views. Of a report's images we take the most symmetric, if it is symmetric enough."""
+    reports = openi_reports(folder)
+    reports = reports[reports.images.map(len) > 0]
+    paths, lateral = {}, 0
+    with progress("Finding frontal views", len(reports), "report") as bar:
+        for key, names in reports.images.items():
+            own = [folder / "images" / f"{name}.png" for name in names]
+            scores = {path: symmetry(path) for path in own if path.is_file()}
+            if scores and max(scores.values()) < MIN_SYMMETRY:
+                lateral += 1
+            else:
+                paths[key] = max(scores, key=scores.__getitem__, default=own[0])
+            bar.update()
+    if lateral:
+        warnings.warn(f"Left out {lateral} reports, none of whose images looks frontal.", stacklevel=3)
+    reports = reports.loc[list(paths)]
+    table = reports.assign(path=list(paths.values()), patient=reports.index)  # there is one report a patient
+    return table, indicators([mesh and [x[0] for x in mesh if x[0] != "normal"] for mesh in reports.mesh])
+
+
+def symmetry(path: Path) -> float:
+    """How well the brightness across a chest matches its mirror image, about the best axis near the middle."""
+    pixels = np.asarray(decode(path).convert("L").resize((64, 64)), float)[8:40]
+    slopes = np.diff(pixels, axis=1)
+    views = [slopes[:, max(0, shift) : 63 + min(0, shift)] for shift in range(-10, 11)]
+    return max(float(-(x * x[:, ::-1]).sum() / max((x * x).sum(), 1e-9)) for x in views)

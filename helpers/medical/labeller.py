@@ -1,0 +1,176 @@
+"""Labels from free-text reports, in CheXpert's manner: find mentions, read their cues, and let the strongest win."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from helpers.medical.context import Context
+from helpers.medical.lexicon import WORD, Lexicon, Phrases, Span, read_lexicon
+from helpers.medical.sentences import sentences
+from helpers.messages import progress
+
+Texts = str | Iterable[str | None]
+POSITIVE, NEGATIVE, UNCERTAIN = 1, 0, -1
+_LABELS = {"denies": NEGATIVE, "doubts": UNCERTAIN}
+_BEFORE, _AFTER = 6, 16  # how many words from a part its state may stand
+_BETWEEN = frozenset(
+    ["of", "the", "in", "size", "sized", "appearing", "appearance", "left", "right", "both", "bilateral"]
+)
+
+
+class _Mention(NamedTuple):
+    concept: str
+    label: int
+    phrase: str
+    cue: str
+    sentence: str
+
+
+def label_reports(texts: Texts, lexicon: Lexicon = "chest") -> pd.DataFrame:
+    """A row a report and a column a concept: 1 (present), 0 (denied), -1 (uncertain), or NaN if it is not mentioned.
+
+    Positive beats uncertain, which beats negative. `lexicon` is "chest" (the paper's 16 concepts), "covid", a YAML
+    file or a mapping; docs/medical.md gives its form. A Series keeps its index.
+    """
+    index, concepts, mentions = _read(texts, lexicon)
+    labels, columns = np.full((len(index), len(concepts)), np.nan), {name: i for i, name in enumerate(concepts)}
+    for label in (NEGATIVE, UNCERTAIN, POSITIVE):
+        for row, mention in mentions:
+            if mention.label == label:
+                labels[row, columns[mention.concept]] = label
+    return pd.DataFrame(labels, index, concepts)
+
+
+def find_mentions(texts: Texts, lexicon: Lexicon = "chest") -> pd.DataFrame:
+    """What is behind `label_reports`: a row a mention, with its report, concept, label, phrase, cue and sentence."""
+    index, _, mentions = _read(texts, lexicon)
+    return pd.DataFrame([(index[row], *found) for row, found in mentions], columns=["report", *_Mention._fields])
+
+
+def _read(texts: Texts, lexicon: Lexicon) -> tuple[pd.Index, list[str], list[tuple[int, _Mention]]]:
+    if isinstance(texts, pd.DataFrame | dict | bytes):
+        raise TypeError(f"Give a list or one column of report texts, not a {type(texts).__name__}.")
+    reports = texts if isinstance(texts, pd.Series) else pd.Series([texts] if isinstance(texts, str) else list(texts))
+    reports = reports.astype(object).fillna("")
+    if odd := [(key, text) for key, text in reports.items() if not isinstance(text, str)][:1]:
+        raise TypeError(f"Report {odd[0][0]!r} is a {type(odd[0][1]).__name__}, not text.")
+    entries = read_lexicon(lexicon)
+    phrases = Phrases(((name, field), x) for name, entry in entries.items() for field in entry for x in entry[field])
+    mentions = []
+    with progress("Labelling", len(reports), "report") as bar:
+        for row, text in enumerate(reports):
+            mentions += [(row, found) for sentence in sentences(text) for found in _mentions(sentence, phrases)]
+            bar.update()
+    return reports.index, list(entries), mentions
+
+
+def _mentions(sentence: str, phrases: Phrases) -> Iterator[_Mention]:
+    tokens = list(WORD.finditer(sentence))
+    words = [token[0].casefold().replace("’", "'") for token in tokens]
+    spans = list(phrases.find(words))
+    if not (subjects := _subjects(spans)):
+        return
+    context = Context(words, {i for span in subjects for i in range(span.start, span.stop)})
+    states: dict[str, dict[int, Span]] = defaultdict(dict)
+    for span in sorted(spans, key=lambda span: span.stop - span.start):
+        if span.kind[1] in ("abnormal", "doubtful"):
+            states[span.kind[0]].update(dict.fromkeys(range(span.start, span.stop), span))
+
+    def text(*parts: Span) -> str:
+        return sentence[tokens[min(x.start for x in parts)].start() : tokens[max(x.stop for x in parts) - 1].end()]
+
+    for span in subjects:
+        concept, field = span.kind
+        state = span if field == "phrases" else _state(span, states[concept], context)
+        if state is None:
+            continue
+        cue = _cue(span, state, context)
+        verdict = cue.kind.partition("_")[0] if cue else ""
+        if verdict == "asks":
+            continue
+        label = _LABELS.get(verdict, POSITIVE)
+        if state.kind == "normal":
+            label, cue = (
+                (UNCERTAIN, cue) if cue and cue.stop == state.start and label == NEGATIVE else (NEGATIVE, state)
+            )
+        elif state.kind[1] == "doubtful" and label == POSITIVE:
+            label, cue = UNCERTAIN, state
+        yield _Mention(concept, label, text(span, state), text(cue) if cue else "", sentence)
+
+
+def _subjects(spans: list[Span]) -> list[Span]:
+    """The findings and parts that lie within neither a look-alike nor a longer match of the same concept."""
+    found, reached = [], defaultdict(int)  # type: ignore[var-annotated]
+    for span in sorted(spans, key=lambda span: (span.start, -span.stop, span.kind[1] != "unless")):
+        concept, field = span.kind
+        if field in ("phrases", "parts", "unless") and span.stop > reached[concept]:
+            reached[concept] = span.stop
+            found += [span] * (field != "unless")
+    return found
+
+
+def _state(part: Span, own: dict[int, Span], context: Context) -> Span | None:
+    """The word that calls a part abnormal, doubtful or normal: just before it, or else later in its clause."""
+
+    def at(i: int) -> Span | None:
+        normal = context.cue[i] if context.kind(i) == "normal" else None
+        return max(filter(None, [own.get(i), normal]), key=lambda span: span.stop - span.start, default=None)
+
+    for i in reversed(range(max(0, part.start - _BEFORE), part.start)):
+        if state := at(i):
+            if context.kind(state.start - 1) != "verb" or i + 1 < part.start:  # not "the lungs are clear heart is big"
+                return state
+            if not any(context.kind(j) == "verb" for j in range(part.stop, part.stop + 2)):
+                return state
+        if context.words[i] not in _BETWEEN:
+            break
+    had_verb = False
+    for i in range(part.stop, min(len(context.words), part.stop + _AFTER)):
+        kind = context.kind(i)
+        # "Large" in "heart size with a large hernia" has a noun of its own.
+        if (state := at(i)) and (context.closes(state.stop) or had_verb or i == part.stop or state.stop in own):
+            return state
+        if (
+            kind == "ends"
+            and context.words[i] not in ("but", "though", "although")
+            or kind == "verb"
+            and had_verb
+            and _joined(context, part.stop, i)
+        ):
+            break
+        if had_verb and context.words[i] in (",", "and") and not _stays_on_part(context, i + 1, own):
+            break
+        had_verb = had_verb or kind == "verb"
+    return None
+
+
+def _joined(context: Context, start: int, stop: int) -> bool:
+    return context.words[stop - 1] not in ("and", "but") and any(
+        x in ("and", "but", ",") for x in context.words[start:stop]
+    )
+
+
+def _stays_on_part(context: Context, i: int, own: dict[int, Span]) -> bool:
+    """After "the heart is stable and", whether the state follows at once, as in "mildly enlarged" or "within normal"."""
+    while i < len(context.words) and (
+        context.words[i].endswith("ly") or context.words[i] in ("within", "not", "again") or context.kind(i) == "verb"
+    ):
+        i += 1
+    return context.kind(i) == "normal" or i in own and context.closes(own[i].stop)
+
+
+def _cue(subject: Span, state: Span, context: Context) -> Span | None:
+    before, after = context.before[state.start], context.after[max(subject.stop, state.stop) - 1]
+    # "The heart is enlarged" is a statement of its own, which an earlier "no" does not reach.
+    if (
+        before
+        and before.start < subject.start
+        and any(context.kind(i) == "verb" for i in range(subject.stop, state.start))
+    ):
+        before = None
+    if before and after:
+        return before if before.kind.startswith(("denies", "asks")) else after
+    return before or after

@@ -1,0 +1,73 @@
+"""Lexicons: the phrases of each concept, read from YAML, and found in a sentence's words."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from helpers.files import PROJECT, StrPath, parse_yaml
+from helpers.messages import check_choice
+
+Lexicon = StrPath | Mapping[str, Any]
+FIELDS = ("phrases", "unless", "parts", "abnormal", "doubtful")
+
+WORD = re.compile(r"[^\W_]+(?:['’]t)?|[,:/?()]")
+_PATTERN_WORD = re.compile(r"(?:[^\W_]|['’](?=t)|[*|])+|[,:/?()]")
+
+
+class Span(NamedTuple):
+    """Words `start` to `stop` of a sentence match a phrase that is filed under `kind`."""
+
+    start: int
+    stop: int
+    kind: Any
+
+
+class Phrases:
+    """In a phrase, `a|b` is either word and `enlarg*` any that starts so. Case, hyphens and plurals do not matter."""
+
+    def __init__(self, phrases: Iterable[tuple[Any, str]]) -> None:
+        self._patterns = [(kind, *map(_word, _PATTERN_WORD.findall(text.casefold()))) for kind, text in phrases]
+        self._starting = cache(lambda word: [pattern for pattern in self._patterns if pattern[1](word)])
+
+    def find(self, words: Sequence[str]) -> Iterator[Span]:
+        for start, word in enumerate(words):
+            for kind, _, *rest in self._starting(word):
+                following = words[start + 1 : start + 1 + len(rest)]
+                if len(following) == len(rest) and all(fits(x) for fits, x in zip(rest, following, strict=True)):
+                    yield Span(start, start + 1 + len(rest), kind)
+
+
+def _word(pattern: str) -> Any:
+    options = [re.escape(x).replace(r"\*", ".*") + "(?:e?s)?" * (len(x) > 3) for x in pattern.split("|")]
+    return re.compile("|".join(options)).fullmatch
+
+
+def read_lexicon(source: Lexicon) -> dict[str, dict[str, list[str]]]:
+    """By concept, the phrases in each of FIELDS. `source` is a built-in name, a YAML file or a mapping."""
+    name, content = "The lexicon", source
+    if not isinstance(source, Mapping):
+        built_in = {path.stem: path for path in sorted((PROJECT / "data/lexicons").glob("*.yaml"))}
+        path = built_in.get(str(source), Path(source).expanduser())
+        if not path.is_file():
+            raise FileNotFoundError(f"The lexicon {str(source)!r} is neither a file nor one of {list(built_in)}.")
+        name, content = str(path), parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(content, Mapping) or not content:
+        raise ValueError(f"{name} must map each concept's name to its phrases, such as `pleural_fluid: [effusion]`.")
+    return {str(concept): _entry(f"{name}, concept {concept!r}", entry) for concept, entry in content.items()}
+
+
+def _entry(place: str, entry: Any) -> dict[str, list[str]]:
+    fields: dict[str, list[str]] = defaultdict(list)
+    for field, phrases in (entry if isinstance(entry, Mapping) else {"phrases": entry}).items():
+        check_choice(f"field in {place}:", field, FIELDS)
+        # `a, b` without brackets is two phrases, as it would be with them.
+        for text in phrases if isinstance(phrases, list | tuple) else [phrases]:
+            if not isinstance(text, str) or not all(re.search(r"[^\W_]", part) for part in text.split(",")):
+                raise ValueError(f"{place}: {field} must be a list of phrases, but holds {text!r}.")
+            fields[field] += re.sub(r"\s*\|\s*", "|", text).split(",")
+    if bool(fields["parts"]) != bool(fields["abnormal"]) or not (fields["phrases"] or fields["parts"]):
+        raise ValueError(f"{place}: give phrases, or parts together with the words that call them abnormal.")
+    return dict(fields)

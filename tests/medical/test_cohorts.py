@@ -1,0 +1,161 @@
+import io
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from helpers.data.sampling import make_plan
+from helpers.medical import auroc, load_cohort
+from helpers.medical.datasets import MIN_SYMMETRY, symmetry
+from helpers.medical.phantoms import render_phantoms
+from tests import toys
+
+CLEAN = 'image,patient,report,a,b\nimages/0000.png,7,"No effusion, 5 °C.\nClear.",1,0\n0001.png,7,,0,\n0002.png,p8,Big heart,1,-1\n'
+
+
+def own(tmp_path, text, encoding="utf-8", **columns):
+    if not (tmp_path / "images").exists():
+        toys.folder(tmp_path / "images", range(3))
+    (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    return load_cohort("table", tmp_path / "t.csv", columns={"labels": ["a", "b"]} | columns)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("1,0\n", "1,0\r\n"),
+        "Export of today,,,,\n\n" + CLEAN.replace("\n0002", "\n,,,,\n0002") + ",,,,\n",
+        "sep=;\n" + CLEAN.replace(",", ";").replace("n; 5", "n, 5").replace(";1;0", ";1,0;0,0"),
+        CLEAN.replace(",", "\t").replace("n\t 5", "n, 5"),
+        CLEAN.replace("image,patient", " Image , PATIENT").replace("images/", "images\\").replace("g,7,,", "g, 007 ,,"),
+        CLEAN.replace(",1,0", ",TRUE,no").replace("0,\n", "0.0,N/A\n").replace("g,7,,", "g,7.0,,").replace("p8", "P8"),
+    ],
+)
+def test_a_table_reads_the_same_however_it_is_saved(text, tmp_path):
+    cohort = own(tmp_path, text)
+    assert cohort.images.names == ["0000.png", "0001.png", "0002.png"]
+    assert cohort.table.patient.tolist() == ["7", "7", "p8"]
+    assert cohort.table.report.fillna("").tolist() == ["No effusion, 5 °C.\nClear.", "", "Big heart"]
+    np.testing.assert_equal(cohort.labels.to_numpy(), [[1, 0], [0, np.nan], [1, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("patient", "patients", "no column 'patient'. Did you mean 'patients'"),
+        ("a,b", "a,A", "two columns 'a'"),
+        ("Big heart", "Big, heart", "line 5: it has 6 cells"),
+        ("p8", "", "line 5: 'patient' is ''"),
+        ("p8", "1.23E+11", "rounded"),
+        (",1,-1", ",2,-1", "line 5: 'a' is '2'"),
+        ('Clear."', "Clear.", "line 2"),
+    ],
+)
+def test_an_ambiguous_table_names_the_cause(old, new, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        own(tmp_path, CLEAN.replace(old, new))
+
+
+def test_another_encoding_is_named(tmp_path):
+    with pytest.raises(ValueError, match="CSV UTF-8"):
+        own(tmp_path, CLEAN, "cp1252")
+
+
+def test_findings_by_name_missing_images_and_copies(tmp_path):
+    text = 'file,id,dx\n0000.png,1,"A, B"\n0001.png,2,b|C\n0002.png,3,No Finding\ngone.png,4,A\n0000.png,5,A\n'
+    with (
+        pytest.warns(UserWarning, match="Dropped 1 exact"),
+        pytest.warns(UserWarning, match="1 of t.csv's 5 images are missing"),
+    ):
+        cohort = own(tmp_path, text, image="file", patient="id", report="", labels="dx")
+    assert cohort.labels.to_dict("list") == {"A": [1, 0, 0], "B": [1, 1, 0], "C": [0, 1, 0]}
+
+
+def test_patients_stay_together_in_splits_and_in_cavs():
+    cohort = load_cohort("phantoms", n_patients=20, seed=3)
+    assert cohort.table.groupby("patient").split.agg("".join).str.fullmatch(r"(train)+|(test)+|(validate)+").all()
+    assert cohort.table.groupby("split").patient.nunique().to_dict() == {"train": 12, "validate": 4, "test": 4}
+    plan = make_plan({"all": cohort.images[:12]}, cohort.images[12:], [], n_sets=2, set_size=4, seed=0)
+    patients = cohort.table.patient.set_axis(cohort.images.names)[[item.name for item in plan.images]]
+    assert pd.factorize(patients)[0].tolist() == plan.groups.tolist() and patients.duplicated().any()
+
+
+def test_mimic(tmp_path):
+    root = tmp_path / "mimic-cxr-jpg"
+    rows = pd.DataFrame(
+        {"dicom_id": list("abcd"), "study_id": [51, 51, 52, 53], "subject_id": [1001, 1001, 1001, 1902]}
+    )
+    for i, row in rows.iterrows():
+        study = f"files/p{str(row.subject_id)[:2]}/p{row.subject_id}/s{row.study_id}"
+        (root / study).mkdir(parents=True, exist_ok=True)
+        toys.picture(i).save(root / study / f"{row.dicom_id}.jpg")
+    (root / "files/p10/p1001/s51.txt").write_text("first")
+    (tmp_path / "mimic-cxr/files/p19/p1902").mkdir(parents=True)
+    (tmp_path / "mimic-cxr/files/p19/p1902/s53.txt").write_text("third")
+    tables = {
+        "split": rows.assign(split=["train"] * 3 + ["test"]),
+        "metadata": rows.assign(ViewPosition=["PA", "LATERAL", "AP", "PA"]),
+        "chexpert": rows.iloc[1:3, 1:].assign(Edema=[1.0, -1.0], Fracture=[np.nan, 0.0]),
+    }
+    for name, table in tables.items():
+        table.to_csv(root / f"mimic-cxr-2.0.0-{name}.csv.gz", index=False)
+    with pytest.warns(UserWarning, match="1 of 3 studies have no report"):
+        cohort = load_cohort("mimic", root)
+    assert cohort.images.names == ["a.jpg", "c.jpg", "d.jpg"] and cohort.table.split.tolist() == [
+        "train",
+        "train",
+        "test",
+    ]
+    assert cohort.table.report.fillna("").tolist() == ["first", "", "third"]
+    np.testing.assert_equal(cohort.labels.to_numpy(), [[1, 0], [np.nan, 0], [np.nan, np.nan]])
+
+
+def test_open_i_takes_the_frontal_view(tmp_path):
+    (tmp_path / "images").mkdir()
+    first, second = render_phantoms(2)[0]
+    for name, image in {"side": first.rotate(90), "front": first, "other": second}.items():
+        image.save(tmp_path / f"images/{name}.png")
+    reports = {1: ("Opacity /lung", ["side", "front"]), 2: ("No Indexing", ["other"]), 3: ("normal", [])}
+    with tarfile.open(tmp_path / "NLMCXR_reports.tgz", "w:gz") as archive:
+        for key, (mesh, names) in reports.items():
+            images = "".join(f'<parentImage id="{name}"/>' for name in names)
+            xml = f'<r><AbstractText Label="FINDINGS">Hazy.</AbstractText><AbstractText Label="IMPRESSION"/><major>{mesh}</major>{images}</r>'
+            (info := tarfile.TarInfo(f"ecgen-radiology/{key}.xml")).size = len(xml)
+            archive.addfile(info, io.BytesIO(xml.encode()))
+    cohort = load_cohort("openi", tmp_path)
+    assert cohort.images.names == ["front.png", "other.png"] and set(cohort.table.report) == {"FINDINGS: Hazy."}
+    np.testing.assert_equal(cohort.labels.Opacity.to_numpy(), [1, np.nan])
+
+
+def test_real_sets(real_data):
+    if not all((real_data / name).is_dir() for name in ("nih_cxr14", "openi")):
+        pytest.skip("needs NIH ChestX-ray14 and Open-i")
+    cohort = load_cohort("nih", n_patients=40)
+    listed = pd.read_csv(real_data / "nih_cxr14/Data_Entry_2017_v2020.csv", index_col=0)["Finding Labels"]
+    assert cohort.labels.Effusion.tolist() == listed[cohort.images.names].str.contains("Effusion").tolist()
+    front, side = (
+        symmetry(real_data / f"openi/images/CXR{name}.png") for name in ("54_IM-2145-1001", "54_IM-2145-1002")
+    )
+    assert side < MIN_SYMMETRY < front
+
+
+@given(st.integers(0, 10**6))
+def test_auroc_matches_scikit_learn_with_ties_and_unknowns(seed):
+    rng = np.random.default_rng(seed)
+    scores, truth = rng.integers(5, size=(30, 3)), rng.choice([0, 1, np.nan], (30, 3))
+    truth[:2, :2], truth[:, 2] = [[0, 1], [1, 0]], 0
+    expected = [roc_auc_score(y[~np.isnan(y)], x[~np.isnan(y)]) for x, y in zip(scores.T[:2], truth.T[:2], strict=True)]
+    np.testing.assert_allclose(auroc(scores, truth).auroc, [*expected, np.nan, np.mean(expected)])
+
+
+def test_copies_of_a_patient_do_not_narrow_the_interval():
+    rng = np.random.default_rng(0)
+    scores, truth, patients = rng.random((40, 1)), rng.integers(2, size=(40, 1)), np.arange(40)
+    once, often = auroc(scores, truth, patients), auroc(*(x.repeat(5, 0) for x in (scores, truth, patients)))
+    np.testing.assert_allclose(once[["low", "high"]], often[["low", "high"]])
+    assert once.low[0] < once.auroc[0] < once.high[0]

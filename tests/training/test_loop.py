@@ -1,0 +1,141 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import torch
+from safetensors.torch import load_file
+from torch import nn
+from torch.optim import lr_scheduler
+
+import helpers
+from helpers.data import Labelled
+from helpers.files import PROJECT
+from helpers.training.recipe import learning_rate
+from tests import toys
+from tests.training.jobs import examples, fit, network, recipe
+
+
+def same(a, b, atol=0.0):
+    torch.testing.assert_close(dict(a), dict(b), rtol=0, atol=atol)
+
+
+@pytest.mark.parametrize("optimiser", ["sgd", "adamw"])
+def test_it_matches_a_plain_loop(optimiser):
+    data, ours, theirs = examples(12, 1, torch.clone), network(False), network(False)
+    options = {"optimiser": optimiser, "weight_decay": 0.01, "schedule": "step", "step_epochs": 2, "warmup_epochs": 0}
+    history = helpers.train(ours, data, recipe(batch_size=50, **options), device="cpu")
+    kind, extra = (torch.optim.SGD, {"momentum": 0.9}) if optimiser == "sgd" else (torch.optim.AdamW, {})
+    step = kind(theirs.parameters(), 0.05, weight_decay=0.01, **extra)
+    schedule, (x, y), losses = lr_scheduler.StepLR(step, 2), torch.utils.data.default_collate(list(data)), []
+    for _ in range(4):
+        step.zero_grad()
+        (loss := nn.functional.cross_entropy(theirs(x), y)).backward()
+        step.step()
+        schedule.step()
+        losses.append(loss.item())
+    same(ours.state_dict(), theirs.state_dict(), 1e-5)
+    assert history.loss[1:].tolist() == pytest.approx(losses, abs=1e-5)
+
+
+def test_warmup_then_cosine():
+    rates = [learning_rate(recipe(epochs=3, learning_rate=1), step, 2) for step in range(6)]
+    assert rates == pytest.approx([0.5, 1, 1, 0.8536, 0.5, 0.1464], abs=1e-4)
+
+
+def test_the_seed_alone_decides_and_the_generators_are_left():
+    first, second, third = network(), network(), network()
+    state = torch.get_rng_state()
+    assert fit(first).score.iloc[1:].max() > 0.9 and torch.equal(state, torch.get_rng_state())
+    torch.manual_seed(5)
+    fit(second, workers=1)
+    fit(third, seed=1)
+    same(first.state_dict(), second.state_dict())
+    assert not torch.equal(first[0].weight, third[0].weight) and not first.training
+
+
+def test_early_stopping_keeps_the_best_epoch(tmp_path):
+    scores, model = iter([0.9, 0.2, 0.5, 0.5, 0.4, 0.8]), network()
+    history = fit(model, recipe(epochs=9, patience=2), score=lambda *_: next(scores), path=tmp_path, save_epochs=True)
+    assert history.epoch.tolist() == [0, 1, 2, 3, 4]
+    same(model.state_dict(), load_file(tmp_path / "epoch-002.safetensors"))
+    same(model.state_dict(), load_file(tmp_path / "model.safetensors"))
+    pd.testing.assert_frame_equal(history, pd.read_csv(tmp_path / "training.csv"))
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16", "float16"])
+@pytest.mark.parametrize("last_epoch", [0, 3])
+def test_an_interrupted_run_resumes_to_the_same_weights(precision, last_epoch, tmp_path):
+    def interrupt(epoch):
+        if epoch == last_epoch:
+            raise KeyboardInterrupt
+
+    whole, resumed, settings, kinds = network(), network(), recipe(precision=precision), set()
+    whole[0].register_forward_hook(lambda module, inputs, output: kinds.add(str(output.dtype)))
+    expected = fit(whole, settings)
+    with pytest.raises(KeyboardInterrupt):
+        fit(network(), settings, path=tmp_path, after_epoch=interrupt)
+    pd.testing.assert_frame_equal(fit(resumed, settings, path=tmp_path), expected)
+    same(whole.state_dict(), resumed.state_dict())
+    assert kinds == {f"torch.{precision}"}
+
+
+def test_a_folder_is_tied_to_its_run_but_epochs_may_grow(tmp_path):
+    short, long = recipe(epochs=2, schedule="step"), recipe(epochs=3, schedule="step")
+    fit(network(), short, path=tmp_path)
+    for changes, cause in [({"seed": 1}, "seed"), ({"settings": recipe(epochs=2)}, "schedule")]:
+        with pytest.raises(ValueError, match=f"differs in its.*{cause}"):
+            fit(network(), **{"settings": short, "path": tmp_path} | changes)
+    with pytest.raises(ValueError, match="differs in its data"):
+        helpers.train(network(), examples(36, 1, torch.neg), short, examples(11, 2), path=tmp_path, device="cpu")
+    pd.testing.assert_frame_equal(fit(network(), long, path=tmp_path), fit(network(), long))
+    (tmp_path / "resume.pt").unlink()
+    with pytest.raises(FileExistsError):
+        fit(network(), long, path=tmp_path)
+
+
+def test_bad_settings_and_divergence_are_named():
+    with pytest.raises(ValueError, match="Did you mean 'adamw'"):
+        recipe(optimiser="adam")
+    with pytest.raises(ValueError, match="patience needs validation"):
+        helpers.train(network(), examples(8, 0), recipe(patience=1))
+    with pytest.raises(ValueError, match="loss became nan in epoch 1"):
+        fit(network(), loss=lambda output, targets: output.sum() * torch.nan)
+    with pytest.raises(ValueError, match="3 images, but 2 targets"):
+        Labelled(toys.noise(3, 0), [0, 1], torch.clone)
+
+
+def test_classes_are_numbered_in_sorted_order():
+    data = Labelled.from_classes({"b": toys.noise(1, 0), "a": toys.noise(2, 1)}, torch.neg)
+    assert [int(target) for _, target in data] == [0, 0, 1] and torch.equal(data[2][0], -toys.noise(1, 0)[0])
+
+
+@pytest.mark.slow
+def test_a_killed_process_resumes_to_the_same_weights(tmp_path):
+    def job(*arguments):
+        return subprocess.run([sys.executable, "-m", "tests.training.jobs", *arguments], cwd=PROJECT).returncode
+
+    assert job(tmp_path, "11") == 9 and not (tmp_path / "epoch-003.safetensors").exists()
+    assert job(tmp_path) == 0
+    fit(whole := network(), recipe(keep="last"))
+    same(load_file(tmp_path / "epoch-004.safetensors"), whole.state_dict(), 1e-6)
+
+
+@pytest.mark.slow
+def test_two_processes_train_as_one_and_a_tracker_reads_their_checkpoints(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2"]
+    launch += ["--main_process_ip", "127.0.0.1", "--main_process_port", port, "-m", "tests.training.jobs", tmp_path]
+    subprocess.run(launch, cwd=PROJECT, env=os.environ | {"ACCELERATE_USE_CPU": "true"}, check=True, timeout=300)
+    assert torch.load(tmp_path / "resume.pt", weights_only=True)["key"]["number of processes"] == "2"
+
+    model = network(False)
+    probes = {"layers": "0", "concepts": {"bright": toys.noise(20, 3, 0.1)}, "random": toys.noise(40, 4), "set_size": 8}
+    live, later = (helpers.ConceptTracker(model, **probes) for _ in range(2))
+    history = fit(model, after_epoch=live.record)
+    same(load_file(tmp_path / "model.safetensors"), model.state_dict(), 1e-4)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "training.csv"), history, atol=1e-4)
+    pd.testing.assert_frame_equal(later.record_checkpoints(tmp_path), live.history, atol=0.01)
