@@ -20,12 +20,16 @@ cephalization:
     - upper lobe|zone venous|blood|vascular diversion
   unless: [cephalic]
 congestion:
-  phrases: [congestion, congested, vascular|venous engorgement, pulmonary venous hypertension]
+  phrases:
+    - congestion|congested|cephalization|cephalisation
+    - vascular|venous engorgement|prominence|redistribution|indistinctness
+    - indistinct vascular
+    - pulmonary venous hypertension
   unless: [nasal|sinus|chest|hepatic congestion]
   parts: [vascularity, vasculature, pulmonary vessels]
   abnormal: [engorg*, increased, prominent, prominence, indistinct*]
 heart_size:
-  phrases: [cardiomegaly, cardiac|ventricular enlargement]
+  phrases: [cardiomegaly, cardiac enlargement, increase in heart|cardiac size]
   parts:
     - heart
     - cardiac|cardiomediastinal|heart|cardiopericardial size|silhouette|shadow|contour

@@ -1,6 +1,7 @@
 """Which images fit each CAV, and which measure it. Nothing here depends on a concept's name or neighbours."""
 
 import hashlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -212,7 +213,7 @@ def overlaps(sources: Mapping[str, list[Item]]) -> list[str]:
     # Where images show several concepts each, as X-rays do, one notice stands for all the pairs of a kind.
     kinds = defaultdict(list)
     for (a, b), notice in notices.items():
-        kinds[tuple("concept" if label.startswith("concept") else label for label in (a, b))].append(notice)
+        kinds[tuple(re.split("['\"]", label)[0] for label in (a, b))].append(notice)
     return [
         notice
         for own in kinds.values()

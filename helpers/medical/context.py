@@ -13,6 +13,7 @@ _CLOSERS = frozenset(
     [*_JOINS, ")", "(", ":", "in", "on", "for", "as", "at", "to", "by", "from", "compared", "when", "than", "now"]
     + ["again", "today", "bilaterally", "size", "appearing", "similar", "unchanged", "stable", "given", "after"]
 )
+_LEADS_TO_CUE = (":", "(", "been", "now", "also", "since")
 
 
 @cache
@@ -49,38 +50,27 @@ class Context:
         return reach
 
     def _sweep_right(self) -> list[Span | None]:
-        open_list, verb_ahead = [False] * (len(self.words) + 1), [False] * (len(self.words) + 1)
+        or_ahead, verb_ahead = [False] * (len(self.words) + 1), [False] * (len(self.words) + 1)
         for i in reversed(range(len(self.words))):
-            new = self.kind(i) in ("ends", "denies_next")
-            open_list[i] = self.words[i] in ("or", "nor") or open_list[i + 1] and not new
-            verb_ahead[i] = self.kind(i) == "verb" or verb_ahead[i + 1] and not new and self.words[i] not in _JOINS
+            same_clause = self.kind(i) not in ("ends", "denies_next")
+            or_ahead[i] = self.words[i] in ("or", "nor") or or_ahead[i + 1] and same_clause
+            verb_ahead[i] = self.kind(i) == "verb" or verb_ahead[i + 1] and same_clause and self.words[i] not in _JOINS
         found: list[Span | None] = []
-        active, had_verb = None, False
+        active, outside, had_verb = None, None, False
         for i, word in enumerate(self.words):
-            cue, kind = self.cue[i], self.kind(i)
-            starts_anew = self.kind(i + 1) == "affirms" or had_verb and verb_ahead[i + 1]
-            if (
-                kind == "ends"
-                or word == ")"
-                and "(" in self.words[max(0, i - 8) : i]
-                and active
-                and self._bracketed(active, i)
-            ):
-                active = None
-            elif word in (",", "and") and starts_anew and not open_list[i]:
+            cue, following = self.cue[i], self.kind(i + 1)
+            # "No effusion, small pneumothorax" is two statements. "No effusion, large mass or edema" is one list.
+            stands_alone = following in ("affirms", "doubts_next", "doubts_either") or had_verb and verb_ahead[i + 1]
+            if self.kind(i) == "ends" or word in (",", "and") and stands_alone and not or_ahead[i]:
                 active, had_verb = None, False
+            elif word in ("(", ")"):  # a cue in brackets stays in them
+                active, outside = (active, active) if word == "(" else (outside, None)
             elif cue and cue.start == i and self._reach(cue) in ("next", "both"):
-                # In "no opacity to suggest effusion", the denial stands. In "no effusion, possible edema" it has ended.
-                if not (active and active.kind.startswith("denies") and kind.startswith("doubts")) or (
-                    self.words[i - 1] in (",", "and")
-                ):
-                    active = cue
-            had_verb = had_verb or kind == "verb"
+                # In "no opacity to suggest effusion", the denial stands.
+                active = active if active and verdict(active) == "denies" and verdict(cue) == "doubts" else cue
+            had_verb = had_verb or self.kind(i) == "verb"
             found.append(active)
         return found
-
-    def _bracketed(self, cue: Span, close: int) -> bool:
-        return "(" not in self.words[cue.start : close]
 
     def _sweep_left(self) -> list[Span | None]:
         found: list[Span | None] = [None] * len(self.words)
@@ -88,14 +78,18 @@ class Context:
         for i in reversed(range(len(self.words))):
             cue, kind, word = self.cue[i], self.kind(i), self.words[i]
             if cue and self._reach(cue) in ("previous", "both"):
-                active, is_list, at_cue = cue, False, True
-            elif at_cue and (
-                kind == "verb" or word in (":", "(", "been", "now", "also", "since", "which") or word.endswith("ly")
-            ):
+                # In "effusion? No", the answer stands.
+                active, is_list, at_cue = active if at_cue and word == "?" else cue, False, True
+            elif at_cue and (kind == "verb" or word in _LEADS_TO_CUE or word.endswith("ly")):
                 pass  # "effusion has now completely resolved"
             elif kind in ("ends", "verb") or word == ":" or word == "," and not (is_list or at_cue):
-                active = None
+                active, at_cue = None, False
             else:
                 is_list, at_cue = is_list or word in ("and", "or"), False
             found[i] = active
         return found
+
+
+def verdict(cue: Span) -> str:
+    """What a cue does: "denies", "doubts" or "asks"."""
+    return cue.kind.partition("_")[0]

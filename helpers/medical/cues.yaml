@@ -85,5 +85,6 @@ normal:  # said of a part
   - within limits
   - non enlarged
   - wnl
-  - upper limit|limits|range of normal
+  - upper limit|range of normal
+  - upper limit normal
   - top|upper|high|borderline normal

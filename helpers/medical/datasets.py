@@ -20,7 +20,6 @@ from helpers.messages import check_choice, check_count, progress
 Listing = tuple[pd.DataFrame, pd.DataFrame]  # the images, and their labels
 
 _FOLDERS = {"mimic": "mimic-cxr-jpg", "openi": "openi", "nih": "nih_cxr14"}
-MIN_SYMMETRY = 0.3
 
 
 def load_cohort(
@@ -109,29 +108,21 @@ def openi_reports(folder: Path) -> pd.DataFrame:
 
 
 def _openi(folder: Path) -> Listing:
-    """Open-i does not mark its views. Of a report's images we take the most symmetric, if it is symmetric enough."""
+    """Open-i does not mark its views, so of a report's images we take the most symmetric."""
     reports = openi_reports(folder)
-    reports = reports[reports.images.map(len) > 0]
-    paths, lateral = {}, 0
+    reports, paths = reports[reports.images.map(len) > 0], []
     with progress("Finding frontal views", len(reports), "report") as bar:
-        for key, names in reports.images.items():
+        for names in reports.images:
             own = [folder / "images" / f"{name}.png" for name in names]
-            scores = {path: symmetry(path) for path in own if path.is_file()}
-            if scores and max(scores.values()) < MIN_SYMMETRY:
-                lateral += 1
-            else:
-                paths[key] = max(scores, key=scores.__getitem__, default=own[0])
+            paths.append(max(filter(Path.is_file, own), key=symmetry, default=own[0]))
             bar.update()
-    if lateral:
-        warnings.warn(f"Left out {lateral} reports, none of whose images looks frontal.", stacklevel=3)
-    reports = reports.loc[list(paths)]
-    table = reports.assign(path=list(paths.values()), patient=reports.index)  # there is one report a patient
+    table = reports.assign(path=paths, patient=reports.index)  # there is one report a patient
     return table, indicators([mesh and [x[0] for x in mesh if x[0] != "normal"] for mesh in reports.mesh])
 
 
 def symmetry(path: Path) -> float:
-    """How well the brightness across a chest matches its mirror image, about the best axis near the middle."""
-    pixels = np.asarray(decode(path).convert("L").resize((64, 64)), float)[8:40]
-    slopes = np.diff(pixels, axis=1)
-    views = [slopes[:, max(0, shift) : 63 + min(0, shift)] for shift in range(-10, 11)]
-    return max(float(-(x * x[:, ::-1]).sum() / max((x * x).sum(), 1e-9)) for x in views)
+    """The correlation of a chest with its mirror image, about the best axis near the middle."""
+    pixels = np.asarray(decode(path).convert("L").resize((32, 32)), float)[4:26]
+    views = (pixels[:, max(0, shift) : 32 + min(0, shift)] for shift in range(-4, 5))
+    centred = (x - x.mean(1, keepdims=True) for x in views)
+    return max(float((x * x[:, ::-1]).sum() / max((x * x).sum(), 1e-9)) for x in centred)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from helpers.medical.context import Context
+from helpers.medical.context import Context, verdict
 from helpers.medical.lexicon import WORD, Lexicon, Phrases, Span, read_lexicon
 from helpers.medical.sentences import sentences
 from helpers.messages import progress
@@ -17,8 +17,23 @@ POSITIVE, NEGATIVE, UNCERTAIN = 1, 0, -1
 _LABELS = {"denies": NEGATIVE, "doubts": UNCERTAIN}
 _BEFORE, _AFTER = 6, 16  # how many words from a part its state may stand
 _BETWEEN = frozenset(
-    ["of", "the", "in", "size", "sized", "appearing", "appearance", "left", "right", "both", "bilateral"]
+    [
+        "of",
+        "the",
+        "in",
+        "size",
+        "sized",
+        "appearing",
+        "appearance",
+        "left",
+        "right",
+        "both",
+        "bilateral",
+        "pulmonary",
+        "central",
+    ]
 )
+_LEADS_TO_STATE = ("within", "not", "again", "still", "now", "at")
 
 
 class _Mention(NamedTuple):
@@ -88,10 +103,9 @@ def _mentions(sentence: str, phrases: Phrases) -> Iterator[_Mention]:
         if state is None:
             continue
         cue = _cue(span, state, context)
-        verdict = cue.kind.partition("_")[0] if cue else ""
-        if verdict == "asks":
+        if cue and verdict(cue) == "asks":
             continue
-        label = _LABELS.get(verdict, POSITIVE)
+        label = _LABELS[verdict(cue)] if cue else POSITIVE
         if state.kind == "normal":
             label, cue = (
                 (UNCERTAIN, cue) if cue and cue.stop == state.start and label == NEGATIVE else (NEGATIVE, state)
@@ -121,56 +135,36 @@ def _state(part: Span, own: dict[int, Span], context: Context) -> Span | None:
 
     for i in reversed(range(max(0, part.start - _BEFORE), part.start)):
         if state := at(i):
-            if context.kind(state.start - 1) != "verb" or i + 1 < part.start:  # not "the lungs are clear heart is big"
-                return state
-            if not any(context.kind(j) == "verb" for j in range(part.stop, part.stop + 2)):
-                return state
+            return state
         if context.words[i] not in _BETWEEN:
             break
-    had_verb = False
+    had_verb = after_join = False
     for i in range(part.stop, min(len(context.words), part.stop + _AFTER)):
-        kind = context.kind(i)
-        # "Large" in "heart size with a large hernia" has a noun of its own.
-        if (state := at(i)) and (context.closes(state.stop) or had_verb or i == part.stop or state.stop in own):
-            return state
-        if (
+        word, kind = context.words[i], context.kind(i)
+        if state := at(i):
+            # "Large" in "heart size is stable, large hernia" has a noun of its own.
+            alone = context.closes(state.stop) or state.stop in own
+            if alone or (had_verb or i == part.stop) and not after_join or had_verb and state.kind == "normal":
+                hedged = context.words[state.stop : state.stop + 1] in (["or"], ["to"]) and state.kind == "normal"
+                later = [own[j] for j in range(state.stop, state.stop + 4) if j in own]
+                return Span(state.start, later[0].stop, (part.kind[0], "doubtful")) if hedged and later else state
+        elif word in (",", "and", "but", "though", "although"):
+            after_join = True
+        elif (
             kind == "ends"
-            and context.words[i] not in ("but", "though", "although")
-            or kind == "verb"
-            and had_verb
-            and _joined(context, part.stop, i)
+            or had_verb
+            and after_join
+            and not (kind == "verb" or word in _LEADS_TO_STATE or word.endswith("ly"))
         ):
-            break
-        if had_verb and context.words[i] in (",", "and") and not _stays_on_part(context, i + 1, own):
-            break
-        had_verb = had_verb or kind == "verb"
+            break  # in "the heart is stable and the aorta is enlarged", at the second "the"
+        elif kind == "verb":
+            had_verb, after_join = True, False
     return None
-
-
-def _joined(context: Context, start: int, stop: int) -> bool:
-    return context.words[stop - 1] not in ("and", "but") and any(
-        x in ("and", "but", ",") for x in context.words[start:stop]
-    )
-
-
-def _stays_on_part(context: Context, i: int, own: dict[int, Span]) -> bool:
-    """After "the heart is stable and", whether the state follows at once, as in "mildly enlarged" or "within normal"."""
-    while i < len(context.words) and (
-        context.words[i].endswith("ly") or context.words[i] in ("within", "not", "again") or context.kind(i) == "verb"
-    ):
-        i += 1
-    return context.kind(i) == "normal" or i in own and context.closes(own[i].stop)
 
 
 def _cue(subject: Span, state: Span, context: Context) -> Span | None:
     before, after = context.before[state.start], context.after[max(subject.stop, state.stop) - 1]
     # "The heart is enlarged" is a statement of its own, which an earlier "no" does not reach.
-    if (
-        before
-        and before.start < subject.start
-        and any(context.kind(i) == "verb" for i in range(subject.stop, state.start))
-    ):
+    if before and before.start < subject.start and "verb" in map(context.kind, range(subject.stop, state.start)):
         before = None
-    if before and after:
-        return before if before.kind.startswith(("denies", "asks")) else after
-    return before or after
+    return before if before and not (after and verdict(before) == "doubts") else after

@@ -88,4 +88,5 @@ def _report(rng: Rng, signs: dict[str, bool]) -> str:
         forms = _UNSURE if rng.random() < 0.04 else _PRESENT if present else _ABSENT if rng.random() < 0.5 else []
         lines += [str(rng.choice(forms)).format(rng.choice(SIGNS[name][1]))] if forms else []
     asked = rng.choice([words[0] for _, words in SIGNS.values()])
-    return f"INDICATION: Synthetic patient with {asked} last year.\n\nFINDINGS: {' '.join(rng.permutation(lines)) or 'Normal.'}"
+    findings = " ".join(rng.permutation(lines)) or "Normal."
+    return f"INDICATION: Synthetic patient with {asked} last year.\n\nFINDINGS: {findings}"

@@ -80,7 +80,8 @@ def _rows(path: Path, wanted: list[str]) -> pd.DataFrame:
             line = start + 2 + reader.line_num
     except csv.Error as error:
         raise ValueError(
-            f"{path}, line {line}: {error}. Put quotes around any text that holds {separator!r} or a line break, and delete notes."
+            f"{path}, line {line}: {error}. Put quotes around any text that holds {separator!r} or a line break, "
+            "and delete notes."
         ) from None
     if not rows:
         raise ValueError(f"{path} has no rows below its header.")

@@ -34,7 +34,7 @@ class _DeepEnough(Exception):
 
 
 class Probe:
-    """A model, some of its layers (`...` for none), and how to run it. Between batches it holds no hook on the model."""
+    """A model, some of its layers (`...` for none), and how to run it. Between batches it holds no hook."""
 
     def __init__(
         self,

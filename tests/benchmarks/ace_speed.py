@@ -13,7 +13,7 @@ from skimage.segmentation import slic
 import helpers
 from tests.benchmarks.recording import record
 
-MODEL, LAYER = "resnet18.a1_in1k", "layer4.0"
+MODEL, LAYER = "resnet18.a1_in1k", "layer3"
 
 
 def main():
@@ -34,23 +34,13 @@ def main():
     batch = torch.stack([model.card.preprocess(x) for x in found.images[:8]]).contiguous(
         memory_format=torch.channels_last
     )
-    stem = [
-        model.conv1,
-        model.bn1,
-        model.act1,
-        model.maxpool,
-        model.layer1,
-        model.layer2,
-        model.layer3,
-        model.layer4[0],
-    ]
-    stem = torch.nn.Sequential(*stem)
+    stem = torch.nn.Sequential(*list(model.children())[:7])
     model.requires_grad_(False)
     start = time.perf_counter()
     for _ in range((len(found.segments) + n_random) // 8):
         stem(batch)
     for _ in range(len(found.inputs) // 8):
-        model.forward_head(model.layer4[1:](stem(batch).requires_grad_()))[:, 340].sum().backward()
+        model.forward_head(model.layer4(stem(batch).requires_grad_()))[:, 340].sum().backward()
     seconds["bare network"] = time.perf_counter() - start
 
     row = {"segments": len(found.segments), "concepts": len(found.table), "peak_gb": peak} | seconds

@@ -35,16 +35,17 @@ def f1(found, truth, axis=0):
 
 
 def agreement(table):
-    labels, rows = helpers.label_reports(table.report).abs() == 1, []
+    said, rows = helpers.label_reports(table.report), []
     for part, own in table.groupby("part"):
         for concept in TRUTH:
-            found, truth = labels[concept][own.index].to_numpy(), own[concept].to_numpy()
+            found, truth = (said[concept][own.index].abs() == 1).to_numpy(), own[concept].to_numpy()
             low, high = bootstrap(
                 (found, truth), f1, paired=True, method="percentile", n_resamples=2000, random_state=0
             ).confidence_interval
             row = {"part": part, "concept": concept, "reports": len(own), "positives": truth.sum()}
             row |= {"precision": truth[found].mean(), "recall": found[truth].mean(), "f1": f1(found, truth)}
-            rows.append(row | {"low": low, "high": high})
+            sure = (said[concept][own.index] == 1).to_numpy()
+            rows.append(row | {"low": low, "high": high, "f1_without_uncertain": f1(sure, truth)})
     return pd.DataFrame(rows)
 
 

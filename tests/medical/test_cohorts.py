@@ -10,11 +10,16 @@ from sklearn.metrics import roc_auc_score
 
 from helpers.data.sampling import make_plan
 from helpers.medical import auroc, load_cohort
-from helpers.medical.datasets import MIN_SYMMETRY, symmetry
+from helpers.medical.datasets import symmetry
 from helpers.medical.phantoms import render_phantoms
 from tests import toys
 
-CLEAN = 'image,patient,report,a,b\nimages/0000.png,7,"No effusion, 5 °C.\nClear.",1,0\n0001.png,7,,0,\n0002.png,p8,Big heart,1,-1\n'
+CLEAN = """image,patient,report,a,b
+images/0000.png,7,"No effusion, 5 °C.
+Clear.",1,0
+0001.png,7,,0,
+0002.png,p8,Big heart,1,-1
+"""
 
 
 def own(tmp_path, text, encoding="utf-8", **columns):
@@ -124,7 +129,8 @@ def test_open_i_takes_the_frontal_view(tmp_path):
     with tarfile.open(tmp_path / "NLMCXR_reports.tgz", "w:gz") as archive:
         for key, (mesh, names) in reports.items():
             images = "".join(f'<parentImage id="{name}"/>' for name in names)
-            xml = f'<r><AbstractText Label="FINDINGS">Hazy.</AbstractText><AbstractText Label="IMPRESSION"/><major>{mesh}</major>{images}</r>'
+            text = '<AbstractText Label="FINDINGS">Hazy.</AbstractText><AbstractText Label="IMPRESSION"/>'
+            xml = f"<r>{text}<major>{mesh}</major>{images}</r>"
             (info := tarfile.TarInfo(f"ecgen-radiology/{key}.xml")).size = len(xml)
             archive.addfile(info, io.BytesIO(xml.encode()))
     cohort = load_cohort("openi", tmp_path)
@@ -141,7 +147,7 @@ def test_real_sets(real_data):
     front, side = (
         symmetry(real_data / f"openi/images/CXR{name}.png") for name in ("54_IM-2145-1001", "54_IM-2145-1002")
     )
-    assert side < MIN_SYMMETRY < front
+    assert side < front - 0.1
 
 
 @given(st.integers(0, 10**6))

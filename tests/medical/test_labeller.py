@@ -26,6 +26,7 @@ FLUID = {
         "The effusion has nearly resolved.",
         "The effusion has not resolved.",
         "Effusion, pneumothorax has resolved.",
+        "Effusion which is not seen on the lateral view.",
         "Effusion with possible atelectasis.",
         "Effusion measures 2.5 cm; no pneumothorax.",
         "Pleural and pericardial effusions.",
@@ -44,6 +45,7 @@ FLUID = {
         "Pleura: no effusion",
         "No consolidation, pleural effusion, or pneumothorax.",
         "No pneumothorax, large effusion or edema.",
+        "No consolidation, suspicious opacity, effusion, or pneumothorax.",
         "No focal consolidation, pneumothorax, or effusion is seen.",
         "Lungs are clear without effusion.",
         "The lungs are free of infiltrate and effusion.",
@@ -98,7 +100,7 @@ HEART = {
         "No cardiac enlargement.",
         "The heart is at the upper limits of normal.",
     ],
-    -1: ["The heart may be enlarged.", "Borderline heart size."],
+    -1: ["The heart may be enlarged.", "Borderline heart size.", "Heart size is normal or mildly enlarged."],
     None: ["Stable heart size with a large hernia.", "Heart size is stable, enlarged thyroid.", "Heart failure."],
 }
 CASES = [(c, text, x) for c, own in [("pleural_fluid", FLUID), ("heart_size", HEART)] for x in own for text in own[x]]

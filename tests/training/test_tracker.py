@@ -82,7 +82,12 @@ def test_images_are_decoded_once(cnn, tmp_path, monkeypatch):
     }
     found = tracker(cnn, preprocess=toys.preprocess, n_sets=100, **folders)
     found.record(0), found.record(1)
-    assert len(seen) == len(set(seen)) == len(found._plan.images) and list(found.history) == ["step", "layer", "concept", "accuracy"]
+    assert len(seen) == len(set(seen)) == len(found._plan.images) and list(found.history) == [
+        "step",
+        "layer",
+        "concept",
+        "accuracy",
+    ]
 
 
 def test_history_survives_and_belongs_to_its_settings(cnn, tmp_path):

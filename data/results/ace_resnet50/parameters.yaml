@@ -1,5 +1,5 @@
 model: resnet50.a1_in1k
-layer: layer4.0
+layer: layer3
 class_images: {zebra: imagenet/classes/zebra}
 random: imagenet/random
 n_discovery: 40

@@ -1,5 +1,5 @@
 model: hf:google/vit-base-patch16-224
-layer: vit.layers.9
+layer: vit.layers.8
 class_images: {zebra: imagenet/classes/zebra}
 random: imagenet/random
 n_discovery: 20
