@@ -21,6 +21,7 @@ from helpers.runner.cli import main
 from helpers.runner.parameters import resolve
 from tests import toys
 
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 every_notebook = pytest.mark.parametrize("notebook", notebooks(), ids=lambda notebook: notebook.name)
 
 
@@ -50,7 +51,9 @@ def paper_layers():
     found = {}
     for notebook in notebooks():
         values = resolve(notebook, "paper", [])
-        for model, layers in (values.get("models") or {values["model"]: values["layers"]}).items():
+        for model, layers in (
+            values.get("models") or {values["model"]: values.get("layers") or values["layer"]}
+        ).items():
             found.setdefault(model, set()).update([layers] if isinstance(layers, str) else layers)
     return found
 
@@ -100,7 +103,9 @@ def test_plain_papermill_overrides_parameters(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/own-model.md", "docs/cavs.md"])
+@pytest.mark.parametrize(
+    "page", [path.relative_to(PROJECT).as_posix() for path in PAGES if b"```python" in path.read_bytes()]
+)
 def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     [code] = re.findall(r"```python\n(.*?)```", (PROJECT / page).read_text(encoding="utf-8"), re.DOTALL)

@@ -25,7 +25,7 @@ def test_the_two_lists_of_dependencies_agree():
     ("code", "absent"),
     [
         ("import helpers.runner.cli", ["torch", "pandas", "papermill"]),
-        ("from helpers import *", ["transformers", "captum", "dask", "matplotlib.pyplot"]),
+        ("from helpers import *", ["transformers", "captum", "dask", "accelerate", "matplotlib.pyplot"]),
     ],
 )
 def test_imports_stay_light(code, absent):
@@ -36,6 +36,6 @@ def test_imports_stay_light(code, absent):
 
 def test_public_names_are_documented():
     reference = (PROJECT / "docs/api.md").read_text()
-    for module in (helpers, helpers.data, helpers.plots, helpers.notebook, helpers.integrations):
+    for module in (helpers, helpers.data, helpers.medical, helpers.plots, helpers.notebook, helpers.integrations):
         for name in module.__all__:
             assert getattr(module, name).__doc__ and f"`{name}" in reference, name

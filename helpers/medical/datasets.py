@@ -94,7 +94,7 @@ def _nih(folder: Path) -> Listing:
 
 
 def openi_reports(folder: Path) -> pd.DataFrame:
-    """By report: its text, its `images`' names, and the `mesh` headings that people gave it, or None if they did not."""
+    """By report: its text, its `images`' names, and the `mesh` headings that people gave it, if they did."""
     rows = {}
     with tarfile.open(_one(folder, "NLMCXR_reports.tgz")) as archive:
         for member in archive:

@@ -104,3 +104,25 @@ def test_class_names():
     ]:
         with pytest.raises(ValueError, match=message):
             resolve_target(target, names)
+
+
+@pytest.mark.parametrize(("name", "head"), [("resnet18.a1_in1k", "fc"), ("hf:facebook/dinov2-small", "classifier")])
+def test_a_new_head_keeps_the_pretrained_body(name, head):
+    body, model = helpers.load_model(name), helpers.load_model(name, n_classes=3)
+    assert model.get_submodule(head).out_features == 3 and model.card.class_names is None
+    assert torch.equal(next(body.parameters()), next(model.parameters()))
+
+
+def test_a_new_head_on_torchvisions_weights(monkeypatch):
+    from torchvision import models
+
+    state = models.resnet18().state_dict()
+    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: state)
+    model = helpers.load_model("torchvision:resnet18", n_classes=3)
+    assert model.fc.out_features == 3 and torch.equal(model.conv1.weight, state["conv1.weight"])
+
+
+def test_predict_gives_logits_or_a_target(cnn):
+    x = toys.noise(5, 0)
+    torch.testing.assert_close(helpers.predict(cnn, x, batch_size=2), cnn(x))
+    torch.testing.assert_close(helpers.predict(cnn, x, 2), cnn(x)[:, 2])
