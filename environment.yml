@@ -14,6 +14,7 @@ dependencies:
   - matplotlib-base>=3.9,<4
   - nbconvert>=7.16,<8
   - nbformat>=5.10,<6
+  - nibabel>=5.2,<6
   - numpy>=2.0,<3
   - pandas>=2.2,<4
   - papermill>=2.6,<3

@@ -1,0 +1,34 @@
+"""Concept-representation alignment: the paper's Eq. 6 and 7."""
+
+import torch
+from torch import nn
+
+
+class CRAM(nn.Module):
+    """One stream of attention from tokens to learned concept embeddings. The logits are linear in that attention."""
+
+    def __init__(self, width: int, n_concepts: int, n_classes: int, *, n_heads: int = 2) -> None:
+        super().__init__()
+        if width % n_heads:
+            raise ValueError(f"n_heads={n_heads} must divide the backbone's width, which is {width}.")
+        self.n_heads = n_heads
+        self.concepts = nn.Parameter(torch.randn(n_concepts, width))
+        self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))
+        self.out = nn.Linear(width, n_classes, bias=False)
+
+    def attend(self, tokens: torch.Tensor) -> torch.Tensor:
+        """From (n, tokens, width) to (n, heads, tokens, concepts), which sums to 1 over the concepts."""
+        keys = self.key(self.concepts).unflatten(1, (self.n_heads, -1))
+        # The keys are the same for every image, so the query projection is applied to them, and not to each token.
+        probes = torch.einsum("chd,hdw->hcw", keys, self.query.weight.unflatten(0, (self.n_heads, -1)))
+        scores = tokens @ (probes.flatten(0, 1).T / keys.shape[-1] ** 0.5)
+        return scores.unflatten(-1, (self.n_heads, -1)).softmax(-1).transpose(1, 2)
+
+    def contributions(self, attention: torch.Tensor) -> torch.Tensor:
+        """(n, concepts, classes), which sums over the concepts to the logits."""
+        values = self.value(self.concepts).unflatten(1, (self.n_heads, -1))
+        votes = torch.einsum("chd,khd->hck", values, self.out.weight.unflatten(1, (self.n_heads, -1)))
+        return torch.einsum("nhc,hck->nck", attention.mean(2), votes)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self.contributions(self.attend(tokens)).sum(1)

@@ -1,0 +1,72 @@
+"""Any timm or transformers image model as a source of tokens."""
+
+import math
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import nn
+from torchvision.transforms.functional import to_tensor
+
+from helpers.messages import check_count
+from helpers.network.geometry import Geometry
+from helpers.network.models import card_of, load_model
+
+
+class Backbone(nn.Module):
+    """From square images of `size` pixels to tokens (n, 1 + rows x columns, `width`), on a `grid` of patches.
+
+    The first token is the CLS token or, for a Swin or a CNN, the patches' mean. Distillation and register tokens are
+    dropped. `model` is a name for `load_model`, or what that returned, which is then adapted to the size.
+    """
+
+    def __init__(self, model: str | nn.Module, size: int = 224, *, pretrained: bool = True) -> None:
+        super().__init__()
+        check_count("size", size, 16)
+        self.network: Any = (load_model(model, pretrained=pretrained) if isinstance(model, str) else model).eval()
+        card = card_of(self.network)
+        if card.preprocess is None or not any(hasattr(self.network, x) for x in ("forward_features", "base_model")):
+            raise ValueError("A backbone must be a timm or transformers model, by name or from helpers.load_model.")
+        self.name, self.size = card.name, size
+        # We choose the crop, so that annotations can follow it. Only the model's scaling of colours is kept.
+        self._black, self._white = (
+            card.preprocess(Image.new("RGB", (64, 64), shade)).mean((1, 2), keepdim=True)
+            for shade in ("black", "white")
+        )
+        if hasattr(self.network, "set_input_size"):
+            self.network.set_input_size(img_size=(size, size))
+        try:
+            with torch.no_grad():
+                features = self._features(next(self.parameters()).new_zeros(1, 3, size, size))
+        except (AssertionError, RuntimeError, ValueError) as error:
+            raise ValueError(f"{self.name} cannot take images of size {size}: {error}") from error
+        self._geometry = Geometry(self.name, tuple(features.shape[1:]), 1)
+        self.grid, self.width = self._grid(), self._geometry.by_position(features).shape[-1]
+
+    def preprocess(self, image: Image.Image) -> torch.Tensor:
+        """The whole picture, stretched to the input size."""
+        square = image.convert("RGB").resize((self.size, self.size), Image.Resampling.BICUBIC)
+        return self._black + to_tensor(square) * (self._white - self._black)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        tokens = self._geometry.by_position(self._features(images))
+        patches = tokens[:, -math.prod(self.grid) :]
+        return torch.cat(
+            [tokens[:, :1] if tokens.shape != patches.shape else patches.mean(1, keepdim=True), patches], 1
+        )
+
+    def _features(self, images: torch.Tensor) -> torch.Tensor:
+        if hasattr(self.network, "forward_features"):
+            return self.network.forward_features(images)
+        resize = {"interpolate_pos_encoding": True} if hasattr(self.network.config, "patch_size") else {}
+        return self.network.base_model(images, **resize).last_hidden_state
+
+    def _grid(self) -> tuple[int, int]:
+        if not self._geometry.is_tokens:
+            return self._geometry.grid()
+        config = getattr(self.network, "config", None)
+        if hasattr(config, "patch_size") and not hasattr(config, "depths"):
+            side = self.size // config.patch_size  # type: ignore[union-attr]
+        else:
+            side = math.isqrt(self._geometry.shape[0] - getattr(self.network, "num_prefix_tokens", 0))
+        return side, side

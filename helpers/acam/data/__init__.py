@@ -1,0 +1,1 @@
+"""Images with class labels and annotated concepts."""

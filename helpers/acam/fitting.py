@@ -1,0 +1,75 @@
+"""The training objective: the paper's Eq. 10, as the Concept Transformer (Rigotti et al., 2022) completes it."""
+
+import copy
+from functools import partial
+
+import pandas as pd
+import torch
+from torch.nn import functional
+
+from helpers.acam.data.annotated import ConceptData
+from helpers.acam.feed import Feed, Tokens
+from helpers.acam.heads import Output
+from helpers.acam.model import ConceptModel
+from helpers.files import StrPath
+from helpers.network.probe import Device
+from helpers.training.loop import accuracy, train
+from helpers.training.recipe import Recipe
+
+SPARSITY = 0.5  # the weight of the spatial attention's entropy
+
+
+def fit(
+    model: ConceptModel,
+    data: ConceptData | Tokens,
+    recipe: Recipe,
+    *,
+    concept_weight: float = 1.0,
+    path: StrPath | None = None,
+    seed: int = 0,
+    workers: int = 0,
+    device: Device = None,
+) -> pd.DataFrame:
+    """Train on the "train" split, and return `helpers.train`'s history, scored by accuracy on the "validate" split.
+
+    Given `Tokens`, only the head is trained. Given the data, the model's own copy of the backbone is fine-tuned too,
+    with random crops, flips and rotations. `concept_weight` is the paper's lambda.
+    """
+    if isinstance(data, Tokens):
+        network, workers = model.head, 0  # tokens on disk are one open file, which processes cannot share
+    else:
+        network, model.backbone = model, copy.deepcopy(model.backbone)
+    training, held = Feed.of(model, data, "train", augment=True), Feed.of(model, data, "validate")
+    objective = partial(loss, concept_weight=concept_weight)
+    options = {"path": path, "seed": seed, "workers": workers, "device": device}
+    history = train(network, training, recipe, held or None, loss=objective, score=_accuracy, **options)  # type: ignore[arg-type]
+    model.to(next(model.head.parameters()).device)
+    return history
+
+
+def loss(output: Output, targets: dict[str, torch.Tensor], concept_weight: float = 1.0) -> torch.Tensor:
+    total = functional.cross_entropy(output["logits"], targets["label"])
+    if "bottleneck" in output:
+        present = torch.cat([targets["global"], targets["spatial"].amax(1)], 1)
+        parts = (targets["global"], targets["spatial"].flatten(1))
+        sizes = (targets["global"].shape[1], targets["spatial"].shape[2])
+        known = torch.cat([x.any(1, keepdim=True).expand(-1, n) for x, n in zip(parts, sizes, strict=True)], 1)
+        errors = functional.binary_cross_entropy_with_logits(output["bottleneck"], present, reduction="none")
+        return total + concept_weight * (errors * known).sum() / known.sum().clamp(min=1)
+    for stream in filter(output.__contains__, ("global", "spatial")):
+        total = total + concept_weight * attention_error(output[stream], targets[stream])
+    if "spatial" in output:
+        attention = output["spatial"].float()
+        total = total - SPARSITY * (attention * attention.clamp(min=1e-12).log()).mean()
+    return total
+
+
+def attention_error(attention: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    """The squared distance from the true concepts, scaled to sum to 1, averaged over the rows that have any."""
+    counts = truth.sum(-1, keepdim=True)
+    errors = (attention - truth / counts.clamp(min=1)).square() * (counts > 0)
+    return errors.sum() / (counts > 0).sum().clamp(min=1)
+
+
+def _accuracy(logits: torch.Tensor, targets: dict[str, torch.Tensor]) -> float:
+    return accuracy(logits, targets["label"])

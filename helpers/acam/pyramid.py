@@ -1,0 +1,32 @@
+"""Multi-scale encoding: the paper's Eq. 1 and 2."""
+
+from itertools import pairwise
+
+import torch
+from torch import nn
+
+_CHANNELS = (64, 128, 256, 256)
+N_LEVELS = len(_CHANNELS) - 1
+
+
+class MSE(nn.Module):
+    """A small CNN. From images, it gives maps (n, width, height, breadth) at 1/8, 1/16 and 1/32 of their size."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        stem = _CHANNELS[0]
+        self.stem = nn.Sequential(_block(3, stem, 2), _block(stem, stem), _block(stem, stem), nn.MaxPool2d(3, 2, 1))
+        self.blocks = nn.ModuleList(_block(a, b, 2) for a, b in pairwise(_CHANNELS))
+        self.projections = nn.ModuleList(nn.Conv2d(channels, width, 1) for channels in _CHANNELS[1:])
+        self.levels = nn.Parameter(torch.randn(N_LEVELS, width, 1, 1) * 0.02)
+
+    def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
+        x, maps = self.stem(images.contiguous(memory_format=torch.channels_last)), []
+        for block, projection, level in zip(self.blocks, self.projections, self.levels, strict=True):
+            x = block(x)
+            maps.append(projection(x) + level)
+        return maps
+
+
+def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True))

@@ -1,0 +1,138 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import timm
+import torch
+import transformers
+from torch.utils.data import default_collate
+from torchvision.transforms.functional import to_tensor
+
+import helpers
+from helpers import acam
+from helpers.acam.data.annotated import Vocabulary
+from helpers.acam.feed import Feed
+from helpers.acam.heads import HEADS
+from tests import toys
+
+VIT = {"img_size": 32, "patch_size": 8, "embed_dim": 32, "depth": 1, "num_heads": 2}
+SMALL = {"image_size": 32, "patch_size": 8, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+SWIN = {"patch_size": 4, "embed_dim": 16, "depths": [1, 1], "num_heads": [1, 1], "window_size": 2}
+NETWORKS = {
+    "timm vit": lambda: timm.models.VisionTransformer(**VIT),
+    "timm registers": lambda: timm.models.VisionTransformer(**VIT, reg_tokens=16),
+    "timm deit": lambda: timm.models.deit.VisionTransformerDistilled(**VIT),
+    "timm swin": lambda: timm.models.SwinTransformer(img_size=32, **SWIN),
+    "hf vit": lambda: transformers.ViTForImageClassification(transformers.ViTConfig(**SMALL)),
+    "hf deit": lambda: transformers.DeiTModel(transformers.DeiTConfig(**SMALL)),
+    "hf dino": lambda: transformers.Dinov2WithRegistersModel(transformers.Dinov2WithRegistersConfig(**SMALL)),
+    "hf swin": lambda: transformers.SwinModel(transformers.SwinConfig(image_size=32, **SWIN)),
+}
+
+
+def backbone(name="timm vit", size=32):
+    torch.manual_seed(0)
+    return acam.Backbone(helpers.load_model(NETWORKS[name](), preprocess=lambda x: 4 * to_tensor(x) - 2), size)
+
+
+@pytest.fixture(scope="module")
+def data():
+    return acam.load_dataset("scenes", n_images=36)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_any_backbone_at_another_size(name, data):
+    model = acam.ConceptModel(backbone(name, 48), data)
+    assert (model.backbone.grid, model.backbone.width) == ((6, 6), 32)
+    assert model(torch.randn(2, 3, 48, 48))["spatial"].shape == (2, 36, 6)
+
+
+def test_prefix_tokens_are_dropped_and_a_cnns_map_serves_too():
+    own, x = backbone("timm registers"), torch.randn(1, 3, 32, 32)
+    torch.testing.assert_close(own(x), own.network.forward_features(x)[:, [0, *range(17, 33)]])
+    torch.testing.assert_close(own.preprocess(picture := toys.picture(0, (32, 32))), 4 * to_tensor(picture) - 2)
+    cnn = acam.Backbone("resnet10t", 64, pretrained=False)
+    features = cnn.network.forward_features(x := torch.randn(1, 3, 64, 64))
+    torch.testing.assert_close(cnn(x)[0, [0, 2]], torch.stack([features[0].mean((1, 2)), features[0, :, 0, 1]]))
+
+
+@pytest.mark.parametrize("head", ["acam", "cram_mse"])
+@pytest.mark.parametrize("concepts", [("ab", ""), ("", "ab"), ("ab", "cd")])
+def test_the_pyramid_reaches_the_logits(head, concepts):
+    model = acam.ConceptModel(backbone(), Vocabulary(*map(tuple, ("xy", *concepts))), head)
+    model(torch.randn(2, 3, 32, 32))["logits"][:, 0].sum().backward()
+    assert model.head.pyramid.stem[0][0].weight.grad.abs().max() > 0
+
+
+@pytest.mark.parametrize("head", HEADS)
+def test_each_head_learns_explains_and_reloads(head, data, tmp_path):
+    frozen = backbone()
+    model, tokens = acam.ConceptModel(frozen, data, head, pyramid_size=16), acam.Tokens(frozen, data, memory_gb=0)
+    history = acam.fit(model, tokens, helpers.Recipe(epochs=4, batch_size=12, learning_rate=0.01, keep="last"))
+    assert history.loss.iloc[-1] < history.loss[1]
+    pd.testing.assert_series_equal(acam.evaluate(model, tokens), acam.evaluate(model, data), atol=1e-4)
+
+    model.save(tmp_path / "m.safetensors")
+    first, again = (
+        x.explain(data.images[0]) for x in (model, acam.ConceptModel.load(tmp_path / "m.safetensors", backbone()))
+    )
+    pd.testing.assert_frame_equal(first.contributions, again.contributions)
+    pd.testing.assert_series_equal(first.probabilities, again.probabilities)
+    if head != "linear":
+        np.testing.assert_allclose(
+            torch.tensor(first.contributions.sum().to_numpy()).softmax(0), first.probabilities, atol=1e-5
+        )
+    if "cram" in head or head == "acam":
+        np.testing.assert_allclose(sum(first.maps.values()), np.ones((4, 4)), atol=1e-5)
+
+
+def test_a_model_reloads_by_its_backbones_name(data, tmp_path):
+    model = acam.ConceptModel(acam.Backbone("test_vit", 32, pretrained=False), data, psi=3, n_heads=4)
+    model.save(tmp_path / "m")
+    x = torch.randn(1, 3, 32, 32)
+    torch.testing.assert_close(acam.ConceptModel.load(tmp_path / "m")(x), model(x))
+
+
+def test_fine_tuning_leaves_the_shared_backbone_and_outdates_its_tokens(data):
+    shared = backbone()
+    model, tokens = acam.ConceptModel(shared, data, "cram"), acam.Tokens(shared, data)
+    acam.fit(model, data, helpers.Recipe(epochs=1, batch_size=12))
+    torch.testing.assert_close(shared.state_dict(), backbone().state_dict())
+    with pytest.raises(ValueError, match="another backbone"):
+        acam.evaluate(model, tokens)
+
+
+def test_corrections(data):
+    model, image = acam.ConceptModel(backbone(), data, "cram"), data.images[3]
+    truth, before = data.truth(3, (4, 4))[0], model.explain(image)
+    after = model.explain(image, truth)
+    np.testing.assert_allclose(after.concepts, pd.Series(truth) / sum(truth.values()), atol=1e-6)
+    assert not np.allclose(before.probabilities, after.probabilities)
+    one = model.explain(image, {"striped": False}).concepts
+    assert one.striped == 0 and one.sum() == pytest.approx(1)
+    np.testing.assert_allclose(model.explain(image, dict.fromkeys(truth, False)).concepts, before.concepts, atol=1e-6)
+    assert acam.ConceptModel(backbone(), data, "cbm").explain(image, {"plain": True}).concepts.plain == 1
+    with pytest.raises(ValueError, match="Did you mean 'striped'"):
+        model.explain(image, {"stripes": True})
+
+
+def test_the_figures_match_a_naive_count(data):
+    data = replace(data, examples=[replace(x, split="test") for x in data.examples[:12]])
+    model = acam.ConceptModel(backbone(), data, "cram")
+    images, targets = default_collate(list(Feed.of(model, data, "test")))
+    output, hits, chances, right = model(images), [], [], []
+    for attention, truth in zip(output["spatial"].flatten(0, 1), targets["spatial"].flatten(0, 1), strict=True):
+        right.append(truth[attention.argmax()].item())
+        if not truth[-1]:
+            hits.append(right[-1])
+            chances.append(truth.mean().item())
+    errors = [
+        2 * (t.sum() - t[a.topk(int(t.sum())).indices].sum()) / 6
+        for a, t in zip(output["global"], targets["global"], strict=True)
+    ]
+    expected = {"accuracy": (output["logits"].argmax(1) == targets["label"]).double().mean(), "px_tpr": np.mean(hits)}
+    expected |= {"px_tpr_chance": np.mean(chances), "pixel_accuracy": np.mean(right), "concept_error": np.mean(errors)}
+    figures = acam.evaluate(model, data, batch_size=5)
+    np.testing.assert_allclose(figures[list(expected)], list(expected.values()), atol=1e-6)
+    assert acam.evaluate(acam.ConceptModel(backbone(), data, "linear"), data).count() == 1
