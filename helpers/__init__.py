@@ -1,7 +1,8 @@
 """Concept activation vectors, fast, with statistics that hold.
 
-The names in `__all__` are public, with those of `helpers.data`, `helpers.medical`, `helpers.plots`,
-`helpers.notebook` and `helpers.integrations`. They load on first use, so the command starts without PyTorch.
+The names in `__all__` are public, with those of `helpers.acam`, `helpers.data`, `helpers.medical`,
+`helpers.plots`, `helpers.notebook` and `helpers.integrations`. They load on first use,
+so the command starts without PyTorch.
 """
 
 from importlib import import_module
@@ -70,7 +71,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
         return getattr(import_module(f"helpers.{_HOMES[name]}"), name)
-    if name in ("data", "medical", "plots", "notebook", "integrations"):
+    if name in ("acam", "data", "medical", "plots", "notebook", "integrations"):
         return import_module(f"helpers.{name}")
     raise AttributeError(f"module 'helpers' has no attribute {name!r}")
 

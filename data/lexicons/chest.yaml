@@ -7,7 +7,7 @@ blunt:
   phrases: [blunt*]
   unless: [blunt trauma|injury|force, blunt chest|thoracic|abdominal trauma|injury]
   parts: [costophrenic|cp angle|sulcus|sulci|recess]
-  abnormal: [obscur*, obliterat*, effac*]
+  abnormal: [obscur*, obliterat*, effac*, loss]
 cardiac_silhouette:
   parts: [cardiac|cardiomediastinal|heart|cardiopericardial silhouette|shadow|contour, cardiac and mediastinal silhouette|contour]
   abnormal: [enlarg*, large, widen*, prominent, prominence, globular]
@@ -25,8 +25,9 @@ congestion:
     - vascular|venous engorgement|prominence|redistribution|indistinctness
     - indistinct vascular
     - pulmonary venous hypertension
+    - elevated|increased pulmonary venous pressure
   unless: [nasal|sinus|chest|hepatic congestion]
-  parts: [vascularity, vasculature, pulmonary vessels]
+  parts: [vascularity, vasculature, pulmonary|central vessels, pulmonary vascular markings]
   abnormal: [engorg*, increased, prominent, prominence, indistinct*]
 heart_size:
   phrases: [cardiomegaly, cardiac enlargement, increase in heart|cardiac size]
@@ -36,7 +37,7 @@ heart_size:
     - cardiac and mediastinal silhouette|contour
     - cardiothoracic ratio
   unless: [heart failure|disease|border|valve|surgery|rate|block]
-  abnormal: [enlarg*, large, big, dilated]
+  abnormal: [enlarg*, large, big, dilated, increased]
   doubtful: [borderline]
 hilar_contour:
   parts: [hilar|hilum contour|silhouette|shadow|structure, hilar and mediastinal contour|silhouette, hila, hilum]
@@ -66,6 +67,7 @@ pleural_fluid:
     - pleural and|or pericardial effusion
     - hydrothorax|hydropneumothorax|hemothorax|haemothorax
     - fluid in|within|along the pleural|fissure
+    - fluid is seen|present|noted in|within the * pleural
     - fluid in|within|along the left|right|minor|major pleural|fissure
   unless: [pericardial|joint|knee|shoulder effusion]
 vascular_marking:

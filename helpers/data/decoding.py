@@ -81,13 +81,15 @@ def _to_8_bits(values: np.ndarray) -> Image.Image:
         raise ValueError(f"its values run from {low} to {high}. Rescale them to 0-255 or 0-65535.")
     if values.dtype.kind == "f" and high <= 1:
         white = 1
-    elif high > 4095 or not (values % 257).any():  # multiples of 257 are 8-bit values spread over 16 bits
+    elif not (values % 257).any():  # 8-bit values, spread over 16 bits
         white = 65535
     else:
-        white = 255 if high <= 255 else 4095
-        warnings.warn(
-            f"Some greyscale images have no value over {white}, which is taken as white. "
-            "If they are just dark, convert the set to 8 bits yourself.",
-            stacklevel=1,
-        )
-    return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+        bulk = np.quantile(values, 0.98)  # a hot pixel, or a marker burnt in at full white, does not count
+        white = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if bulk < 2**bits)
+        if white < 65535:
+            warnings.warn(
+                f"Some greyscale images have next to no value over {white}, which is taken as white. "
+                "If they are just dark, convert the set to 8 bits yourself.",
+                stacklevel=1,
+            )
+    return Image.fromarray(np.rint(values * (255 / white)).clip(max=255).astype(np.uint8))

@@ -14,6 +14,8 @@ class Labelled(torch.utils.data.Dataset):
     """Pairs of `transform(image)` and its target. `targets` is an array with a row an image."""
 
     def __init__(self, images: Images, targets: Any, transform: Callable[[Any], Any]) -> None:
+        if np.asarray(targets).dtype.kind not in "biuf":
+            raise TypeError("Targets must be numbers. For class names, see Labelled.from_classes.")
         self._images, self._targets, self._transform = load_images(images), torch.tensor(np.array(targets)), transform
         if len(self._images) != len(self._targets):
             raise ValueError(f"There are {len(self._images)} images, but {len(self._targets)} targets.")

@@ -59,7 +59,7 @@ def ace(
     negatives: "images" sets concepts against whole random images, and "segments" against one segment of each.
     The other arguments are those of `tcav`.
     """
-    methods, resolutions = check_methods(method), list(resolutions)
+    methods, resolutions = check_methods(method), np.atleast_1d(resolutions).tolist()
     if not isinstance(layer, str) or not resolutions:
         raise ValueError("Give ace one layer's name, and at least one resolution.")
     for name, value, least in [("n_clusters", n_clusters, 1), ("n_sets", n_sets, 1), ("set_size", set_size, 2)]:

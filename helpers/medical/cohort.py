@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import connected_components
 
 from helpers.data.images import ImageSet, Item, distinct
 
@@ -43,23 +45,24 @@ def assemble(
         table = table[found]
     patients = np.random.default_rng([seed, 9]).permutation(np.unique(table.patient))[:n_patients]
     table = table[table.patient.isin(patients)]
+    rows = {items[i]: i for i in table.index}
+    unique = [rows[item] for item in distinct(list(rows), name, notices)]
+    table = table.assign(patient=_merged(table.patient, [item.digest for item in rows]))
     if "split" not in table:  # three fifths train, and a fifth each validates and tests
         places = {patient: SPLITS[max(0, (i + 2) % 5 - 2)] for i, patient in enumerate(patients)}
         table = table.assign(split=table.patient.map(places))
     elif (torn := table.groupby("patient").split.nunique() > 1).any():
-        raise ValueError(f"Patient {torn.idxmax()} of {name} is in more than one split.")
-    rows = {replace(items[i], group=("patient", patient)): i for i, patient in table.patient.items()}
-    unique = distinct(list(rows), name, notices)  # one picture under two patients would cross the splits
+        raise ValueError(f"Patient {torn.idxmax()} of {name} is in more than one split, or shares a picture with one.")
     for notice in notices:
         warnings.warn(notice, stacklevel=4)
-    kept = [rows[item] for item in unique]
-    table = table.loc[kept, ["patient", "report", "split"]].reset_index(drop=True)
-    return Cohort(ImageSet(name, unique), table, labels.loc[kept].astype(float).reset_index(drop=True))
+    images = ImageSet(name, [replace(items[i], group=("patient", table.patient[i])) for i in unique])
+    table = table.loc[unique, ["patient", "report", "split"]].reset_index(drop=True)
+    return Cohort(images, table, labels.loc[unique].astype(float).reset_index(drop=True))
 
 
-def indicators(names: Sequence[Sequence[str] | None]) -> pd.DataFrame:
-    """From each image's findings by name, or None if it has no labels, to a column a finding."""
-    columns = sorted({name for own in names for name in own or ()})
-    return pd.DataFrame(
-        [[np.nan if own is None else float(x in own) for x in columns] for own in names], columns=columns
-    )
+def _merged(patients: pd.Series, digests: list[str]) -> pd.Series:
+    """Patients who share a picture are one person, under the first of their identifiers."""
+    people, pictures = pd.factorize(patients)[0], pd.factorize(pd.Series(digests))[0]
+    shows = csr_array((np.ones(len(people)), (people, pictures)))
+    person = connected_components(shows @ shows.T)[1][people]
+    return patients.groupby(person).transform("first")

@@ -40,7 +40,11 @@ class Context:
 
     def closes(self, i: int) -> bool:
         """Whether the phrase that ends before word i stands by itself."""
-        return i >= len(self.words) or self.words[i] in _CLOSERS or self.kind(i) not in ("", "affirms", "normal")
+        return (
+            i >= len(self.words)
+            or self.words[i] in _CLOSERS
+            or self.kind(i) not in ("", "affirms", "affirms_last", "normal")
+        )
 
     def _reach(self, cue: Span) -> str:
         reach = cue.kind.partition("_")[2]
@@ -49,19 +53,31 @@ class Context:
             return "previous" if self.closes(cue.stop) and cue.start else "next"
         return reach
 
+    def _breaks(self) -> list[int]:
+        """For each comma or "and": 2 if a new statement starts there, and 1 if it does when the last had a verb.
+
+        "No effusion, small pneumothorax" is two statements. "No effusion, large mass or edema" is one list.
+        """
+        found, or_ahead, comma_ahead, verb = [0] * len(self.words), False, False, 0
+        for i, word in reversed(list(enumerate(self.words))):
+            following = self.kind(i + 1)
+            if word in (",", "and") and not or_ahead:
+                opens = following == "affirms" or not comma_ahead and following.startswith(("affirms", "doubts"))
+                found[i] = 2 if opens else verb
+            if self.kind(i) in ("ends", "denies_next"):
+                or_ahead, comma_ahead, verb = False, False, 0
+            elif word in _JOINS:
+                or_ahead, comma_ahead, verb = or_ahead or word == "or", comma_ahead or word in (",", "and"), 0
+            elif self.kind(i) == "verb":  # "is seen" may close a denied list, but "is unchanged" and "persists" do not
+                verb = 2 if following.startswith("affirms") or word.startswith(("persist", "remain")) else 1
+        return found
+
     def _sweep_right(self) -> list[Span | None]:
-        or_ahead, verb_ahead = [False] * (len(self.words) + 1), [False] * (len(self.words) + 1)
-        for i in reversed(range(len(self.words))):
-            same_clause = self.kind(i) not in ("ends", "denies_next")
-            or_ahead[i] = self.words[i] in ("or", "nor") or or_ahead[i + 1] and same_clause
-            verb_ahead[i] = self.kind(i) == "verb" or verb_ahead[i + 1] and same_clause and self.words[i] not in _JOINS
         found: list[Span | None] = []
-        active, outside, had_verb = None, None, False
+        active, outside, had_verb, breaks = None, None, False, self._breaks()
         for i, word in enumerate(self.words):
-            cue, following = self.cue[i], self.kind(i + 1)
-            # "No effusion, small pneumothorax" is two statements. "No effusion, large mass or edema" is one list.
-            stands_alone = following in ("affirms", "doubts_next", "doubts_either") or had_verb and verb_ahead[i + 1]
-            if self.kind(i) == "ends" or word in (",", "and") and stands_alone and not or_ahead[i]:
+            cue = self.cue[i]
+            if self.kind(i) == "ends" or breaks[i] > (not had_verb):
                 active, had_verb = None, False
             elif word in ("(", ")"):  # a cue in brackets stays in them
                 active, outside = (active, active) if word == "(" else (outside, None)
@@ -81,13 +97,18 @@ class Context:
                 # In "effusion? No", the answer stands.
                 active, is_list, at_cue = active if at_cue and word == "?" else cue, False, True
             elif at_cue and (kind == "verb" or word in _LEADS_TO_CUE or word.endswith("ly")):
-                pass  # "effusion has now completely resolved"
-            elif kind in ("ends", "verb") or word == ":" or word == "," and not (is_list or at_cue):
+                is_list = is_list or word in ("are", "were", "have", ":")  # "effusions have now completely resolved"
+            elif kind in ("ends", "verb") or word == ":" or self._ends_list(i, is_list or at_cue):
                 active, at_cue = None, False
             else:
                 is_list, at_cue = is_list or word in ("and", "or"), False
             found[i] = active
         return found
+
+    def _ends_list(self, i: int, is_list: bool) -> bool:
+        """Looking back from a cue, whether word i starts the statement that the cue is about."""
+        word, following = self.words[i], self.words[i + 1 : i + 2]
+        return word == "," and not is_list or word == "and" and following in (["the"], ["previously"])
 
 
 def verdict(cue: Span) -> str:

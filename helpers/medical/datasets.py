@@ -11,8 +11,9 @@ import pandas as pd
 
 from helpers.data.decoding import decode
 from helpers.data.images import Item, locate
+from helpers.data.tables import indicators
 from helpers.files import StrPath
-from helpers.medical.cohort import Cohort, assemble, indicators
+from helpers.medical.cohort import Cohort, assemble
 from helpers.medical.phantoms import render_phantoms
 from helpers.medical.table import read_table
 from helpers.messages import check_choice, check_count, progress

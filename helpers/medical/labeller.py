@@ -33,6 +33,7 @@ _BETWEEN = frozenset(
         "central",
     ]
 )
+_LEADS_TO_NOUN = ("a", "an", "the", "by", "given", "of")
 _LEADS_TO_STATE = ("within", "not", "again", "still", "now", "at")
 
 
@@ -134,7 +135,7 @@ def _state(part: Span, own: dict[int, Span], context: Context) -> Span | None:
         return max(filter(None, [own.get(i), normal]), key=lambda span: span.stop - span.start, default=None)
 
     for i in reversed(range(max(0, part.start - _BEFORE), part.start)):
-        if state := at(i):
+        if (state := at(i)) and not _has_its_own(part, context):
             return state
         if context.words[i] not in _BETWEEN:
             break
@@ -144,7 +145,8 @@ def _state(part: Span, own: dict[int, Span], context: Context) -> Span | None:
         if state := at(i):
             # "Large" in "heart size is stable, large hernia" has a noun of its own.
             alone = context.closes(state.stop) or state.stop in own
-            if alone or (had_verb or i == part.stop) and not after_join or had_verb and state.kind == "normal":
+            is_next = (had_verb or i == part.stop) and not after_join
+            if alone or is_next and context.words[i - 1] not in _LEADS_TO_NOUN or had_verb and state.kind == "normal":
                 hedged = context.words[state.stop : state.stop + 1] in (["or"], ["to"]) and state.kind == "normal"
                 later = [own[j] for j in range(state.stop, state.stop + 4) if j in own]
                 return Span(state.start, later[0].stop, (part.kind[0], "doubtful")) if hedged and later else state
@@ -160,6 +162,11 @@ def _state(part: Span, own: dict[int, Span], context: Context) -> Span | None:
         elif kind == "verb":
             had_verb, after_join = True, False
     return None
+
+
+def _has_its_own(part: Span, context: Context) -> bool:
+    """As in "Lungs: clear Heart: enlarged", where the word before the part belongs to another field."""
+    return context.words[part.stop : part.stop + 1] == [":"]
 
 
 def _cue(subject: Span, state: Span, context: Context) -> Span | None:

@@ -41,7 +41,11 @@ class Phrases:
 
 
 def _word(pattern: str) -> Any:
-    options = [re.escape(x).replace(r"\*", ".*") + "(?:e?s)?" * (len(x) > 3) for x in pattern.split("|")]
+    options = [
+        re.escape(x).replace(r"\*", ".*") + ("(?:e?s)?" if len(x) > 3 else "s?" * (len(x) > 2))
+        for x in pattern.split("|")
+    ]
+    options += [re.escape(x[:-1]) + "ies" for x in pattern.split("|") if x.endswith("y")]
     return re.compile("|".join(options)).fullmatch
 
 

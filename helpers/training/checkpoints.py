@@ -48,7 +48,10 @@ def load_state(folder: Path, key: dict[str, Any]) -> dict[str, Any] | None:
         raise ValueError(f"{path} is damaged, so the run cannot resume. Choose another folder.") from error
     check_format(path, state, FORMAT, VERSION)
     if changed := [name for name, value in key.items() if state["key"].get(name) != value]:
-        raise ValueError(f"{folder} holds a run that differs in its {', '.join(changed)}. Choose another folder.")
+        advice = "Choose another folder."
+        if changed == ["initial weights"]:
+            advice = "To resume it, build the model anew, with the seed that it had. Or choose another folder."
+        raise ValueError(f"{folder} holds a run that differs in its {', '.join(changed)}. {advice}")
     return state
 
 

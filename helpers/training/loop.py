@@ -1,8 +1,10 @@
 """One training loop, on Accelerate: on any device, or on several under `accelerate launch`."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +65,8 @@ def train(
     from accelerate.utils import gather_object
 
     card_of(model)
+    if not all(hasattr(x, "__getitem__") and hasattr(x, "__len__") for x in (data, validation or data)):
+        raise TypeError("Give train a Dataset with a length, and not a DataLoader: it makes its own batches.")
     check_count("seed", seed, 0)
     check_count("workers", workers, 0)
     if recipe.patience and validation is None or save_epochs and path is None:
@@ -178,10 +182,20 @@ def _key(model: nn.Module, recipe: Recipe, seed: int, world: int, loss: Loss, sc
     settings = asdict(recipe) | {"seed": seed, "number of processes": world}
     if recipe.schedule != "cosine":
         del settings["epochs"]
-    names = {"loss": loss, "score": score}
-    settings |= {name: getattr(function, "__name__", type(function).__name__) for name, function in names.items()}
+    settings |= {"loss": _identity(loss), "score": _identity(score), "architecture": repr(model).partition("(")[2]}
     settings["frozen layers"] = [name for name, weight in model.named_parameters() if not weight.requires_grad]
-    return {name: str(value) for name, value in settings.items()} | {"initial weights": weights_digest(model)}
+    return {name: re.sub("0x[0-9a-fA-F]+", "", str(value)) for name, value in settings.items()} | {
+        "initial weights": weights_digest(model)
+    }
+
+
+def _identity(function: Any) -> str:
+    """A function's name, or a loss module's or a partial's settings."""
+    if isinstance(function, partial):
+        return f"{_identity(function.func)} {function.args} {function.keywords}"
+    if isinstance(function, nn.Module):
+        return f"{function} {[x for x in vars(function).items() if x[0][0] != '_']} {weights_digest(function)}"
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def _best_epoch(history: list[dict[str, float]]) -> int | None:

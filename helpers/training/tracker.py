@@ -116,7 +116,10 @@ class ConceptTracker:
                 summaries = self._summarise(self._probe(model))
                 rows = [row for layer, summary in summaries.items() for row in self._accuracies(layer, summary, step)]
             if known:
-                warnings.warn(f"Step {step} was recorded before, with other weights, and is replaced.", stacklevel=3)
+                later = ", but the later steps may be another run's" * (max(self._steps) > step)
+                warnings.warn(
+                    f"Step {step} was recorded before, with other weights. It is replaced{later}.", stacklevel=3
+                )
             self._steps[int(step)] = {"weights": weights, "rows": rows}
             if self._folder:
                 header = {"format": FORMAT, "format_version": VERSION, "key": self._key}
@@ -185,14 +188,16 @@ def _unwrapped(model: nn.Module) -> nn.Module:
 @contextmanager
 def _undisturbed(model: nn.Module) -> Iterator[None]:
     """A probe restores modes and PyTorch's generators. This covers what else a training loop could notice."""
-    buffers = dict(model.named_buffers())
-    before = {name: buffer.clone() for name, buffer in buffers.items()}
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise ValueError("The model has lazy layers, which the tracker would initialise. Run a batch through it first.")
+    buffers = [(x, name, old, old.clone()) for x in model.modules() for name, old in x.named_buffers(recurse=False)]
     kind = next((weight.device.type for weight in model.parameters()), "cpu")
     try:
         with seeded(0), torch.autocast(kind, enabled=False):
             yield
     finally:
         torch.clear_autocast_cache()  # weights cast without a gradient would be used again by the caller's autocast
-        for name, buffer in buffers.items():
-            if not torch.equal(buffer, before[name]):  # some modules, such as quantisers, learn in evaluation too
-                buffer.data.copy_(before[name])
+        for module, name, buffer, values in buffers:  # some modules, such as quantisers, learn in evaluation too
+            setattr(module, name, buffer)
+            if not torch.equal(buffer, values):
+                buffer.data = values

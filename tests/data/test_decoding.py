@@ -73,3 +73,13 @@ def test_values_with_no_known_range_are_refused(tmp_path):
     Image.fromarray(np.array([[-1000, 400]], np.float32)).save(tmp_path / "ct.tif")
     with pytest.raises(ValueError, match="ct.tif.*-1000"):
         decoding.decode(tmp_path / "ct.tif")
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_a_white_marker_does_not_darken_a_shallow_image(bits, tmp_path):
+    ramp = np.arange(256).reshape(16, 16)
+    values = np.rint(ramp * (2**bits - 1) / 255).astype(np.uint16)
+    values[-1, -1] = 65535
+    Image.fromarray(values).save(tmp_path / "x.png")
+    with pytest.warns(UserWarning, match=f"over {2**bits - 1}"):
+        np.testing.assert_array_equal(np.asarray(decoding.decode(tmp_path / "x.png"))[..., 0], ramp)

@@ -55,6 +55,7 @@ def test_a_table_reads_the_same_however_it_is_saved(text, tmp_path):
         ("patient", "patients", "no column 'patient'. Did you mean 'patients'"),
         ("a,b", "a,A", "two columns 'a'"),
         ("Big heart", "Big, heart", "line 5: it has 6 cells"),
+        ("0001.png", "0000.png", "line 4: 'image' is '0000.png'. An earlier row"),
         ("p8", "", "line 5: 'patient' is ''"),
         ("p8", "1.23E+11", "rounded"),
         (",1,-1", ",2,-1", "line 5: 'a' is '2'"),
@@ -72,13 +73,21 @@ def test_another_encoding_is_named(tmp_path):
 
 
 def test_findings_by_name_missing_images_and_copies(tmp_path):
-    text = 'file,id,dx\n0000.png,1,"A, B"\n0001.png,2,b|C\n0002.png,3,No Finding\ngone.png,4,A\n0000.png,5,A\n'
+    text = 'file,id,dx\n0000.png,1,"A, B"\n0001.png,2,b|C\n0002.png,3,No Finding\ngone.png,4,A\ncopy.png,5,A\n'
+    toys.picture(0).save(tmp_path / "copy.png")
     with (
         pytest.warns(UserWarning, match="Dropped 1 exact"),
         pytest.warns(UserWarning, match="1 of t.csv's 5 images are missing"),
     ):
         cohort = own(tmp_path, text, image="file", patient="id", report="", labels="dx")
     assert cohort.labels.to_dict("list") == {"A": [1, 0, 0], "B": [1, 1, 0], "C": [0, 1, 0]}
+
+
+def test_patients_who_share_a_picture_are_one(tmp_path):
+    toys.picture(0).save(tmp_path / "copy.png")
+    with pytest.warns(UserWarning, match="Dropped 1 exact"):
+        cohort = own(tmp_path, CLEAN + "copy.png,p8,,1,0\n")
+    assert cohort.table.patient.tolist() == ["7"] * 3 and cohort.table.split.nunique() == 1
 
 
 def test_patients_stay_together_in_splits_and_in_cavs():

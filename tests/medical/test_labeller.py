@@ -27,6 +27,15 @@ FLUID = {
         "The effusion has not resolved.",
         "Effusion, pneumothorax has resolved.",
         "Effusion which is not seen on the lateral view.",
+        "Small effusion, not seen on the prior study.",
+        "No short interval change in the effusion.",
+        "No edema, effusion is unchanged.",
+        "Resolution of edema and new effusion.",
+        "No acute process in the setting of an effusion.",
+        "Effusion, and the edema has resolved.",
+        "The effusion is no longer loculated.",
+        "INDICATION: cough\nCOMPARISON: None.\nSmall effusion.",
+        "FINDINGS: Compared with the previous exam: new effusion.",
         "Effusion with possible atelectasis.",
         "Effusion measures 2.5 cm; no pneumothorax.",
         "Pleural and pericardial effusions.",
@@ -40,6 +49,13 @@ FLUID = {
     ],
     0: [
         "Effusion: no",
+        "Effusion:\nNone seen.",
+        "Effusion, pneumothorax: none.",
+        "There is no longer an effusion.",
+        "No consolidation, large effusion, pneumothorax.",
+        "Effusion, edema, consolidation are not seen.",
+        "WET READ: effusion\nFINAL REPORT\nNo effusion.",
+        "REASON: effusion\n\nFINDINGS: No effusion.",
         "Pleural effusion: None.",
         "Effusion? No.",
         "Pleura: no effusion",
@@ -90,7 +106,8 @@ HEART = {
         "The heart and pulmonary arteries are enlarged.",
         "No effusion, the heart is enlarged.",
         "Cardiomegaly without edema.",
-        "Heart: enlarged",
+        "Lungs: clear Heart: enlarged",
+        "Heart size is increased.",
     ],
     0: [
         "The heart is not enlarged.",
@@ -101,7 +118,12 @@ HEART = {
         "The heart is at the upper limits of normal.",
     ],
     -1: ["The heart may be enlarged.", "Borderline heart size.", "Heart size is normal or mildly enlarged."],
-    None: ["Stable heart size with a large hernia.", "Heart size is stable, enlarged thyroid.", "Heart failure."],
+    None: [
+        "Stable heart size with a large hernia.",
+        "Heart size is stable, enlarged thyroid.",
+        "Heart failure.",
+        "The heart is obscured by a large effusion.",
+    ],
 }
 CASES = [(c, text, x) for c, own in [("pleural_fluid", FLUID), ("heart_size", HEART)] for x in own for text in own[x]]
 
@@ -130,6 +152,14 @@ def test_the_table_and_its_evidence():
     assert helpers.label_reports([]).shape == (0, 16)
     with pytest.raises(TypeError, match="Report 1 is a int"):
         helpers.label_reports(["text", 3])
+
+
+def test_plurals_need_no_entry():
+    assert (
+        helpers.label_reports("Ribs, opacities and masses.", {x: x for x in ("rib", "opacity", "mass")})
+        .eq(1)
+        .all(axis=None)
+    )
 
 
 def test_a_lexicon_of_ones_own(tmp_path):

@@ -85,7 +85,11 @@ def test_an_interrupted_run_resumes_to_the_same_weights(precision, last_epoch, t
 def test_a_folder_is_tied_to_its_run_but_epochs_may_grow(tmp_path):
     short, long = recipe(epochs=2, schedule="step"), recipe(epochs=3, schedule="step")
     fit(network(), short, path=tmp_path)
-    for changes, cause in [({"seed": 1}, "seed"), ({"settings": recipe(epochs=2)}, "schedule")]:
+    for changes, cause in [
+        ({"seed": 1}, "seed"),
+        ({"settings": recipe(epochs=2)}, "schedule"),
+        ({"loss": nn.CrossEntropyLoss()}, "loss"),
+    ]:
         with pytest.raises(ValueError, match=f"differs in its.*{cause}"):
             fit(network(), **{"settings": short, "path": tmp_path} | changes)
     with pytest.raises(ValueError, match="differs in its data"):

@@ -42,9 +42,11 @@ class Restless(nn.Module):
     def __init__(self):
         super().__init__()
         self.register_buffer("calls", torch.zeros(()))
+        self.register_buffer("most", torch.zeros(()))
 
     def forward(self, x):
         self.calls += 1
+        self.most = torch.maximum(self.most, x.detach().float().amax((0, 2, 3)))
         return x + 0.01 * (torch.rand(()) + random.random() + np.random.rand())  # noqa: NPY002
 
 
