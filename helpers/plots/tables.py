@@ -1,6 +1,6 @@
-"""Figures of the methods' results. Each function returns a matplotlib Figure, which saves as PDF or SVG."""
+"""Figures of TCAV's tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -12,10 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from helpers.data.images import Images, load_images
+from helpers.plots.style import legend, literal
 from helpers.scoring.statistics import ALPHA
-
-__all__ = ["ablation", "effects", "gallery", "heat_maps", "outlines", "scores"]
 
 _METHODS = {"fastcav": "FastCAV", "svm": "SVM-CAV"}
 
@@ -35,10 +33,10 @@ def scores(table: pd.DataFrame) -> Figure:
             if not row.p_classic < ALPHA:
                 ax.text(x, min(1, row.score + spread), "*", ha="center", va="baseline")
         ax.axhline(0.5, color="0.3", ls=":", lw=1)
-        ax.set(title=_text(f"{target}: {_METHODS.get(str(method), method)}"), ylim=(0, 1.1))
+        ax.set(title=literal(f"{target}: {_METHODS.get(str(method), method)}"), ylim=(0, 1.1))
         _layer_axis(ax, layers)
     figure.supylabel("TCAV score (mean ± SD)", fontsize="medium")
-    _legend(figure, colours, {"classic test\nnot passed": Line2D([], [], marker="$*$", ls="", color="0.1", mew=0)})
+    legend(figure, colours, {"classic test\nnot passed": Line2D([], [], marker="$*$", ls="", color="0.1", mew=0)})
     return figure
 
 
@@ -46,7 +44,7 @@ def effects(table: pd.DataFrame) -> Figure:
     """Effects with their 95% intervals, by layer and concept, in a panel for each target."""
     table = table.drop_duplicates(["target", "concept", "layer"], ignore_index=True)
     figure = _intervals(table, "effect", table.significant, "effect (95% interval)")
-    _legend(
+    legend(
         figure, _colours(table.concept), {"not significant": Line2D([], [], marker="o", ls="", color="0.3", mfc="w")}
     )
     return figure
@@ -61,53 +59,7 @@ def ablation(table: pd.DataFrame) -> Figure:
         for row in part.drop_duplicates("layer").itertuples():
             x = layers.index(row.layer)
             ax.fill_between([x - 0.45, x + 0.45], row.random_low, row.random_high, color="0.8", zorder=0)
-    _legend(figure, _colours(table.concept), {"random CAVs": Patch(color="0.8")})
-    return figure
-
-
-def gallery(rows: Mapping[str, Images], n: int = 8) -> Figure:
-    """The first `n` images of each set, a row a set."""
-    figure, axes = plt.subplots(
-        len(rows), n, figsize=(0.85 * n + 1.2, 0.85 * len(rows)), squeeze=False, layout="compressed"
-    )
-    for line, (name, source) in zip(axes, rows.items(), strict=True):
-        images = load_images(source)
-        for i, ax in enumerate(line):
-            _bare(ax)
-            if i < len(images):
-                ax.imshow(_visible(images[i]))
-        line[0].set_ylabel(_text(name), rotation=0, ha="right", va="center")
-    return figure
-
-
-def outlines(images: Images, masks: Mapping[str, Sequence[np.ndarray]], n: int = 6) -> Figure:
-    """A row for each name: the `n` images that its masks cover most, outlined, and dimmed outside the mask."""
-    images = load_images(images)
-    figure, axes = plt.subplots(
-        len(masks), n, figsize=(1.2 * n + 1.2, 1.2 * len(masks)), squeeze=False, layout="compressed"
-    )
-    for line, (name, own) in zip(axes, masks.items(), strict=True):
-        order = [i for i in np.argsort([-mask.mean() for mask in own], kind="stable") if own[i].any()]
-        for ax, i in zip(line, order, strict=False):
-            ax.imshow(_visible(images[i]))
-            ax.imshow(np.ones(own[i].shape), cmap="gray", vmin=0, vmax=1, alpha=0.6 * ~own[i])
-            ax.contour(own[i], [0.5], colors=[sns.color_palette("colorblind")[3]], linewidths=1.2)
-        for ax in line:
-            _bare(ax)
-        line[0].set_ylabel(_text(name), rotation=0, ha="right", va="center")
-    return figure
-
-
-def heat_maps(views: np.ndarray, maps: np.ndarray) -> Figure:
-    """What `concept_maps` returns: each image above its map, on one scale that is red towards the concept."""
-    figure, axes = plt.subplots(2, len(views), figsize=(1.5 * len(views) + 1, 3), squeeze=False, layout="compressed")
-    limit = np.quantile(np.abs(maps), 0.99)
-    for (top, bottom), view, heat in zip(axes.T, views, maps, strict=True):
-        top.imshow(view, cmap="gray", extent=(0, view.shape[1], 0, view.shape[0]))
-        drawn = bottom.imshow(heat, cmap="RdBu_r", vmin=-limit, vmax=limit, extent=(0, view.shape[1], 0, view.shape[0]))
-        _bare(top)
-        _bare(bottom)
-    figure.colorbar(drawn, ax=axes, label="score along the CAV")
+    legend(figure, _colours(table.concept), {"random CAVs": Patch(color="0.8")})
     return figure
 
 
@@ -124,7 +76,7 @@ def _intervals(table: pd.DataFrame, column: str, filled: pd.Series, label: str) 
         ax.vlines(x, part[f"{column}_low"], part[f"{column}_high"], colour)
         faces = [own if full else "white" for own, full in zip(colour, filled[part.index], strict=True)]
         ax.scatter(x, part[column], facecolors=faces, edgecolors=colour, zorder=3)
-        ax.set_title(_text(target))
+        ax.set_title(literal(target))
         _layer_axis(ax, layers)
     figure.supylabel(label, fontsize="medium")
     return figure
@@ -152,27 +104,6 @@ def _dodge(part: pd.DataFrame, layers: Sequence[str], concepts: Sequence[str]) -
 
 def _layer_axis(ax: Axes, layers: Sequence[str]) -> None:
     slanted = sum(map(len, layers)) > 30
-    ax.set_xticks(range(len(layers)), map(_text, layers), rotation=25 * slanted, ha="right" if slanted else "center")
+    ax.set_xticks(range(len(layers)), map(literal, layers), rotation=25 * slanted, ha="right" if slanted else "center")
     ax.set(xlabel="layer", xlim=(-0.5, len(layers) - 0.5))
     ax.grid(False, axis="x")
-
-
-def _legend(figure: Figure, colours: Mapping[str, Any], extra: Mapping[str, Any]) -> None:
-    handles = [*(Patch(color=colour) for colour in colours.values()), *extra.values()]
-    figure.legend(handles, [*map(_text, colours), *extra], loc="outside right center", frameon=False, fontsize="small")
-
-
-def _bare(ax: Axes) -> None:
-    ax.set(xticks=[], yticks=[], frame_on=False)
-
-
-def _visible(image: Any) -> Any:
-    if not hasattr(image, "permute"):
-        return image
-    values = image.cpu().float().permute(1, 2, 0)
-    return ((values - values.min()) / (values.max() - values.min()).clamp(min=1e-12)).numpy()
-
-
-def _text(name: object) -> str:
-    """A user's name, which matplotlib must not read as mathematics."""
-    return str(name).replace("$", r"\$")

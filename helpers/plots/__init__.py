@@ -1,0 +1,7 @@
+"""Figures of the methods' results. Each function returns a matplotlib Figure, which saves as PDF or SVG."""
+
+from helpers.plots.concepts import concept_grids, explanation
+from helpers.plots.pictures import gallery, heat_maps, outlines
+from helpers.plots.tables import ablation, effects, scores
+
+__all__ = ["ablation", "concept_grids", "effects", "explanation", "gallery", "heat_maps", "outlines", "scores"]
