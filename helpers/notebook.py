@@ -1,4 +1,4 @@
-"""What notebooks need besides the methods: a place for its output, figures to compare with, and a model to audit."""
+"""What notebooks need besides the methods: a place for its output, figures to compare with, and exercises' checks."""
 
 import warnings
 from collections.abc import Mapping
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.figure import Figure
@@ -15,7 +16,7 @@ from helpers.files import PROJECT, StrPath, atomic, write_csv, write_json
 from helpers.scoring.result import TCAVResult
 from helpers.shortcut import shortcut_classifier
 
-__all__ = ["Run", "published", "recorded", "scene_masks", "shortcut_classifier"]
+__all__ = ["Run", "check", "published", "recorded", "scene_masks", "shortcut_classifier"]
 
 
 class Run:
@@ -55,6 +56,15 @@ class Run:
         self._digests[name] = digests
         if self._folder:
             write_json(self._folder / "data.json", self._digests)
+
+
+def check(answer: Any, expected: Any, hint: str, tolerance: float = 1e-3) -> None:
+    """Mark an exercise: raise an AssertionError with the hint, unless the answer's numbers are the expected ones."""
+    if answer is None:
+        raise AssertionError(f"Not answered yet. Hint: {hint}")
+    if np.shape(answer) != np.shape(expected) or not np.allclose(answer, expected, rtol=0, atol=tolerance):
+        raise AssertionError(f"Not quite: that gave {answer}. Hint: {hint}")
+    print("Correct.")
 
 
 def recorded(prefix: str, table: str) -> pd.DataFrame:
