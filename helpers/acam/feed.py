@@ -15,11 +15,13 @@ from helpers.data.images import items_of
 from helpers.network.models import weights_digest
 from helpers.network.probe import Device, DType, Probe, check_finite
 
+DROPOUT = 0.3  # the share of a frozen backbone's channels that each training image loses, in place of augmentation
+
 
 class Tokens:
     """A frozen backbone's tokens for all of `data`. Give it to `fit` and `evaluate` in the data's place.
 
-    Any number of heads can share it. It rules out augmentation, and goes to a temporary file past `memory_gb`.
+    Any number of heads can share it. It goes to a temporary file past `memory_gb`.
     """
 
     def __init__(
@@ -62,14 +64,14 @@ class Feed(torch.utils.data.Dataset):
         if tokens and tokens._made_by != (weights_digest(model.backbone), model.backbone.size):
             raise ValueError("These tokens came from another backbone than the model's, or at another size.")
         needs_images = not tokens or getattr(model.head, "pyramid", None) is not None
-        return cls(data, data.rows(split), model.backbone, tokens, needs_images, augment and not tokens)
+        return cls(data, data.rows(split), model.backbone, tokens, needs_images, augment)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, i: int) -> tuple[Any, dict[str, torch.Tensor]]:
         example = self.data.examples[self.rows[i]]
-        view = View.random(self.data.mirrors) if self.augment else self.data.view
+        view = View.random(self.data.mirrors) if self.augment and not self.tokens else self.data.view
         targets = {"label": torch.tensor(example.label), "global": torch.tensor(example.present, dtype=torch.float32)}
         cells = example.cells(len(self.data.vocabulary.spatial_concepts), self.backbone.grid, view)
         targets["spatial"] = torch.tensor(cells, dtype=torch.float32)
@@ -77,4 +79,5 @@ class Feed(torch.utils.data.Dataset):
         if not self.tokens:
             return image, targets
         tokens = Rows(self.tokens._store, self.rows[i : i + 1]).read().reshape(self.tokens._shape)
-        return (tokens, image), targets
+        kept = torch.nn.functional.dropout(torch.ones(tokens.shape[1]), DROPOUT, self.augment)
+        return (tokens * kept, image), targets

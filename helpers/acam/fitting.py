@@ -32,8 +32,8 @@ def fit(
 ) -> pd.DataFrame:
     """Train on the "train" split, and return `helpers.train`'s history, scored by accuracy on the "validate" split.
 
-    Given `Tokens`, only the head is trained. Given the data, the model's own copy of the backbone is fine-tuned too,
-    with random crops, flips and rotations. `concept_weight` is the paper's lambda.
+    Given `Tokens`, only the head is trained, with channels dropped at random. Given the data, the model's own copy of
+    the backbone is fine-tuned too, with random crops, flips and rotations. `concept_weight` is the paper's lambda.
     """
     if isinstance(data, Tokens):
         network, workers = model.head, 0  # tokens on disk are one open file, which processes cannot share

@@ -98,7 +98,13 @@ class AttentionHead(nn.Module):
 
 
 def _corrected(attention: torch.Tensor, corrections: torch.Tensor) -> torch.Tensor:
-    """A present concept is raised to the level of the strongest. With all corrected, this is the normalised truth."""
-    new = attention.where(corrections.isnan(), corrections * attention.amax(-1, keepdim=True))
+    """A present concept is raised to the level of the strongest. With all corrected, this is the normalised truth.
+
+    Only the mean over the attention heads is trained to match the concepts, and the heads vote differently. So the mean
+    is corrected, and each concept stays shared between the heads as it was: confirming a belief changes nothing.
+    """
+    old = attention.mean(1, keepdim=True)
+    new = old.where(corrections.isnan(), corrections * old.amax(-1, keepdim=True))
     total = new.sum(-1, keepdim=True)
-    return attention.where(total == 0, new / total)  # attention cannot say "none"
+    new = old.where(total == 0, new / total)  # attention cannot say "none"
+    return new * (attention / old).nan_to_num(1.0)

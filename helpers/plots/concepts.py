@@ -54,10 +54,13 @@ def explanation(image: Any, found: "Explanation", n: int = 8) -> Figure:
 
 
 def _leading_colours(all_maps: Sequence[Maps], wanted: Sequence[str] | None = None) -> dict[str, Any]:
-    if wanted is None:
+    palette = [colour for i, colour in enumerate(sns.color_palette("colorblind")) if i != 7]  # without its grey
+    every = list(dict.fromkeys(name for maps in all_maps for name in maps))
+    if len(every) <= len(palette):  # then a concept has one colour in every figure
+        wanted = every
+    elif wanted is None:
         wins = Counter(name for maps in all_maps if maps for name in _strongest(maps)[0][_strongest(maps)[1] > 0])
         wanted = [name for name, _ in wins.most_common()]
-    palette = [colour for i, colour in enumerate(sns.color_palette("colorblind")) if i != 7]  # without its grey
     return dict(zip([name for name in wanted if name != "background"], palette, strict=False))
 
 

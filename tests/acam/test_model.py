@@ -136,3 +136,12 @@ def test_the_figures_match_a_naive_count(data):
     figures = acam.evaluate(model, data, batch_size=5)
     np.testing.assert_allclose(figures[list(expected)], list(expected.values()), atol=1e-6)
     assert acam.evaluate(acam.ConceptModel(backbone(), data, "linear"), data).count() == 1
+
+
+def test_confirming_what_the_model_believes_changes_nothing(data):
+    head = acam.ConceptModel(backbone(), data, "cram").head
+    tokens = torch.randn(2, 17, head.norm.normalized_shape[0], generator=torch.Generator().manual_seed(0))
+    before = head((tokens, None))
+    strongest = before["global"] == before["global"].amax(1, keepdim=True)
+    after = head((tokens, None), torch.where(strongest, 1.0, torch.nan))
+    torch.testing.assert_close(after["logits"], before["logits"])

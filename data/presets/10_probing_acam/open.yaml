@@ -1,0 +1,10 @@
+# Needs: conceptbook fetch cub
+dataset: cub
+n_classes: 20
+size: 224
+pyramid_size: null
+epochs: 16
+learning_rate: 7e-4
+n_images: null
+n_sets: 6
+set_size: 30
