@@ -26,6 +26,7 @@ class LinearHead(nn.Module):
     def __init__(self, width: int, names: Vocabulary) -> None:
         super().__init__()
         self.out = nn.Linear(width, len(names.classes))
+        nn.init.zeros_(self.out.weight)
 
     def forward(self, inputs: Inputs, corrections: torch.Tensor | None = None) -> Output:
         return {"logits": self.out(inputs[0][:, 0])}
@@ -39,6 +40,7 @@ class BottleneckHead(nn.Module):
         self.n_global = len(names.global_concepts)
         self.concepts = nn.Linear(width, self.n_global + len(names.spatial_concepts))
         self.out = nn.Linear(self.concepts.out_features, len(names.classes), bias=False)
+        nn.init.zeros_(self.out.weight)  # with few concepts, random votes are large, and take long to unlearn
 
     def forward(self, inputs: Inputs, corrections: torch.Tensor | None = None) -> Output:
         scores = self.concepts(inputs[0][:, 0])

@@ -4,5 +4,6 @@ n_classes: 8
 n_images: null
 size: 224
 pyramid_size: 112
+psis: [0.1, 10]
 epochs: 16
 learning_rate: 7e-4
