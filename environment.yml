@@ -8,6 +8,8 @@ dependencies:
   - python>=3.11,<3.14
   - pip
   - accelerate>=1.2,<2
+  - dask-core>=2025.1,<2028
+  - distributed>=2025.1,<2028
   - ipykernel>=6.29,<8
   - ipywidgets>=8.1,<9
   - jupyterlab>=4.2,<5
@@ -42,3 +44,4 @@ dependencies:
   - ruff>=0.16,<0.17
   - pip:
       - captum>=0.9,<1
+      - playwright>=1.49,<2  # for development

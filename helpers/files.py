@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 
 _PACKAGE = Path(__file__).resolve().parent
-# Holds notebooks/ and data/: inside the package in a wheel, beside it in a checkout.
+# Holds notebooks/, data/ and docs/: inside the package in a wheel, beside it in a checkout.
 PROJECT = _PACKAGE / "_project" if (_PACKAGE / "_project").is_dir() else _PACKAGE.parent
 
 
@@ -43,12 +43,12 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
         partial.write_text(json.dumps(content, indent=indent) + "\n", encoding="utf-8")
 
 
-def write_csv(path: Path, table: "pd.DataFrame") -> None:
+def as_text(cell: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
-    def as_text(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
+def write_csv(path: Path, table: "pd.DataFrame") -> None:
     with atomic(path) as partial:
         table.map(as_text).rename(columns=as_text).to_csv(partial, index=False, lineterminator="\n")
 

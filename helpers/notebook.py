@@ -62,8 +62,10 @@ def check(answer: Any, expected: Any, hint: str, tolerance: float = 1e-3) -> Non
     """Mark an exercise: raise an AssertionError with the hint, unless the answer's numbers are the expected ones."""
     if answer is None:
         raise AssertionError(f"Not answered yet. Hint: {hint}")
-    if np.shape(answer) != np.shape(expected) or not np.allclose(answer, expected, rtol=0, atol=tolerance):
-        raise AssertionError(f"Not quite: that gave {answer}. Hint: {hint}")
+    given = np.asarray(answer)
+    comparable = given.dtype.kind in "biuf" and given.shape == np.shape(expected)
+    if not (comparable and np.allclose(given, expected, rtol=0, atol=tolerance)):
+        raise AssertionError(f"Not quite: that gave {answer!s}. Hint: {hint}")
     print("Correct.")
 
 

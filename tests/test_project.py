@@ -1,3 +1,4 @@
+import importlib
 import re
 import subprocess
 import sys
@@ -6,16 +7,13 @@ import tomllib
 import pytest
 import yaml
 
-import helpers
 from helpers.files import PROJECT
 
 
 def test_the_two_lists_of_dependencies_agree():
     project = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]
     *conda, pip = yaml.safe_load((PROJECT / "environment.yml").read_text())["dependencies"]
-    renamed = {
-        line.replace("pytorch>", "torch>").replace("matplotlib-base", "matplotlib") for line in conda + pip["pip"]
-    }
+    renamed = {re.sub("^py(?=torch)|-base|-core", "", line) for line in conda + pip["pip"]}
     wanted = {*project["dependencies"], *project["optional-dependencies"]["dev"], "python" + project["requires-python"]}
     assert renamed - {"pip"} == wanted
     assert all(re.fullmatch(r"[\w-]+>=[\d.]+,<[\d.]+", line) for line in wanted)
@@ -36,6 +34,7 @@ def test_imports_stay_light(code, absent):
 
 def test_public_names_are_documented():
     reference = (PROJECT / "docs/api.md").read_text()
-    for module in (helpers, helpers.data, helpers.medical, helpers.plots, helpers.notebook, helpers.integrations):
+    for part in ("", ".acam", ".data", ".medical", ".plots", ".notebook", ".integrations"):
+        module = importlib.import_module(f"helpers{part}")
         for name in module.__all__:
             assert getattr(module, name).__doc__ and f"`{name}" in reference, name

@@ -31,7 +31,11 @@ class Notebook:
 
     @property
     def title(self) -> str:
-        return "".join(self._cells[0]["source"]).partition("\n")[0].lstrip("# ")
+        return self.sources[0].partition("\n")[0].lstrip("# ")
+
+    @property
+    def sources(self) -> list[str]:
+        return ["".join(cell["source"]) for cell in self._cells]
 
     @property
     def presets(self) -> dict[str, Path | None]:

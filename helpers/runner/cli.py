@@ -9,6 +9,7 @@ from pathlib import Path
 
 from helpers.files import data_root
 from helpers.runner.catalog import find_notebook, notebooks
+from helpers.runner.course import copy_notebooks, write_course
 from helpers.runner.fetch import SOURCES, fetch
 
 
@@ -29,7 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="conceptbook", description="Run the notebooks, and fetch their data.")
+    parser = argparse.ArgumentParser(
+        prog="conceptbook", description="Lessons on explaining vision models with concepts."
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     command = commands.add_parser("list", help="show the notebooks, their parameters and their presets")
@@ -44,15 +47,47 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument(
         "-p", nargs=2, action="append", default=[], dest="flags", metavar=("NAME", "VALUE"), help="set one parameter"
     )
-    command.add_argument("--out", type=Path, help="the run folder (default: a new one under runs/)")
+    command.add_argument("--out", type=_path, help="the run folder (default: a new one under runs/)")
     command.add_argument("--overwrite", action="store_true", help="replace the run that is in that folder")
     command.set_defaults(command=_run)
+
+    command = commands.add_parser("sweep", help="run a notebook over a grid of parameters", allow_abbrev=False)
+    command.add_argument("file", type=_path, help="a YAML file with notebook, preset, parameters, and grid or cases")
+    command.add_argument("--out", type=_path, help="the sweep's folder (default: runs/ and the file's name)")
+    where = command.add_mutually_exclusive_group()
+    where.add_argument("--workers", type=_count, help="runs at a time on this machine (default: by its cores)")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster, such as tcp://127.0.0.1:8786")
+    command.add_argument("--threads", type=_count, help="for each run (default: an equal share of the cores)")
+    command.set_defaults(command=_sweep)
+
+    command = commands.add_parser("report", help="judge the papers' claims by some runs", allow_abbrev=False)
+    command.add_argument("runs", nargs="*", type=_path, help="folders that hold runs (default: our recorded results)")
+    command.add_argument("--out", type=_path, default="report", help="the folder for the page (default: report)")
+    command.set_defaults(command=_report)
+
+    command = commands.add_parser("course", help="write copies of the notebooks for students and for their instructor")
+    command.add_argument("out", type=_path, metavar="OUT")
+    command.set_defaults(command=_course)
+
+    command = commands.add_parser("init", help="copy the notebooks and the manual into a folder")
+    command.add_argument("out", type=_path, metavar="DIR")
+    command.set_defaults(command=_init)
 
     about = "download open data sets into CONCEPTBOOK_DATA (default: your cache folder). ImageNet needs an account."
     command = commands.add_parser("fetch", help="download open data sets", description=about)
     command.add_argument("names", nargs="+", choices=list(SOURCES))
     command.set_defaults(command=_fetch)
     return parser
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
+    return int(text)
 
 
 def _list(options: argparse.Namespace) -> int:
@@ -76,7 +111,7 @@ def _run(options: argparse.Namespace) -> int:
     from helpers.runner.run import run_notebook
 
     stamp = f"{datetime.now():%Y%m%d-%H%M%S}"
-    out = (options.out or Path("runs", f"{notebook.name}-{Path(options.preset).stem}-{stamp}")).expanduser()
+    out = options.out or Path("runs", f"{notebook.name}-{Path(options.preset).stem}-{stamp}")
     print(f"Running {notebook.name} into {out}", flush=True)
     record = run_notebook(notebook, options.preset, parameters, out, options.overwrite)
     if record["status"] != "completed":
@@ -86,6 +121,40 @@ def _run(options: argparse.Namespace) -> int:
     if (summary := out / "tables/summary.csv").exists():
         print(pd.read_csv(summary, dtype=str, keep_default_na=False).to_string(index=False))
     print(f"Done in {record['seconds']:.0f} s. Open {out / notebook.name}.html")
+    return 0
+
+
+def _sweep(options: argparse.Namespace) -> int:
+    from helpers.runner.sweeps.grid import read_sweep
+
+    sweep, out = read_sweep(options.file), options.out or Path("runs", options.file.stem)
+
+    from helpers.runner.sweeps.schedule import run_sweep
+
+    if n_failed := run_sweep(sweep, out, options.scheduler, options.workers, options.threads):
+        print(f"conceptbook: {n_failed} of {len(sweep.runs)} runs failed. See {out / 'runs.csv'}", file=sys.stderr)
+    print(f"The tables of the completed runs are in {out / 'tables'}")
+    return int(n_failed > 0)
+
+
+def _report(options: argparse.Namespace) -> int:
+    from helpers.runner import report, scorecard
+
+    claims = scorecard.judge(scorecard.runs_in(options.runs) if options.runs else scorecard.recorded_runs())
+    report.write_report(claims, options.out)
+    print(f"{report.summary(claims)}\nOpen {options.out / 'scorecard.html'}")
+    return 0
+
+
+def _course(options: argparse.Namespace) -> int:
+    write_course(options.out)
+    print(f"Hand out student/ and docs/ from {options.out}, and keep instructor/. The guide is docs/teaching.md.")
+    return 0
+
+
+def _init(options: argparse.Namespace) -> int:
+    copy_notebooks(options.out)
+    print(f"The notebooks are in {options.out}. Run `jupyter lab` there, and start with 04.")
     return 0
 
 

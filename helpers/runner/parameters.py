@@ -13,7 +13,7 @@ from helpers.runner.catalog import Notebook, Parameter
 OUTPUT = "output_dir"  # the runner sets this one
 
 
-def resolve(notebook: Notebook, preset: str, flags: Iterable[Sequence[str]]) -> dict[str, Any]:
+def resolve(notebook: Notebook, preset: str, flags: Iterable[Sequence[Any]]) -> dict[str, Any]:
     """Every parameter's value: the default, then the preset's, then the flag's."""
     declared = {name: parameter for name, parameter in notebook.parameters.items() if name != OUTPUT}
     values = {name: parameter.default for name, parameter in declared.items()}

@@ -63,7 +63,7 @@ def run_notebook(
     record["seconds"] = round(time.perf_counter() - clock, 1)
     try:
         if executed.exists():
-            _write_html(executed)
+            write_html(executed, executed.with_suffix(".html"))
     finally:
         digests = out / "data.json"
         write_json(out / "run.json", record | {"data": json.loads(digests.read_bytes()) if digests.exists() else {}})
@@ -97,9 +97,9 @@ def _run_in(out: Path, notebook: Notebook) -> str | None:
     return None
 
 
-def _write_html(executed: Path) -> None:
+def write_html(executed: Path, page: Path) -> None:
     notebook = nbformat.read(executed, as_version=4)
     exporter = HTMLExporter(preprocessors=["nbconvert.preprocessors.CoalesceStreamsPreprocessor"])
     html, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": executed.stem}})
-    with atomic(executed.with_suffix(".html")) as partial:
+    with atomic(page) as partial:
         partial.write_text(html, encoding="utf-8")

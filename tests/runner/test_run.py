@@ -7,11 +7,11 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from helpers.runner.catalog import Notebook
 from helpers.runner.cli import main
 from helpers.runner.parameters import resolve
+from tests.runner import toys
 
 PARAMETERS = """\
 name: str = "a"  # a comment
@@ -38,12 +38,7 @@ time.sleep(60 * (name == "wait"))
 @pytest.fixture
 def toy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    cells = [
-        new_markdown_cell("# Toy"),
-        new_code_cell(PARAMETERS, metadata={"tags": ["parameters"]}),
-        new_code_cell(BODY),
-    ]
-    nbformat.write(new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}), "toy.ipynb")
+    toys.write("toy.ipynb", PARAMETERS, BODY)
     return Notebook(tmp_path / "toy.ipynb")
 
 

@@ -1,0 +1,184 @@
+"""Judge the papers' claims, as data/scorecard.yaml lists them, by the tables of some runs."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from helpers.files import PROJECT, check_format
+from helpers.runner.catalog import find_notebook
+from helpers.runner.parameters import resolve
+from helpers.runner.run import FORMAT, VERSION
+from helpers.runner.sweeps.grid import read_sweep
+
+VERDICTS = REPRODUCED, SMALLER, NOT_REPRODUCED, NOT_RUN = (
+    "reproduced",
+    "reproduced at a smaller scale",
+    "not reproduced",
+    "not run",
+)
+_INCIDENTAL = ("seed", "device", "workers", "memory_gb", "checkpoint_dir", "parts_dir", "source")
+_BUILT_IN = ("scenes", "phantoms")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    notebook: str  # its number
+    parameters: dict[str, Any]
+    tables: Path
+    page: Path | None = None  # its own HTML
+
+
+@dataclass(frozen=True)
+class Finding:
+    run: Run
+    value: float
+    agrees: bool
+    model: str
+    data: str
+    synthetic: bool
+    full_scale: bool
+
+
+@dataclass(frozen=True)
+class Claim:
+    paper: str
+    entry: dict[str, Any]
+    findings: list[Finding]
+
+    @property
+    def verdict(self) -> str:
+        """Runs at the paper's own scale decide, if there are any. All that count must agree."""
+        real = [finding for finding in self.findings if not finding.synthetic]
+        full = [finding for finding in real if finding.full_scale]
+        if not real:
+            return NOT_RUN
+        if not all(finding.agrees for finding in full or real):
+            return NOT_REPRODUCED
+        return REPRODUCED if full else SMALLER
+
+
+def recorded_runs() -> list[Run]:
+    records = {
+        path.parent: json.loads(path.read_bytes()) for path in sorted(PROJECT.glob("data/results/*/record.json"))
+    }
+    return [
+        Run(folder.name, record["command"].split()[2], record["parameters"], folder)
+        for folder, record in records.items()
+        if "parameters" in record
+    ]
+
+
+def runs_in(folders: Iterable[Path]) -> list[Run]:
+    """The completed runs at or under these folders. Of a sweep's, only those of its latest call count."""
+    found = {}
+    for folder in folders:
+        if not folder.is_dir():
+            raise FileNotFoundError(f"There is no folder {folder}.")
+        for path in sorted(folder.rglob("run.json")):
+            record, home = _read(path), path.parent.resolve()
+            if ".attempts" in path.parts or record.get("format") != FORMAT:
+                continue
+            check_format(path, record, FORMAT, VERSION)
+            index = home.with_name("sweep.json")
+            if record["status"] == "completed" and not (index.exists() and home.name not in _read(index)["runs"]):
+                name = record["notebook"]
+                found[home] = Run(home.name, name[:2], record["parameters"], home / "tables", home / f"{name}.html")
+    if not found:
+        raise FileNotFoundError(f"There is no completed run in {', '.join(map(str, folders))}.")
+    return list(found.values())
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
+    return content if isinstance(content, dict) else {}
+
+
+def judge(runs: Sequence[Run]) -> list[Claim]:
+    card = yaml.safe_load((PROJECT / "data/scorecard.yaml").read_bytes())
+    claims = []
+    for paper, entries in card["claims"].items():
+        for entry in entries:
+            entry = card["notebooks"][entry["notebook"]] | entry
+            found = (_measure(entry, run) for run in runs if run.notebook == entry["notebook"])
+            claims.append(Claim(paper, entry, [finding for finding in found if finding]))
+    return claims
+
+
+def _measure(entry: dict[str, Any], run: Run) -> Finding | None:
+    """None if the run does not bear on the claim, as when it lacks a class or a head."""
+    scope = {path.stem: _table(path, path.stat().st_mtime_ns) for path in run.tables.glob("*.csv")}
+    scope = {name: table for name, table in scope.items() if name not in _FUNCTIONS} | _FUNCTIONS
+    scope["p"] = run.parameters
+    try:
+        if not eval(entry.get("when", "True"), scope) or math.isnan(value := float(eval(entry["ours"], scope))):
+            return None
+        whole = bool(eval(entry.get("whole", "True"), scope))
+    except (KeyError, NameError):
+        return None
+    agrees = bool(eval(entry["agrees"], {"ours": value, "paper": entry["paper"]}))
+    sources = list(dict.fromkeys(x for name in entry["data"] for x in _values(run.parameters.get(name))))
+    synthetic = entry.get("simulated", False) or any(x.startswith("synthetic:") or x in _BUILT_IN for x in sources)
+    full = whole and _essence(run.parameters) in map(_essence, _papers_settings(run.notebook))
+    model = run.parameters.get(entry["model"], "")
+    if entry.get("simulated"):
+        model, sources = "", ["simulated"]
+    models = [model] if isinstance(model, str) else list(model)
+    return Finding(run, value, agrees, ", ".join(models), _describe(sources, run.parameters), synthetic, full)
+
+
+@cache
+def _table(path: Path, version: int) -> pd.DataFrame:
+    return pd.read_csv(path)
+
+
+def _by(table: pd.DataFrame, key: str, column: str) -> pd.Series:
+    return table.groupby(key)[column].mean()
+
+
+def _gap(table: pd.DataFrame, key: str, column: str, first: str, second: str) -> float:
+    means = _by(table, key, column)
+    return means[first] - means[second]
+
+
+def _lead(table: pd.DataFrame, target: str, concept: str, rivals: Iterable[str]) -> float:
+    """By how much a concept's mean TCAV score beats its best rival's, where a score can be other than 0 or 1."""
+    usable = ~table.note.fillna("").astype(str).str.contains("one gradient") & table.concept.isin(list(rivals))
+    own = table[usable & (table.target == target) & (table.method == "fastcav")]
+    means = _by(own.replace("polka-dotted", "dotted"), "concept", "score")
+    return means[concept] - means.drop(concept).max()
+
+
+_FUNCTIONS: dict[str, Any] = {"by": _by, "gap": _gap, "lead": _lead}
+
+
+def _values(value: Any) -> list[str]:
+    return list(value.values()) if isinstance(value, dict) else [value] if value else []
+
+
+def _describe(sources: list[str], parameters: dict[str, Any]) -> str:
+    """Each source's first folder, or its last if it is absolute."""
+    paths = [Path("synthetic" if x.startswith("synthetic:") else x) for x in sources]
+    names = dict.fromkeys(path.name if path.anchor or not path.parts else path.parts[0] for path in paths)
+    sizes = [f"{parameters[f'n_{x}']} {x}" for x in ("classes", "images", "patients") if parameters.get(f"n_{x}")]
+    return ", ".join([*names, *sizes])
+
+
+def _essence(parameters: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in parameters.items() if name not in _INCIDENTAL}
+
+
+@cache
+def _papers_settings(number: str) -> list[dict[str, Any]]:
+    notebook, sweeps = find_notebook(number), map(read_sweep, sorted(PROJECT.glob("data/sweeps/*.yaml")))
+    return [resolve(notebook, "paper", []), *(run for x in sweeps if x.notebook == notebook for run in x.runs)]

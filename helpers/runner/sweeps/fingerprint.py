@@ -1,0 +1,81 @@
+"""A run's name is a digest of all that makes it: the notebook, the code, the parameters and the data."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import helpers
+from helpers.files import PROJECT, data_root
+from helpers.runner.catalog import Notebook
+
+
+def scratch_folders(parameters: dict[str, Any]) -> list[str]:
+    """The parameters that name where a run keeps its checkpoints. With training off, those are data."""
+    return [x for x, value in parameters.items() if x.endswith("_dir") and value and parameters.get("train", True)]
+
+
+class Fingerprints:
+    """Reads each file once, however many runs use it. Nothing under `out` counts as data."""
+
+    def __init__(self, notebook: Notebook, out: Path) -> None:
+        self._out = out.resolve()
+        self._known: dict[Path, str] = {}
+        sources = [Path(helpers.__file__).parent.rglob(pattern) for pattern in ("*.py", "cues.yaml")]
+        code = [self._file(path) for paths in (*sources, PROJECT.glob("data/lexicons/*")) for path in sorted(paths)]
+        self._code = _digest([notebook.sources, code])
+
+    def of(self, parameters: dict[str, Any]) -> str:
+        values = {name: value for name, value in parameters.items() if name not in scratch_folders(parameters)}
+        places = [folder / os.path.expanduser(x) for x in _strings(values) if x for folder in (Path(), data_root())]  # noqa: PTH111
+        if name := re.match("[a-z0-9]+", str(parameters.get("dataset") or "")):  # "nih" is in nih_cxr14/
+            places += sorted(data_root().glob(f"{name[0]}*"))
+        data = [self._place(place) for place in places if os.path.exists(place)]  # noqa: PTH110 (any text is safe)
+        return _digest([self._code, parameters, data])[:12]
+
+    def _place(self, place: Path) -> str:
+        if place.is_dir():
+            if place not in self._known:
+                files = ((path.relative_to(place).as_posix(), self._file(path)) for path in self._walk(place))
+                self._known[place] = _digest(sorted(files))
+            return self._known[place]
+        return _digest([self._file(path) for path in (place, *_named_in(place))])
+
+    def _walk(self, folder: Path) -> Iterator[Path]:
+        seen = {self._out}
+        for parent, folders, files in os.walk(folder, followlinks=True):
+            repeated = (real := Path(parent).resolve()) in seen
+            seen.add(real)
+            folders[:] = [] if repeated else sorted(name for name in folders if name[0] != ".")
+            paths = (Path(parent, name) for name in files if name[0] != "." and not repeated)
+            yield from filter(Path.is_file, paths)
+
+    def _file(self, path: Path) -> str:
+        if path not in self._known:
+            with path.open("rb") as file:
+                self._known[path] = hashlib.file_digest(file, "sha256").hexdigest()
+        return self._known[path]
+
+
+def _named_in(table: Path) -> Iterable[Path]:
+    """The files that a table's cells point to."""
+    if table.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        return []
+    cells = {cell.strip().replace("\\", "/") for cell in re.split('[,;\t\n"]', table.read_text("utf-8", "replace"))}
+    paths = (folder / cell for cell in sorted(cells) for folder in (table.parent, table.parent / "images"))
+    return filter(os.path.isfile, paths)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _strings(part)
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

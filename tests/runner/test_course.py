@@ -1,0 +1,67 @@
+import re
+
+import nbformat
+import pytest
+
+from helpers.notebook import check
+from helpers.runner.catalog import notebooks
+from helpers.runner.cli import main
+
+NAMES = [notebook.path.name for notebook in notebooks()]
+
+
+@pytest.fixture(scope="module")
+def course(tmp_path_factory):
+    out = tmp_path_factory.mktemp("course")
+    assert main(["course", str(out)]) == 0
+    return out
+
+
+def exercises(path):
+    """What the imports define, and pairs of an exercise and its check."""
+    notebook = nbformat.read(path, 4)
+    nbformat.validate(notebook)
+    code, scope = [cell for cell in notebook.cells if cell.cell_type == "code"], {}
+    exec(code[0].source, scope)
+    tagged = ([cell.source for cell in code if tag in cell.metadata.get("tags", [])] for tag in ("exercise", "check"))
+    return scope, list(zip(*tagged, strict=True))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_solutions_pass_their_checks(course, name, capsys):
+    scope, pairs = exercises(course / "instructor" / name)
+    assert 2 <= len(pairs) <= 3
+    for solution, checks in pairs:
+        exec(f"{solution}\n{checks}", scope)
+        assert "Correct." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_blanks_fail_with_a_hint(course, name):
+    scope, pairs = exercises(course / "student" / name)
+    assert len(pairs) >= 2
+    for blank, checks in pairs:
+        assert "return" not in blank
+        with pytest.raises(AssertionError, match="Not answered yet. Hint: ."):
+            exec(f"{blank}\n{checks}", scope)
+    text = (course / "student" / name).read_text()
+    assert not re.search("SOLUTION|[*]Answer|output_type", text) and "**Goals:**" in text and "to study" in text
+
+
+@pytest.mark.parametrize("answer", [0.6, [0.5, 0.5], float("nan"), "0.5", ...])
+def test_a_wrong_answer_gets_the_hint(answer):
+    with pytest.raises(AssertionError, match="Hint: halve it"):
+        check(answer, 0.5, "halve it")
+
+
+@pytest.mark.parametrize(("command", "folder"), [("init", "."), ("course", "student")])
+def test_copies_keep_their_links_and_spare_earlier_work(tmp_path, command, folder, capsys):
+    assert main([command, str(tmp_path)]) == main([command, str(tmp_path)]) == 0
+    for path in [*tmp_path.rglob("*.md"), *tmp_path.rglob("*.ipynb")]:
+        for link in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))", path.read_text(encoding="utf-8")):
+            assert (path.parent / link).exists(), (path.name, link)
+    first, last = (tmp_path / folder / name for name in (NAMES[0], NAMES[-1]))
+    first.unlink()
+    last.write_text("my work")
+    assert main([command, str(tmp_path)]) == 2 and last.name in capsys.readouterr().err
+    assert last.read_text() == "my work" and not first.exists()

@@ -1,0 +1,192 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+
+from helpers.files import PROJECT
+from helpers.runner.catalog import Notebook, find_notebook
+from helpers.runner.cli import main
+from helpers.runner.parameters import resolve
+from helpers.runner.sweeps.fingerprint import Fingerprints
+from helpers.runner.sweeps.grid import read_sweep
+from tests.runner import toys
+
+PARAMETERS = """\
+name: str = "a"
+seed: int = 0
+layers: list[str] = ["x"]
+images: str = "pictures"
+dataset: str = "scenes"
+checkpoint_dir: str | None = None
+output_dir: str | None = None
+"""
+BODY = """\
+import os, pathlib, time
+import helpers.files
+assert name != "fail", "as asked"
+pathlib.Path(f"started-{name}-{seed}-{os.getpid()}").touch()
+while name == "wait" and not pathlib.Path("go").exists():
+    time.sleep(0.1)
+row = f"{seed},-0.10,{os.environ['OMP_NUM_THREADS']},{checkpoint_dir}"
+pathlib.Path(output_dir, "tables/summary.csv").write_text(f"seed,score,threads,saved\\n{row}\\n")
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CONCEPTBOOK_DATA", str(tmp_path / "root"))
+    toys.write("toy.ipynb", PARAMETERS, BODY)
+
+
+def write(text):
+    Path("sweep.yaml").write_text(f"notebook: toy.ipynb\n{text}")
+    return Path("sweep.yaml")
+
+
+def started():
+    return sorted(Path().glob("started-*"))
+
+
+def test_cases_are_crossed_with_the_grid():
+    sweep = read_sweep(write("parameters: {name: no}\ncases: [{seed: 1}, {seed: 2}]\ngrid: {layers: [[a, b], c]}"))
+    assert [(run["name"], run["seed"], run["layers"]) for run in sweep.runs] == [
+        ("no", seed, layers) for seed in (1, 2) for layers in (["a", "b"], ["c"])
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("grid: {sead: [1]}", "Did you mean 'seed'"),
+        ("grid: {seed: [1, 2, x]}", "must be int"),
+        ("grid: {seed: 1}", "must have a list"),
+        ("grid: {seed: []}", "must have a list"),
+        ("grid: {seed: [1, 01]}", "comes twice"),
+        ("gird: {seed: [1]}", "Did you mean 'grid'"),
+        ("grid: {seed: [1]}\nparameters: {seed: 2}", "also set outside"),
+        ("cases: [1]", "`cases` must be a list"),
+        ("preset: demo", "must hold"),
+        (f"grid: {dict.fromkeys('abcdefgh', list(range(50)))}", "the limit is 1,000"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_anything_runs(text, message, capsys):
+    assert main(["sweep", str(write(text))]) == 2
+    assert message in capsys.readouterr().err and not Path("runs").exists()
+
+
+def test_someone_elses_folder_is_left_alone(capsys):
+    assert main(["sweep", str(write("grid: {seed: [1]}")), "--out", "."]) == 2
+    assert "not a sweep's folder" in capsys.readouterr().err
+
+
+def test_the_shipped_sweeps_cover_both_tables():
+    fastcav, acam = (read_sweep(PROJECT / f"data/sweeps/{name}_table1.yaml").runs for name in ("fastcav", "acam"))
+    models = {name: layers for run in fastcav for name, layers in run["models"].items()}
+    assert models == resolve(find_notebook("02"), "paper", [])["models"] and len(fastcav) == 8
+    assert len({(run["dataset"], run["backbone"]) for run in acam}) == 18
+
+
+@pytest.mark.parametrize(
+    ("path", "counts"),
+    [
+        ("pictures/deep/a.png", True),
+        ("pictures/new.png", True),
+        ("root/nih_cxr14/a.png", True),
+        ("root/scans/images/one.png", True),
+        ("root/scans/images/unlisted.png", False),
+        ("pictures/.DS_Store", False),
+        ("pictures/out/runs.csv", False),
+        ("saved/resume.pt", False),
+    ],
+)
+def test_a_runs_name_follows_the_content_of_its_data(path, counts):
+    def put(name, text):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+        os.utime(name, (0, 0))
+
+    def name():
+        given = {"sets": {"a": ["pictures"]}, "dataset": "nih", "source": "scans/t.csv", "checkpoint_dir": "saved"}
+        return Fingerprints(Notebook(Path("toy.ipynb")), Path("pictures/out")).of(given | {"text": "x" * 999, "e": ""})
+
+    for file in ("pictures/deep/a.png", "root/nih_cxr14/a.png", "root/scans/images/one.png"):
+        put(file, "old")
+    put("root/scans/t.csv", "image;patient\none.png;1\n")
+    before = name()
+    put(path, "new")
+    assert (name() != before) == counts
+
+
+def test_a_runs_name_follows_its_notebook_code_and_parameters(monkeypatch):
+    def name(seed=0):
+        return Fingerprints(Notebook(Path("toy.ipynb")), Path("out")).of({"seed": seed})
+
+    names = [name(), name(1)]
+    toys.write("toy.ipynb", PARAMETERS, BODY + "pass")
+    names.append(name())
+    Path("code").mkdir()
+    monkeypatch.setattr("helpers.__file__", "code/__init__.py")
+    for text in "ab":
+        Path("code/module.py").write_text(text)
+        names.append(name())
+    assert len(set(names)) == 5 and name() == names[-1]
+
+
+@pytest.mark.slow
+def test_a_failure_spares_the_rest_and_finished_runs_are_skipped(capsys):
+    Path("helpers.py").write_text("raise RuntimeError('the user has their own')")
+    write("parameters: {checkpoint_dir: saved, seed: 3}\ngrid: {name: [fail, =1+1, b]}")
+    command = [Path(sys.executable).with_name("conceptbook"), "sweep", "sweep.yaml", "--threads", "1"]
+    first = subprocess.run(command, capture_output=True, text=True)
+    assert first.returncode == 1 and "as asked" in first.stderr and "1 of 3 runs failed" in first.stderr
+    assert pd.read_csv("runs/sweep/runs.csv").status.tolist() == ["failed", "completed", "completed"]
+    table = pd.read_csv("runs/sweep/tables/summary.csv", dtype=str)
+    assert table.name.tolist() == ["'=1+1", "b"] and set(table.score) == {"-0.10"} and set(table.threads) == {"1"}
+    assert set(table.sweep_seed) == {"3"} and table.saved.tolist() == [str(Path("saved", run)) for run in table.run]
+
+    write("parameters: {checkpoint_dir: saved, seed: 3}\ngrid: {name: [b]}")
+    assert main(["sweep", "sweep.yaml"]) == 0 and "1 already done" in capsys.readouterr().out
+    assert len(started()) == 2 and len(pd.read_csv("runs/sweep/tables/summary.csv")) == 1
+    assert json.loads(Path("runs/sweep/sweep.json").read_text())["format_version"] == 1
+
+
+@pytest.mark.slow
+def test_killing_a_worker_loses_nothing_and_counts_nothing_twice():
+    def until(condition):
+        deadline = time.monotonic() + 240
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+
+    def start(*arguments):
+        process = stack.enter_context(subprocess.Popen([sys.executable, "-m", *arguments]))
+        stack.callback(process.kill)
+        return process
+
+    write("parameters: {name: wait}\ngrid: {seed: [1, 2, 3]}")
+    with ExitStack() as stack:
+        cluster = stack.enter_context(LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None))
+        options = ["--no-nanny", "--no-dashboard", "--nthreads", "1", "--host", "127.0.0.1"]
+        workers = [start("dask", "worker", cluster.scheduler_address, *options) for _ in range(2)]
+        stack.enter_context(Client(cluster)).wait_for_workers(2, timeout=240)
+        command = [Path(sys.executable).with_name("conceptbook"), "sweep", "sweep.yaml"]
+        sweep = stack.enter_context(subprocess.Popen([*command, "--scheduler", cluster.scheduler_address]))
+        stack.callback(sweep.kill)
+        until(lambda: len(started()) == 2)
+        orphans = psutil.Process(workers[0].pid).children(recursive=True)
+        workers[0].kill()
+        until(lambda: not any(x.is_running() and x.status() != psutil.STATUS_ZOMBIE for x in orphans))
+        Path("go").touch()
+        assert sweep.wait(240) == 0
+    assert len(orphans) >= 2 and len(started()) == 4
+    assert pd.read_csv("runs/sweep/tables/summary.csv").seed.tolist() == [1, 2, 3]
+    assert len(list(Path("runs/sweep").rglob("run.json"))) == 3
