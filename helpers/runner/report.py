@@ -15,7 +15,7 @@ from helpers.runner.scorecard import VERDICTS, Claim, Finding
 
 TITLE = "What reproduces"
 METHOD = (
-    "Each claim has a measure and a rule, and each run that bears on it is judged by them. A claim is reproduced if all "
+    "Each claim has a measure and a rule, and each run that bears on it is judged by them. It is reproduced if all "
     "those runs agree with it. Unless one of them had the paper's own models, data and settings, that is at a smaller "
     "scale. Synthetic data never counts. The rules are ours, and compare means without regard to noise. Our runs are "
     "small and use stand-in models, so a claim that is not reproduced is not thereby refuted."
