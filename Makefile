@@ -3,7 +3,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command 
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: env demo lab test test-all lint notebooks
+.PHONY: env demo lab test test-all lint notebooks scorecard
 
 env: .venv/.ready
 
@@ -44,3 +44,8 @@ lint: env
 notebooks: env
 	TQDM_DISABLE=1 HF_HUB_DISABLE_PROGRESS_BARS=1 $(BIN)/jupyter nbconvert --execute --inplace \
 		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False $(or $(ONLY),notebooks/*.ipynb)
+
+# Refresh the manual's scorecard. It prints the table that the README repeats.
+scorecard: env
+	$(BIN)/conceptbook report
+	cp report/scorecard.md docs/

@@ -14,6 +14,7 @@ import torch
 from torch.nn.modules.module import register_module_parameter_registration_hook
 
 import helpers
+from helpers.acam import Backbone, ConceptModel
 from helpers.files import PROJECT
 from helpers.notebook import published
 from helpers.runner.catalog import find_notebook, notebooks
@@ -51,11 +52,30 @@ def paper_layers():
     found = {}
     for notebook in notebooks():
         values = resolve(notebook, "paper", [])
-        for model, layers in (
-            values.get("models") or {values["model"]: values.get("layers") or values["layer"]}
-        ).items():
+        one = {values["model"]: values.get("layers") or values["layer"]} if "model" in values else {}
+        for model, layers in values.get("models", one).items():
             found.setdefault(model, set()).update([layers] if isinstance(layers, str) else layers)
     return found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", resolve(find_notebook("09"), "paper", [])["backbones"])
+def test_the_papers_backbones_give_tokens(name):
+    with register_module_parameter_registration_hook(lambda module, key, weight: torch.nn.Parameter(weight.to("meta"))):
+        model = helpers.load_model(name, pretrained=False).to("meta")
+    backbone = Backbone(model)
+    assert backbone.grid == ((7, 7) if "swin" in name else (14, 14))
+    assert backbone.width == (1024 if "swin" in name or "large" in name else 768)
+
+
+@pytest.mark.slow
+def test_notebook_08_fine_tunes_on_a_set_without_maps(tmp_path, real_data):
+    flags = {"dataset": "mnist_parity", "n_images": "40", "size": "28", "heads": "cbm,acam", "fine_tune": "true"}
+    flags |= {"pyramid_size": "null", "n_seeds": "1", "epochs": "2", "learning_rate": "5e-5", "patience": "1"}
+    assert main(["run", "08", "--out", str(tmp_path), *(word for pair in flags.items() for word in ("-p", *pair))]) == 0
+    table = pd.read_csv(tmp_path / "tables/heads.csv")
+    assert table["head"].tolist() == ["cbm", "acam"] and table.px_tpr.isna().all() and table.accuracy.notna().all()
+    assert ConceptModel.load(tmp_path / "results/acam.safetensors").vocabulary.classes == ("even", "odd")
 
 
 @pytest.mark.slow

@@ -1,0 +1,72 @@
+"""Each widget, driven in JupyterLab by Chromium. Screenshots are left in pytest's temporary folder."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from helpers.runner.catalog import notebooks
+
+BROWSER = next(filter(None, map(shutil.which, ("google-chrome", "chromium", "chromium-browser"))), None)
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not BROWSER, reason="needs Chromium or Chrome on PATH")]
+WITH_WIDGETS = [x for x in notebooks() if any("ipywidgets.interact" in source for source in x.sources)]
+QUICK = {
+    "04": "n_sets, colours = 3, {}",
+    "05": "n_discovery, n_sets, n_clusters = 6, 3, 4",
+    "08": "n_seeds, epochs = 1, 2",
+}
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """The address of a server for tmp_path, and its token."""
+    folders = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_WORKSPACES_DIR")
+    environment = os.environ | dict.fromkeys(folders, str(tmp_path / ".jupyter"))
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
+    options += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
+    options += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    with subprocess.Popen([sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=environment) as server:
+        try:
+            while not (found := [x for x in tmp_path.glob(".jupyter/jpserver-*.json") if x.stat().st_size]):
+                assert server.poll() is None
+                time.sleep(0.5)
+            yield json.loads(found[0].read_text())
+        finally:
+            server.terminate()
+
+
+@pytest.mark.parametrize("notebook", WITH_WIDGETS, ids=lambda notebook: notebook.name)
+def test_a_widget_redraws(notebook, lab, tmp_path):
+    content = nbformat.read(notebook.path, 4)
+    last = next(i for i, cell in enumerate(content.cells) if "ipywidgets.interact" in cell.source)
+    content.cells = [cell for cell in content.cells[: last + 1] if cell.cell_type == "code"]
+    for cell in content.cells:
+        cell.outputs = []
+    content.cells[1].source += "\n" + QUICK.get(notebook.name[:2], "")
+    nbformat.write(content, tmp_path / "lesson.ipynb")
+
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=BROWSER).new_page(viewport={"width": 1300, "height": 1000})
+        page.set_default_timeout(120_000)
+        page.goto(f"{lab['url']}lab/tree/lesson.ipynb?token={lab['token']}")
+        page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
+        page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+        widget = page.locator(".widget-interact")
+        picture = widget.locator("img").last
+        picture.scroll_into_view_if_needed()
+        before = picture.get_attribute("src")
+        if widget.locator(".noUi-handle").count():
+            widget.locator(".noUi-base").click(position={"x": 5, "y": 2})
+        else:
+            widget.locator("select").last.select_option(index=1)
+        expect(picture).not_to_have_attribute("src", before, timeout=120_000)
+        page.screenshot(path=tmp_path / "widget.png")
+        assert "Traceback" not in widget.inner_text()
