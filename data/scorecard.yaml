@@ -4,8 +4,11 @@
 #   by(table, key, column)            the column's mean for each value of the key
 #   gap(table, key, column, a, b)     that mean for a, less that for b
 #   lead(table, target, concept, rivals)   the concept's mean TCAV score, less its best rival's
-# `agrees` is an expression over `ours` and `paper`. Where the paper says "better", the rule asks for the direction. Where
-# it says "similar", it allows 0.05, or 0.1 for TCAV scores and cosines. The rules were written with some results known.
+#   paired(table, column, a, b)       head a's value less head b's, for each seed
+# If `ours` is a series, its mean is taken, and `margin` is half of its 95% interval.
+# `agrees` is an expression over `ours`, `margin` and `paper`. A gain must clear its margin or, where there is none and
+# noise could decide, a least size. "Similar" allows 0.05, or 0.1 for TCAV scores and cosines. The rules were written
+# with some of the results known.
 
 notebooks:  # the parameters that name the model and the data, and a test that the data set was whole
   "01": {model: models, data: [concepts, random]}
@@ -156,14 +159,14 @@ claims:
       measure: the score's lead over the other textures
       ours: lead(tcav, 'ladybug', 'dotted', p['textures'])
       paper: leads
-      agrees: ours > 0
+      agrees: ours >= 0.02
     - claim: Zebras respond most to stripes
       covers: [Figure 14]
       notebook: "04"
       measure: the score's lead over the other textures
       ours: lead(tcav, 'zebra', 'striped', p['textures'])
       paper: leads
-      agrees: ours > 0
+      agrees: ours >= 0.02
     - &colour
       claim: Ladybugs respond most to red
       covers: [Figure 11]
@@ -172,7 +175,7 @@ claims:
       measure: the score's lead over the other colours
       ours: lead(tcav, 'ladybug', 'red', p['colours'])
       paper: leads
-      agrees: ours > 0
+      agrees: ours >= 0.02
     - <<: *colour
       claim: Fire engines respond most to red
       covers: [Figure 12]
@@ -226,23 +229,23 @@ claims:
       covers: [abstract, Figure 6, Figure 18, Figure 19]
       notebook: "07"
       measure: its gain over the untrained network
-      ours: summary.gain.mean()
+      ours: history.pivot_table('accuracy', 'concept', 'step').diff(axis=1).sum(axis=1)
       paper: rises
-      agrees: ours > 0
+      agrees: ours > margin
     - claim: It jumps when the learning rate falls
       covers: [Figure 6]
       notebook: "07"
       measure: its change after a fall, less that in other epochs
       ours: (summary['change after a drop'] - summary['change otherwise']).mean()
       paper: jumps
-      agrees: ours > 0
+      agrees: ours >= 0.01
     - claim: Earlier blocks hold textures better than the last
       covers: [Figure 6, Figure 19]
       notebook: "07"
       measure: their final accuracy, less the last block's
       ours: summary.final.iloc[:-1].mean() - summary.final.iloc[-1]
       paper: higher
-      agrees: ours > 0
+      agrees: ours >= 0.01
     - claim: The ranking of concepts changes from block to block
       covers: [Figure 7]
       notebook: "07"
@@ -258,7 +261,7 @@ claims:
         by(history.assign(known=history.accuracy >= p['learned_at']), 'step', 'known').pipe(
         lambda x: x.iloc[-1] - x.iloc[0])
       paper: grows
-      agrees: ours > 0
+      agrees: ours >= 0.1
 
   ACAM:
     - &accuracy
@@ -267,21 +270,21 @@ claims:
       notebook: "08"
       when: p['dataset'] == 'cub'
       measure: accuracy, ACAM less CRAM
-      ours: gap(heads, 'head', 'accuracy', 'acam', 'cram')
+      ours: paired(heads, 'accuracy', 'acam', 'cram')
       paper: 0.013
-      agrees: ours > 0
+      agrees: ours > margin
     - &places
       <<: *accuracy
       claim: ACAM places CUB's concepts better than CRAM
       covers: [abstract, Table 1, Figure 6, Figure 11, Figure 12]
       measure: Px. TPR, ACAM less CRAM
-      ours: gap(heads, 'head', 'px_tpr', 'acam', 'cram')
+      ours: paired(heads, 'px_tpr', 'acam', 'cram')
       paper: 0.017
     - <<: *accuracy
       claim: ACAM classifies CUB better than a concept bottleneck
       covers: [Table 1]
       measure: accuracy, ACAM less CBM
-      ours: gap(heads, 'head', 'accuracy', 'acam', 'cbm')
+      ours: paired(heads, 'accuracy', 'acam', 'cbm')
       paper: 0.062
     - <<: *places
       claim: ACAM places AwA2's concepts better than CRAM
@@ -293,7 +296,7 @@ claims:
       covers: [Table 1, Figure 5]
       when: p['dataset'] == 'kits'
       measure: pixel accuracy, ACAM less CRAM
-      ours: gap(heads, 'head', 'pixel_accuracy', 'acam', 'cram')
+      ours: paired(heads, 'pixel_accuracy', 'acam', 'cram')
       paper: 0.015
     - <<: *accuracy
       claim: ACAM classifies Concept-MNIST better than CRAM
@@ -312,6 +315,7 @@ claims:
       measure: the smallest step from linear to CRAM, to the pyramid, to ACAM
       ours: by(heads, 'head', 'accuracy')[['linear', 'cram', 'cram_mse', 'acam']].diff().min()
       paper: 0.006
+      agrees: ours > 0
     - <<: *accuracy
       claim: ACAM adds under 3% to ViT-Base's parameters
       covers: [Table 5]
@@ -329,6 +333,7 @@ claims:
         by(heads, 'head', 'errors_repaired').pipe(
         lambda x: x['acam'] - x[['cram', 'cbm']].max())
       paper: more
+      agrees: ours >= 0.05
     - claim: Sixteen attention heads are best
       covers: [Figure 4]
       notebook: "09"
@@ -337,7 +342,7 @@ claims:
         by(attention_heads, 'n_heads', 'accuracy').pipe(
         lambda x: x[16] - x.drop(16).max())
       paper: best
-      agrees: ours > 0
+      agrees: ours >= 0.005
     - claim: A moderate weight on the pyramid is best
       covers: [Figure 4]
       notebook: "09"
@@ -346,7 +351,7 @@ claims:
         by(psi, 'psi', 'accuracy').pipe(
         lambda x: x[1.0] - x.iloc[[0, -1]].max())
       paper: best
-      agrees: ours > 0
+      agrees: ours >= 0.005
     - claim: ACAM beats CRAM on every backbone
       covers: [Table 3, Table 4, Figure 8]
       notebook: "09"

@@ -33,8 +33,8 @@ class Backbone(nn.Module):
             card.preprocess(Image.new("RGB", (64, 64), shade)).mean((1, 2), keepdim=True)
             for shade in ("black", "white")
         )
-        if hasattr(self.network, "set_input_size"):
-            self.network.set_input_size(img_size=(size, size))
+        if set_input_size := getattr(self.network, "set_input_size", None):
+            set_input_size(img_size=(size, size))
         try:
             with torch.no_grad():
                 features = self._features(next(self.parameters()).new_zeros(1, 3, size, size))

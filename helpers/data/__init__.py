@@ -2,6 +2,5 @@
 
 from helpers.data.images import ImageSet, load_concepts, load_images
 from helpers.data.labelled import Labelled
-from helpers.data.scenes import Scene, render_scenes
 
-__all__ = ["ImageSet", "Labelled", "Scene", "load_concepts", "load_images", "render_scenes"]
+__all__ = ["ImageSet", "Labelled", "load_concepts", "load_images"]

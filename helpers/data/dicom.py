@@ -33,10 +33,8 @@ def read_dicom(path: Path, max_pixels: int) -> Image.Image:
         values = pixels.apply_modality_lut(values, file)
         ends = np.array([values.min(), values.max()])
         if file.get("VOILUTSequence"):
-            values, ends = (
-                pixels.apply_voi(values.round().astype(int), file),
-                [0, 2 ** file.VOILUTSequence[0].LUTDescriptor[2] - 1],
-            )
+            values = pixels.apply_voi(values.round().astype(int), file)
+            ends = np.array([0, 2 ** file.VOILUTSequence[0].LUTDescriptor[2] - 1])
         elif file.get("WindowWidth") and file.get("WindowCenter") is not None:
             with np.errstate(over="ignore"):
                 values, ends = (pixels.apply_windowing(x, file) for x in (values, np.array([-1e12, 1e12])))

@@ -8,7 +8,6 @@ from PIL import Image, ImageFilter, ImageOps
 from helpers.data import patterns
 from helpers.data.patterns import SIZE, Rng
 from helpers.data.photos import crop, photo, to_image
-from helpers.messages import check_choice, check_count
 
 COATS = ("striped", "spotted", "plain")
 
@@ -19,13 +18,6 @@ class Scene:
 
     image: Image.Image
     masks: dict[str, np.ndarray]
-
-
-def render_scenes(coat: str, n: int, *, seed: int = 0) -> list[Scene]:
-    """Animals in a "striped", "spotted" or "plain" coat. With one seed, the scenes differ in the coat alone."""
-    check_choice("coat", coat, COATS)
-    check_count("n", n)
-    return [render_scene(np.random.default_rng([seed, i]), coat) for i in range(n)]
 
 
 def render_scene(rng: Rng, coat: str) -> Scene:

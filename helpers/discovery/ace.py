@@ -83,7 +83,7 @@ def ace(
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
 
-    by_image = _segment_all(discovery, size, [resolutions] * len(discovery))
+    by_image = _segment_all(discovery, size, [list(resolutions)] * len(discovery))
     segments = [one for own in by_image for one in own]
     if len(segments) <= max(n_clusters - 1, set_size):
         raise ValueError(
@@ -164,7 +164,7 @@ def _patches(patches: Patches, sources: list[Item]) -> ImageSet:
     return ImageSet("segments", items)
 
 
-def _random_segments(images: ImageSet, resolutions: list[int], draw: partial[Patches], seed: int) -> ImageSet:
+def _random_segments(images: ImageSet, resolutions: Sequence[int], draw: partial[Patches], seed: int) -> ImageSet:
     """One segment of each image. Fine resolutions are drawn as much more often as they yield more segments."""
     rng, items = np.random.default_rng([seed, 8]), items_of(images)
     chosen = rng.choice(resolutions, (len(items), 1), p=np.divide(resolutions, sum(resolutions))).tolist()

@@ -31,7 +31,7 @@ _ABSENT = [
     "Lungs without evidence of {}.",
 ]
 _UNSURE = ["Cannot exclude {}.", "Possible {}."]
-_Y, _X = np.mgrid[0 : 1 : SIZE * 1j, -0.5 : 0.5 : SIZE * 1j].astype(np.float32)
+_Y, _X = np.array(np.meshgrid(np.linspace(0, 1, SIZE), np.linspace(-0.5, 0.5, SIZE), indexing="ij"), np.float32)
 
 
 def render_phantoms(n: int) -> tuple[list[Image.Image], pd.DataFrame, pd.DataFrame]:

@@ -16,9 +16,10 @@ from helpers.runner.scorecard import VERDICTS, Claim, Finding
 TITLE = "What reproduces"
 METHOD = (
     "Each claim has a measure and a rule, and each run that bears on it is judged by them. It is reproduced if all "
-    "those runs agree with it. Unless one of them had the paper's own models, data and settings, that is at a smaller "
-    "scale. Synthetic data never counts. The rules are ours, and compare means without regard to noise. Our runs are "
-    "small and use stand-in models, so a claim that is not reproduced is not thereby refuted."
+    "those runs agree with it. Unless one of them had the paper's own models, data and settings, that is at a smaller"
+    " scale. Synthetic data never counts. The rules are ours. A margin is half of a 95% interval, over seeds or "
+    "concepts; rules without one take no account of noise. A small run on a stand-in model can fail to reproduce a "
+    "claim without refuting it."
 )
 COLUMNS = ("Claim", "Measure and rule", "Paper", "Ours", "Verdict")
 _STYLE = """
@@ -83,7 +84,8 @@ def _row(claim: Claim, text: Callable[[str], str], link: Callable[[str, Path], s
         mark = "synthetic, so not counted" if finding.synthetic else "agrees" if finding.agrees else "differs"
         run = link(finding.run.name, finding.run.page) if finding.run.page else text(finding.run.name)
         used = text("; ".join(filter(None, (finding.model, finding.data))))
-        return f"<b>{_number(finding.value)}</b> {mark} <small>({run}: {used})</small>"
+        margin = f" ± {_number(finding.margin)}" if finding.margin else ""
+        return f"<b>{_number(finding.value)}{margin}</b> {mark} <small>({run}: {used})</small>"
 
     entry = claim.entry
     where = f"{text(', '.join(entry['covers']))}; {link('notebook ' + entry['notebook'], lesson)}"

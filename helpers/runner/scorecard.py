@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 import yaml
+from scipy import stats
 
 from helpers.files import PROJECT, check_format
 from helpers.runner.catalog import find_notebook
@@ -40,6 +41,7 @@ class Run:
 class Finding:
     run: Run
     value: float
+    margin: float  # half of its 95% interval, or 0 if it has none
     agrees: bool
     model: str
     data: str
@@ -116,17 +118,19 @@ def judge(runs: Sequence[Run]) -> list[Claim]:
 
 
 def _measure(entry: dict[str, Any], run: Run) -> Finding | None:
-    """None if the run does not bear on the claim, as when it lacks a class or a head."""
+    """None if the run does not bear on the claim, as when it lacks a class or a head, or has one seed."""
     scope = {path.stem: _table(path, path.stat().st_mtime_ns) for path in run.tables.glob("*.csv")}
-    scope = {name: table for name, table in scope.items() if name not in _FUNCTIONS} | _FUNCTIONS
-    scope["p"] = run.parameters
+    scope |= _FUNCTIONS | {"p": run.parameters}
     try:
-        if not eval(entry.get("when", "True"), scope) or math.isnan(value := float(eval(entry["ours"], scope))):
+        if not eval(entry.get("when", "True"), scope):
             return None
+        value, margin = _estimate(eval(entry["ours"], scope))
         whole = bool(eval(entry.get("whole", "True"), scope))
     except (KeyError, NameError):
         return None
-    agrees = bool(eval(entry["agrees"], {"ours": value, "paper": entry["paper"]}))
+    if math.isnan(value + margin):
+        return None
+    agrees = bool(eval(entry["agrees"], {"ours": value, "margin": margin, "paper": entry["paper"]}))
     sources = list(dict.fromkeys(x for name in entry["data"] for x in _values(run.parameters.get(name))))
     synthetic = entry.get("simulated", False) or any(x.startswith("synthetic:") or x in _BUILT_IN for x in sources)
     full = whole and _essence(run.parameters) in map(_essence, _papers_settings(run.notebook))
@@ -134,7 +138,14 @@ def _measure(entry: dict[str, Any], run: Run) -> Finding | None:
     if entry.get("simulated"):
         model, sources = "", ["simulated"]
     models = [model] if isinstance(model, str) else list(model)
-    return Finding(run, value, agrees, ", ".join(models), _describe(sources, run.parameters), synthetic, full)
+    return Finding(run, value, margin, agrees, ", ".join(models), _describe(sources, run.parameters), synthetic, full)
+
+
+def _estimate(ours: Any) -> tuple[float, float]:
+    """A series holds independent repeats."""
+    if isinstance(ours, pd.Series):
+        return ours.mean(), stats.t.isf(0.025, ours.count() - 1) * ours.sem()
+    return float(ours), 0.0
 
 
 @cache
@@ -151,6 +162,11 @@ def _gap(table: pd.DataFrame, key: str, column: str, first: str, second: str) ->
     return means[first] - means[second]
 
 
+def _paired(table: pd.DataFrame, column: str, first: str, second: str) -> pd.Series:
+    wide = table.pivot(index="seed", columns="head", values=column)
+    return wide[first] - wide[second]
+
+
 def _lead(table: pd.DataFrame, target: str, concept: str, rivals: Iterable[str]) -> float:
     """By how much a concept's mean TCAV score beats its best rival's, where a score can be other than 0 or 1."""
     usable = ~table.note.fillna("").astype(str).str.contains("one gradient") & table.concept.isin(list(rivals))
@@ -159,7 +175,7 @@ def _lead(table: pd.DataFrame, target: str, concept: str, rivals: Iterable[str])
     return means[concept] - means.drop(concept).max()
 
 
-_FUNCTIONS: dict[str, Any] = {"by": _by, "gap": _gap, "lead": _lead}
+_FUNCTIONS: dict[str, Any] = {"by": _by, "gap": _gap, "paired": _paired, "lead": _lead}
 
 
 def _values(value: Any) -> list[str]:

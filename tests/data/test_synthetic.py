@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import helpers
-from helpers.data import load_images, render_scenes, synthetic
+from helpers.data import load_images, synthetic
+from helpers.data.scenes import render_scene
 
 
 @pytest.mark.parametrize("name", synthetic._SETS)
@@ -13,7 +14,7 @@ def test_sets_are_fixed_and_varied(name):
 
 
 def test_masks_divide_the_scene_and_hold_the_coat():
-    [striped], [plain] = render_scenes("striped", 1), render_scenes("plain", 1)
+    striped, plain = (render_scene(np.random.default_rng([0, 0]), coat) for coat in ("striped", "plain"))
     assert (sum(mask.astype(int) for mask in striped.masks.values()) == 1).all()
     changed = np.abs(np.asarray(striped.image, int) - np.asarray(plain.image)).max(-1) > 25
     assert (changed & striped.masks["coat"]).sum() > 0.85 * (changed | striped.masks["coat"]).sum()

@@ -6,14 +6,14 @@ from hypothesis import strategies as st
 from PIL import Image
 from skimage.segmentation import slic
 
-from helpers.data import render_scenes
+from helpers.data.scenes import render_scene
 from helpers.discovery.clusters import cluster, is_widespread
 from helpers.discovery.segments import Patches, Segment, segment, to_working_size
 
 
 @given(st.integers(0, 1000), st.lists(st.integers(4, 60), min_size=1, max_size=3))
 def test_segments_match_a_naive_loop(seed, resolutions):
-    image = render_scenes("spotted", 1, seed=seed)[0].image.resize((48, 40))
+    image = render_scene(np.random.default_rng([seed, 0]), "spotted").image.resize((48, 40))
     expected = []
     for n in resolutions:
         labels = slic(np.asarray(image, np.float32), n, 20, sigma=1)

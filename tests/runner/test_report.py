@@ -17,12 +17,17 @@ from helpers.runner.scorecard import judge, recorded_runs, runs_in
 CLAIM = "ACAM classifies CUB better than CRAM"
 
 
-def write_run(folder, preset, acam=0.9, n_test=5794, status="completed", **flags):
+def write_run(folder, preset, acam=0.9, noise=0.001, n_test=5794, status="completed", **flags):
     (folder / "tables").mkdir(parents=True)
     parameters = resolve(find_notebook("08"), preset, flags.items())
     record = {"format": "conceptbook run", "format_version": 1, "notebook": "08_acam", "status": status}
     (folder / "run.json").write_text(json.dumps(record | {"parameters": parameters}))
-    table = pd.DataFrame({"head": ["cram", "acam"], "accuracy": [0.8, acam], "n_test": n_test})
+    rows = [
+        (head, seed, x + noise * seed * (head == "acam"))
+        for head, x in {"cram": 0.8, "acam": acam}.items()
+        for seed in range(3)
+    ]
+    table = pd.DataFrame(rows, columns=["head", "seed", "accuracy"]).assign(n_test=n_test)
     table.to_csv(folder / "tables/heads.csv", index=False)
 
 
@@ -35,6 +40,7 @@ def write_run(folder, preset, acam=0.9, n_test=5794, status="completed", **flags
         ([{"preset": "open"}], "reproduced at a smaller scale"),
         ([{"preset": "open"}, {"preset": "open", "acam": 0.7}], "not reproduced"),
         ([{"preset": "paper"}, {"preset": "open", "acam": 0.7}], "reproduced"),
+        ([{"preset": "open", "acam": 0.8, "noise": 0.02}], "not reproduced"),
         ([{"preset": "demo"}, {"preset": "paper", "status": "failed"}], "not run"),
     ],
 )

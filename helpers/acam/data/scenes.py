@@ -25,11 +25,12 @@ def load_scenes(n: int) -> ConceptData:
         pixels, body = np.array(scene.image), scene.masks["coat"]
         y, x = np.unravel_index(distance_transform_edt(body).argmax(), body.shape)  # the middle of the trunk
         saddle = body & (np.abs(_X - x) < rng.uniform(14, 20)) & (y + 8 > _Y) & (y - 40 < _Y) & bool(saddled)
-        y, x = rng.choice(np.argwhere(distance_transform_edt(np.pad(~body, 1))[1:-1, 1:-1] > 12))
+        free = np.argwhere(distance_transform_edt(np.pad(~body, 1))[1:-1, 1:-1] > 12)
+        y, x = free[rng.choice(len(free))]
         ball = (np.hypot(_X - x, _Y - y) < rng.uniform(6, 9)) & has_ball
         pixels[saddle], pixels[ball] = rng.uniform((20, 50, 170), (60, 110, 230)), (235, 40, 30)
         present = np.array([*(np.arange(len(COATS)) == coat), not saddled, saddled, has_ball], bool)
-        masks = partial(dict, {coat: body & ~saddle, len(COATS): saddle, len(COATS) + 1: ball})
+        masks = {coat: body & ~saddle, len(COATS): saddle, len(COATS) + 1: ball}.copy
         examples.append(Example(f"synthetic scene {i}", partial(Image.fromarray, pixels), label, present, masks=masks))
     names = Vocabulary(classes, whole, (*(f"{coat} coat" for coat in COATS), "saddle", "ball", BACKGROUND))
     return ConceptData("Synthetic scenes", names, examples)

@@ -64,7 +64,7 @@ def _named_in(table: Path) -> Iterable[Path]:
     """The files that a table's cells point to."""
     if table.suffix.lower() not in (".csv", ".tsv", ".txt"):
         return []
-    cells = {cell.strip().replace("\\", "/") for cell in re.split('[,;\t\n"]', table.read_text("utf-8", "replace"))}
+    cells = {cell.strip().replace("\\", "/") for cell in re.split('[,;|\t\n"]', table.read_text("utf-8", "replace"))}
     paths = (folder / cell for cell in sorted(cells) for folder in (table.parent, table.parent / "images"))
     return filter(os.path.isfile, paths)
 

@@ -1,0 +1,11 @@
+dataset: cub
+n_classes: 20
+size: 224
+pyramid_size: 112
+epochs: 16
+learning_rate: 7e-4
+precision: bfloat16
+n_images: null
+n_sets: 4
+set_size: 25
+n_inputs: 8
