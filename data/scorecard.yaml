@@ -147,10 +147,10 @@ claims:
     - claim: In TCAV, FastCAV can stand in for the SVM
       covers: [abstract, Figure 3]
       notebook: "04"
-      measure: mean gap between their scores, for textures
+      measure: mean gap between their scores, for textures, at layers with more than one gradient
       ours: >
-        tcav[tcav.concept.isin(p['textures'])].pivot(index=['target', 'concept', 'layer'], columns='method',
-        values='score').eval('fastcav - svm').abs().mean()
+        tcav[tcav.concept.isin(list(p['textures'])) & ~tcav.note.map(str).str.contains('one gradient')].pivot(
+        index=['target', 'concept', 'layer'], columns='method', values='score').eval('fastcav - svm').abs().mean()
       paper: similar
       agrees: ours <= 0.1
     - claim: Ladybugs respond most to dots

@@ -1,4 +1,5 @@
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
 
 import helpers
@@ -26,3 +27,10 @@ def test_figures_show_the_table_and_save_as_vectors(cnn, job, tmp_path):
     assert b"/Subtype /Image" not in (tmp_path / "figures/0.pdf").read_bytes()
     assert len(list((tmp_path / "figures").iterdir())) == 10
     plt.close("all")
+
+
+def test_a_map_of_nothing_but_background_is_left_clear():
+    maps = {"spot": np.zeros((2, 2)), "background": np.ones((2, 2))}
+    figure = plots.concept_grids("synthetic:horse:1", {"model": [maps]})
+    assert not figure.axes[1].images[1].get_array()[..., 3].any()
+    plt.close(figure)

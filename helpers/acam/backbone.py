@@ -33,8 +33,10 @@ class Backbone(nn.Module):
             card.preprocess(Image.new("RGB", (64, 64), shade)).mean((1, 2), keepdim=True)
             for shade in ("black", "white")
         )
+        patch = getattr(getattr(self.network, "config", getattr(self.network, "patch_embed", None)), "patch_size", 1)
+        self._side = size - size % (patch if isinstance(patch, int) else patch[0])  # a remainder would be cut off
         if set_input_size := getattr(self.network, "set_input_size", None):
-            set_input_size(img_size=(size, size))
+            set_input_size(img_size=(self._side, self._side))
         try:
             with torch.no_grad():
                 features = self._features(next(self.parameters()).new_zeros(1, 3, size, size))
@@ -56,6 +58,8 @@ class Backbone(nn.Module):
         )
 
     def _features(self, images: torch.Tensor) -> torch.Tensor:
+        if images.shape[-1] != self._side:
+            images = nn.functional.interpolate(images, (self._side, self._side), mode="bilinear")
         if hasattr(self.network, "forward_features"):
             return self.network.forward_features(images)
         resize = {"interpolate_pos_encoding": True} if hasattr(self.network.config, "patch_size") else {}

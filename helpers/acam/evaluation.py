@@ -28,10 +28,12 @@ def evaluate(
     if not len(feed):
         raise ValueError(f"The {split!r} split is empty.")
     dense = model.vocabulary.spatial_concepts[-1:] == (BACKGROUND,)
+    device = next(model.head.parameters()).device
+    model.to(device)  # another model may have moved a shared backbone
     sums: Any = Counter()
     predictions = []
     with hooked(model, {}, lambda name, output: None), progress("Evaluating", len(feed)) as bar:
-        for inputs, targets in Batches(feed, batch_size, 0, 0, next(model.head.parameters()).device).in_order():
+        for inputs, targets in Batches(feed, batch_size, 0, 0, device).in_order():
             inputs = inputs if feed.tokens else (model.backbone(inputs), inputs)
             output = model.head(inputs)
             chosen = output["logits"].argmax(1)
@@ -59,7 +61,7 @@ def evaluate(
         "px_tpr": share("hits", sums["marked"]),
         "px_tpr_chance": share("lucky hits", sums["marked"]),
         "pixel_accuracy": share("cells right", sums["cells"]),
-        "iou": share("both", sums["either"]),
+        "iou": share("both", np.where(sums["true"], sums["either"], np.nan)),  # over the concepts that occur
         "attention_error": share("squares", sums["cells"]),
         "concept_error": share("concepts wrong", sums["concepts"]),
         "accuracy_corrected": share("right if told", sums["images"]),
@@ -85,4 +87,5 @@ def _spatial_counts(attention: torch.Tensor, truth: torch.Tensor, dense: bool) -
     counts |= {"cells": torch.tensor(len(truth)), "squares": len(truth) * attention_error(attention, truth.float())}
     if dense:
         counts |= {"cells right": hit.sum(), "both": (top & truth).sum(0)[:-1], "either": (top | truth).sum(0)[:-1]}
+        counts["true"] = truth.sum(0)[:-1]
     return counts

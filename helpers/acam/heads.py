@@ -71,6 +71,10 @@ class AttentionHead(nn.Module):
         if kind != "cram":
             self.fusion = DMSF(width, psi=psi, n_heads=n_heads) if kind == "acam" else PlainFusion(width, psi=psi)
 
+    def extra_repr(self) -> str:
+        """A training checkpoint is tied to this text, so it names the settings that no weight shows."""
+        return f"psi={self.fusion.psi}, pyramid_size={self.pyramid_size}" if self.pyramid else ""
+
     def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
         assert self.pyramid
         if self.pyramid_size and self.pyramid_size != images.shape[-1]:

@@ -95,6 +95,7 @@ class ConceptModel(nn.Module):
             check_choice("global concept", name, names.global_concepts)
         stated = torch.tensor([[float((corrections or {}).get(name, np.nan)) for name in names.global_concepts]])
         device = next(self.head.parameters()).device
+        self.to(device)  # another model may have moved a shared backbone
         with hooked(self, {}, lambda name, output: None):
             output = self(self.backbone.preprocess(pictures[0])[None].to(device), stated.to(device))
         found = {key: value[0].cpu().double() for key, value in output.items()}

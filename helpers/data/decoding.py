@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from helpers.data import dicom
 
@@ -20,6 +20,24 @@ MAX_PIXELS = 64_000_000
 def decode(path: Path) -> Image.Image:
     with naming(path), _open(path) as image:
         return to_rgb(image)
+
+
+def decode_mask(path: Path) -> np.ndarray:
+    """What is opaque or, in a picture that is all opaque, bright: over half of its largest value, be that 1 or 255."""
+    with naming(path), _open(path) as image:
+        _check_size(image)
+        upright = ImageOps.exif_transpose(image)
+        if upright.mode.startswith(("I", "F")):
+            shade = np.asarray(upright)
+        else:
+            pixels = np.asarray(upright.convert("RGBA"))
+            shade = pixels[..., 3] if pixels[..., 3].min() < 255 else pixels[..., :3].max(-1)
+    return shade > shade.max() / 2
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    with naming(path), _open(path) as image:
+        return image.size[::-1] if image.getexif().get(ExifTags.Base.Orientation, 1) > 4 else image.size
 
 
 def inspect(path: Path) -> str:

@@ -3,7 +3,9 @@
 import csv
 import io
 import re
+import warnings
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +31,9 @@ def read_rows(path: Path, wanted: list[str], optional: Sequence[str] = ()) -> pd
         for x in ",;\t|"
     ]
     start, separator, header = max(heads, key=lambda head: len(set(keys) & set(head[2])), default=(0, ",", []))
+    for name in optional:
+        if plain(name) not in header and (close := get_close_matches(plain(name), set(header) - set(keys), 1, 0.75)):
+            warnings.warn(f"{path}: the column {close[0]!r} is not read. Did you mean {name!r}?", stacklevel=2)
     wanted = list({plain(name): name for name in [*wanted, *(x for x in optional if plain(x) in header)]}.values())
     keys = [plain(name) for name in wanted]
     for name, key in zip(wanted, keys, strict=True):

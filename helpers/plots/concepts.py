@@ -42,6 +42,8 @@ def concept_grids(images: Images, rows: Mapping[str, Sequence[Maps]], titles: Se
 
 def explanation(image: Any, found: "Explanation", n: int = 8) -> Figure:
     """What `explain` returns: the maps, and the `n` concepts that most set the predicted class apart."""
+    if found.contributions.empty:
+        raise ValueError("A linear head has no concepts to show.")
     figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3), width_ratios=(1, 1.3), layout="constrained")
     parts = found.contributions[found.prediction] - found.contributions.mean(axis=1)
     parts = parts[parts.abs().nlargest(n).index].sort_values()
@@ -73,7 +75,9 @@ def _paint(ax: Axes, image: Any, maps: Maps, colours: Mapping[str, Any]) -> None
     ax.imshow(image.convert("L").convert("RGB") if maps else image, extent=(0, 1, 1, 0))
     if maps:
         names, strength = _strongest(maps)
-        layer = np.array([[(*colours.get(name, (1, 1, 1)), name != "background") for name in row] for row in names])
+        layer = np.array(
+            [[(*colours.get(name, (1, 1, 1)), name != "background") for name in row] for row in names], float
+        )
         layer[..., 3] *= 0.8 * strength / max(strength.max(), 1e-9)
         ax.imshow(layer, extent=(0, 1, 1, 0), interpolation="nearest")
     bare(ax)

@@ -81,11 +81,40 @@ def test_a_folder_of_ones_own(tmp_path):
 
 @pytest.mark.parametrize(
     ("rows", "message"),
-    [("0001.png,a,dev", "line 2: 'split' is 'dev'"), ("0001.png,a,train\n0001.png,a,test", "two splits")],
+    [
+        ("0001.png,a,dev", "line 2: 'split' is 'dev'"),
+        ("0001.png,a,train\n0001.png,a,test", "two splits"),
+        ("0001.png,a,train\nimages/0001.png,a,test", "line 3.*earlier row"),
+        ("0001.png,a,test", "train split"),
+    ],
 )
 def test_bad_splits_are_named(rows, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         own(tmp_path, f"image,label,split\n{rows}\n")
+
+
+@pytest.mark.parametrize("paint", [(255, 255, 255, 255), (0, 60, 0, 255), (0, 0, 0, 120)])
+def test_a_mask_may_be_painted_on_transparency(paint, tmp_path):
+    data = own(tmp_path, "image,label\n0001.png,a\n0002.png,b\n")
+    mask = Image.new("RGBA", (8, 8))
+    mask.paste(paint, (4, 0, 8, 4))
+    mask.save(tmp_path / "masks/spot/0001.png")
+    assert data.truth(0, (2, 2))[1]["spot (region)"].tolist() == [[0, 1], [0, 0]]
+
+
+def test_doubtful_folders_are_named_at_once(tmp_path):
+    with pytest.warns(UserWarning, match="'splits' is not read. Did you mean 'split'"):
+        own(tmp_path, "image,label,splits\n0001.png,a,test\n")
+    (tmp_path / "labels.csv").write_text("image,label\n0001.png,a\n")
+    Image.new("L", (8, 16)).save(mask := tmp_path / "masks/spot/0001.png")
+    with pytest.warns(UserWarning, match="not turned"):
+        load_dataset("own", tmp_path)
+    mask.write_bytes(mask.read_bytes()[:45])
+    with pytest.raises(ValueError, match="0001.png"):
+        load_dataset("own", tmp_path)
+    (tmp_path / "labels.csv").write_text("image,label,concepts\n0002.png,a,red\n0003.png,b,\n")
+    with pytest.raises(ValueError, match="only the concept 'red'"):
+        load_dataset("own", tmp_path)
 
 
 def test_mnist_keeps_its_split(tmp_path):

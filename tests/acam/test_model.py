@@ -145,3 +145,19 @@ def test_confirming_what_the_model_believes_changes_nothing(data):
     strongest = before["global"] == before["global"].amax(1, keepdim=True)
     after = head((tokens, None), torch.where(strongest, 1.0, torch.nan))
     torch.testing.assert_close(after["logits"], before["logits"])
+
+
+@pytest.mark.parametrize("name", ["timm vit", "hf vit"])
+def test_the_patches_cover_an_image_of_any_size(name):
+    vit, images = backbone(name, 39), torch.randn(1, 3, 39, 39, requires_grad=True)
+    vit(images)[..., 0].sum().backward()
+    assert vit.grid == (4, 4) and images.grad[..., -3:, -3:].any()
+
+
+@pytest.mark.parametrize("setting", [{"psi": 2}, {"pyramid_size": 24}])
+def test_a_checkpoint_is_tied_to_the_heads_settings(data, setting, tmp_path):
+    vit, recipe = backbone(), helpers.Recipe(epochs=1, batch_size=8)
+    tokens = acam.Tokens(vit, data)
+    acam.fit(acam.ConceptModel(vit, data), tokens, recipe, path=tmp_path)
+    with pytest.raises(ValueError, match="architecture"):
+        acam.fit(acam.ConceptModel(vit, data, **setting), tokens, recipe, path=tmp_path)

@@ -15,3 +15,4 @@ n_targets: 50
 n_inputs: 30
 n_sets: 30
 set_size: 60
+workers: 8

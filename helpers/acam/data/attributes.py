@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from helpers.acam.data.annotated import ConceptData, Example, Vocabulary, cropped, on_disk
-from helpers.acam.data.own import find_masks
+from helpers.acam.data.masks import find_masks
 from helpers.data.decoding import decode
 from helpers.data.images import items_of
 

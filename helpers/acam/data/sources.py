@@ -41,12 +41,16 @@ def load_dataset(
             check_count(name, value, 2)
     if dataset == ("own" if source is None else "scenes"):
         raise ValueError("For a folder of your own, give both dataset='own' and that folder as source.")
+    if n_classes and dataset in ("scenes", "kits", "mnist_parity"):
+        raise ValueError(f"The classes of {dataset!r} are fixed. Set n_classes to none.")
     if dataset == "scenes":
         data = load_scenes(n_images or 180)
     else:
         data = _LOADERS[dataset](locate(source or dataset.partition("_")[0]), n_classes)
     sample = np.sort(np.random.default_rng([seed, 14]).permutation(len(data))[:n_images])
     data = replace(data, examples=with_splits([data.examples[i] for i in sample], seed))
+    if not len(data.rows("train")):
+        raise ValueError(f"None of the {len(data)} images is in the train split.")
     paths = dict.fromkeys(example.path for example in data.examples if example.path)
     with progress("Checking images", len(paths)) as bar:
         for path in paths:
