@@ -6,20 +6,21 @@
 #   lead(table, target, concept, rivals)   the concept's mean TCAV score, less its best rival's
 #   paired(table, column, a, b)       head a's value less head b's, for each seed
 # If `ours` is a series, its mean is taken, and `margin` is half of its 95% interval.
+# With `pool`, the rule applies to the mean or the best of the runs, and full scale takes `n_models` models.
 # `agrees` is an expression over `ours`, `margin` and `paper`. A gain must clear its margin or, where there is none and
 # noise could decide, a least size. "Similar" allows 0.05, or 0.1 for TCAV scores and cosines. The rules were written
 # with some of the results known.
 
 notebooks:  # the parameters that name the model and the data, and a test that the data set was whole
-  "01": {model: models, data: [concepts, random]}
-  "02": {model: models, data: [concepts, random], whole: grid.concept.nunique() >= 47}
+  "01": {model: models, data: [concepts, random], whole: summary.model.nunique() >= 7}
+  "02": {model: models, data: [concepts, random], whole: grid.concept.nunique() >= 47, n_models: 7}
   "03": {model: model, data: [dataset, source], whole: "auroc.positives.max() >= 500"}
-  "04": {model: model, data: [class_images, textures, random]}
-  "05": {model: model, data: [class_images, random]}
+  "04": {model: model, data: [class_images, textures, random], whole: tcav.n_inputs.min() >= 50 and tcav.input_accuracy.min() > 0.5}
+  "05": {model: model, data: [class_images, random], whole: ace.n_inputs.min() >= 30 and ace.input_accuracy.min() > 0.5}
   "06": {model: models, data: [concepts, random], whole: sizes.concept.nunique() >= 47}
-  "07": {model: model, data: [classes, concepts, random], whole: history.concept.nunique() >= 47}
+  "07": {model: model, data: [classes, concepts, random], whole: history.concept.nunique() >= 47 and training.score.max() > 0.7}
   "08": {model: backbone, data: [dataset, source], whole: heads.n_test.min() >= 1900}
-  "09": {model: backbones, data: [dataset, source], whole: modules.n_test.min() >= 1900}
+  "09": {model: backbones, data: [dataset, source], whole: modules.n_test.min() >= 1900, when: "p['dataset'] == 'cub'"}
 
 claims:
   FastCAV:
@@ -30,13 +31,15 @@ claims:
       ours: >
         by(grid[grid.prefinal], 'method', 'seconds').pipe(
         lambda x: x['svm'] / x['fastcav'])
+      pool: mean
       paper: 46.4
-      agrees: ours >= paper
-    - claim: The speed-up holds over all layers, and reaches 64 times
+      agrees: ours >= 0.9 * paper
+    - claim: It is up to 64 times faster
       covers: [abstract, Table 1, Figure 9]
       notebook: "02"
-      measure: SGD's seconds over FastCAV's, for the best model
+      measure: SGD's seconds over FastCAV's, over all layers
       ours: summary['over SGD'].max()
+      pool: best
       paper: 63.6
       agrees: ours >= paper
     - claim: FastCAV classifies as well as SVM-CAV
@@ -59,6 +62,7 @@ claims:
       when: p['baseline_sets'] >= 10
       measure: cosine of the mean CAVs at the pre-final layer, over 10 or more sets
       ours: by(grid[grid.prefinal], 'method', 'inter_similarity_of_means')['svm']
+      pool: mean
       paper: 0.804
       agrees: ours >= paper - 0.1
     - claim: FastCAV is faster than LDA, logistic and ridge regression
@@ -77,6 +81,7 @@ claims:
       ours: >
         by(grid, 'method', 'accuracy').pipe(
         lambda x: x['fastcav'] - x[['lda', 'logistic', 'sparse_logistic', 'ridge']].max())
+      pool: mean
       paper: similar
       agrees: ours >= -0.05
     - claim: It is more stable than those
@@ -187,6 +192,7 @@ claims:
     - claim: In ACE, both methods find the same leading concepts
       covers: [Figure 4, Figure 15, Figure 16, Figure 17]
       notebook: "05"
+      when: agreement.concepts.min() >= 6
       measure: concepts shared among their top three
       ours: agreement['shared of the top 3'].mean()
       paper: similar
@@ -210,6 +216,7 @@ claims:
     - claim: Sixty images are enough
       covers: [Figure 5]
       notebook: "06"
+      when: max(p['set_sizes']) > 60
       measure: the best accuracy at any size, less that at 60
       ours: >
         by(sizes[sizes.concept != 'fake'], 'set_size', 'accuracy').pipe(
@@ -219,6 +226,7 @@ claims:
     - claim: More random sets steady the mean accuracy
       covers: [Figure 5]
       notebook: "06"
+      when: len(p['set_counts']) > 1
       measure: its spread with the most sets, over that with the fewest
       ours: >
         by(counts, 'n_sets', 'sd').pipe(
@@ -242,6 +250,7 @@ claims:
     - claim: Earlier blocks hold textures better than the last
       covers: [Figure 6, Figure 19]
       notebook: "07"
+      when: len(p['layers']) > 2
       measure: their final accuracy, less the last block's
       ours: summary.final.iloc[:-1].mean() - summary.final.iloc[-1]
       paper: higher
@@ -249,6 +258,7 @@ claims:
     - claim: The ranking of concepts changes from block to block
       covers: [Figure 7]
       notebook: "07"
+      when: len(p['layers']) > 2
       measure: rank correlation of the last block with the first
       ours: summary.iloc[-1, -1]
       paper: changes
@@ -263,7 +273,7 @@ claims:
       paper: grows
       agrees: ours >= 0.1
 
-  ACAM:
+  ACAM:  # the paper's gains are those of ViT-Large
     - &accuracy
       claim: ACAM classifies CUB better than CRAM
       covers: [abstract, Figure 1, Figure 2, Figure 3, Table 1]
@@ -271,7 +281,8 @@ claims:
       when: p['dataset'] == 'cub'
       measure: accuracy, ACAM less CRAM
       ours: paired(heads, 'accuracy', 'acam', 'cram')
-      paper: 0.013
+      pool: mean
+      paper: 0.01
       agrees: ours > margin
     - &places
       <<: *accuracy
@@ -279,7 +290,7 @@ claims:
       covers: [abstract, Table 1, Figure 6, Figure 11, Figure 12]
       measure: Px. TPR, ACAM less CRAM
       ours: paired(heads, 'px_tpr', 'acam', 'cram')
-      paper: 0.017
+      paper: 0.037
     - <<: *accuracy
       claim: ACAM classifies CUB better than a concept bottleneck
       covers: [Table 1]

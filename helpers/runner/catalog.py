@@ -35,7 +35,7 @@ class Notebook:
 
     @property
     def sources(self) -> list[str]:
-        return ["".join(cell["source"]) for cell in self._cells]
+        return ["".join(cell["source"]) for cell in self.content["cells"]]
 
     @property
     def presets(self) -> dict[str, Path | None]:
@@ -47,7 +47,7 @@ class Notebook:
     @cached_property
     def parameters(self) -> dict[str, Parameter]:
         """Read with `ast`, since papermill's own inspector drops some lines."""
-        cells = [cell for cell in self._cells if "parameters" in cell["metadata"].get("tags", [])]
+        cells = [cell for cell in self.content["cells"] if "parameters" in cell["metadata"].get("tags", [])]
         if len(cells) != 1:
             raise ValueError(f"{self.path} must have one cell tagged 'parameters', not {len(cells)}.")
         source = "".join(cells[0]["source"])
@@ -62,8 +62,8 @@ class Notebook:
         return found
 
     @cached_property
-    def _cells(self) -> list[dict[str, Any]]:
-        return json.loads(self.path.read_bytes())["cells"]
+    def content(self) -> dict[str, Any]:
+        return json.loads(self.path.read_bytes())
 
 
 def notebooks() -> list[Notebook]:

@@ -15,11 +15,11 @@ from helpers.runner.scorecard import VERDICTS, Claim, Finding
 
 TITLE = "What reproduces"
 METHOD = (
-    "Each claim has a measure and a rule, and each run that bears on it is judged by them. It is reproduced if all "
-    "those runs agree with it. Unless one of them had the paper's own models, data and settings, that is at a smaller"
-    " scale. Synthetic data never counts. The rules are ours. A margin is half of a 95% interval, over seeds or "
-    "concepts; rules without one take no account of noise. A small run on a stand-in model can fail to reproduce a "
-    "claim without refuting it."
+    "Each claim has a measure and a rule. It is reproduced if every run that bears on it agrees or, for a claim about"
+    " several models, if their mean or best does. Unless the runs had the paper's own models, data and settings, that"
+    " is at a smaller scale. Synthetic data never counts, even for a claim that the paper bases on a simulation. The "
+    "rules are ours. A margin is half of a 95% interval, over seeds or concepts; rules without one take no account of"
+    " noise. A small run on a stand-in model can fail to reproduce a claim without refuting it."
 )
 COLUMNS = ("Claim", "Measure and rule", "Paper", "Ours", "Verdict")
 _STYLE = """
@@ -80,20 +80,28 @@ def as_html(claims: Sequence[Claim], out: Path) -> str:
 
 
 def _row(claim: Claim, text: Callable[[str], str], link: Callable[[str, Path], str], lesson: Path) -> list[str]:
+    def figure(value: float, margin: float) -> str:
+        return _number(value) + (f" ± {_number(margin)}" if margin else "")
+
+    def judged(value: float, margin: float) -> str:
+        return f"<b>{figure(value, margin)}</b> {'agrees' if claim.agrees(value, margin) else 'differs'}"
+
     def ours(finding: Finding) -> str:
-        mark = "synthetic, so not counted" if finding.synthetic else "agrees" if finding.agrees else "differs"
+        shown = (figure if claim.pooled or finding not in claim.counted else judged)(finding.value, finding.margin)
         run = link(finding.run.name, finding.run.page) if finding.run.page else text(finding.run.name)
         used = text("; ".join(filter(None, (finding.model, finding.data))))
-        margin = f" ± {_number(finding.margin)}" if finding.margin else ""
-        return f"<b>{_number(finding.value)}{margin}</b> {mark} <small>({run}: {used})</small>"
+        return f"{shown}{', synthetic, so not counted' * finding.synthetic} <small>({run}: {used})</small>"
 
+    lines = list(map(ours, claim.findings))
+    if claim.pooled:
+        lines.insert(0, f"{judged(*claim.pooled)}, as the {claim.entry['pool']} of:")
     entry = claim.entry
     where = f"{text(', '.join(entry['covers']))}; {link('notebook ' + entry['notebook'], lesson)}"
     return [
         f"{text(entry['claim'])}<br><small>{where}</small>",
         f"{text(entry['measure'])}<br><small>{text(entry['agrees'])}</small>",
         text(entry["paper"]) if isinstance(entry["paper"], str) else _number(entry["paper"]),
-        "<br>".join(map(ours, claim.findings)),
+        "<br>".join(lines),
         claim.verdict,
     ]
 

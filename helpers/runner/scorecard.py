@@ -2,7 +2,9 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,9 +15,11 @@ import yaml
 from scipy import stats
 
 from helpers.files import PROJECT, check_format
-from helpers.runner.catalog import find_notebook
+from helpers.runner.catalog import find_notebook, notebooks
+from helpers.runner.measures import by, gap, lead, paired
 from helpers.runner.parameters import resolve
 from helpers.runner.run import FORMAT, VERSION
+from helpers.runner.sweeps import schedule
 from helpers.runner.sweeps.grid import read_sweep
 
 VERDICTS = REPRODUCED, SMALLER, NOT_REPRODUCED, NOT_RUN = (
@@ -24,7 +28,7 @@ VERDICTS = REPRODUCED, SMALLER, NOT_REPRODUCED, NOT_RUN = (
     "not reproduced",
     "not run",
 )
-_INCIDENTAL = ("seed", "device", "workers", "memory_gb", "checkpoint_dir", "parts_dir", "source")
+_INCIDENTAL = ("seed", "device", "workers", "memory_gb", "checkpoint_dir", "parts_dir", "source", "train", "heads")
 _BUILT_IN = ("scenes", "phantoms")
 
 
@@ -42,7 +46,6 @@ class Finding:
     run: Run
     value: float
     margin: float  # half of its 95% interval, or 0 if it has none
-    agrees: bool
     model: str
     data: str
     synthetic: bool
@@ -56,15 +59,36 @@ class Claim:
     findings: list[Finding]
 
     @property
+    def full_scale(self) -> list[Finding]:
+        found = [x for x in self.findings if x.full_scale and not x.synthetic]
+        models = {model for finding in found for model in finding.model.split(", ")}
+        return found if "pool" not in self.entry or len(models) >= self.entry.get("n_models", 1) else []
+
+    @property
+    def counted(self) -> list[Finding]:
+        """Runs at the paper's own scale decide, if there are any."""
+        return self.full_scale or [finding for finding in self.findings if not finding.synthetic]
+
+    @property
+    def pooled(self) -> tuple[float, float] | None:
+        """The value and margin of a claim about the mean or the best of several models."""
+        if "pool" not in self.entry or not (found := self.counted):
+            return None
+        if self.entry["pool"] == "best":
+            return max((x.value, x.margin) for x in found)
+        return sum(x.value for x in found) / len(found), math.hypot(*(x.margin for x in found)) / len(found)
+
+    def agrees(self, value: float, margin: float) -> bool:
+        return bool(eval(self.entry["agrees"], {"ours": value, "margin": margin, "paper": self.entry["paper"]}))
+
+    @property
     def verdict(self) -> str:
-        """Runs at the paper's own scale decide, if there are any. All that count must agree."""
-        real = [finding for finding in self.findings if not finding.synthetic]
-        full = [finding for finding in real if finding.full_scale]
-        if not real:
+        estimates = [self.pooled] if self.pooled else [(x.value, x.margin) for x in self.counted]
+        if not estimates:
             return NOT_RUN
-        if not all(finding.agrees for finding in full or real):
+        if not all(self.agrees(*estimate) for estimate in estimates):
             return NOT_REPRODUCED
-        return REPRODUCED if full else SMALLER
+        return REPRODUCED if self.full_scale else SMALLER
 
 
 def recorded_runs() -> list[Run]:
@@ -80,18 +104,18 @@ def recorded_runs() -> list[Run]:
 
 def runs_in(folders: Iterable[Path]) -> list[Run]:
     """The completed runs at or under these folders. Of a sweep's, only those of its latest call count."""
-    found = {}
+    found, ours = {}, {notebook.name for notebook in notebooks()}
     for folder in folders:
         if not folder.is_dir():
             raise FileNotFoundError(f"There is no folder {folder}.")
         for path in sorted(folder.rglob("run.json")):
             record, home = _read(path), path.parent.resolve()
-            if ".attempts" in path.parts or record.get("format") != FORMAT:
+            if ".attempts" in path.parts or record.get("format") != FORMAT or record["notebook"] not in ours:
                 continue
             check_format(path, record, FORMAT, VERSION)
-            index = home.with_name("sweep.json")
-            if record["status"] == "completed" and not (index.exists() and home.name not in _read(index)["runs"]):
-                name = record["notebook"]
+            sweep, name = _read(home.with_name("sweep.json")), record["notebook"]
+            outdated = sweep.get("format") == schedule.FORMAT and home.name not in sweep["runs"]
+            if record["status"] == "completed" and not outdated:
                 found[home] = Run(home.name, name[:2], record["parameters"], home / "tables", home / f"{name}.html")
     if not found:
         raise FileNotFoundError(f"There is no completed run in {', '.join(map(str, folders))}.")
@@ -99,11 +123,10 @@ def runs_in(folders: Iterable[Path]) -> list[Run]:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
-    return content if isinstance(content, dict) else {}
+    """Other tools write files of these names too."""
+    with suppress(FileNotFoundError, ValueError, TypeError):
+        return dict(json.loads(path.read_bytes()))
+    return {}
 
 
 def judge(runs: Sequence[Run]) -> list[Claim]:
@@ -119,8 +142,9 @@ def judge(runs: Sequence[Run]) -> list[Claim]:
 
 def _measure(entry: dict[str, Any], run: Run) -> Finding | None:
     """None if the run does not bear on the claim, as when it lacks a class or a head, or has one seed."""
-    scope = {path.stem: _table(path, path.stat().st_mtime_ns) for path in run.tables.glob("*.csv")}
-    scope |= _FUNCTIONS | {"p": run.parameters}
+    words = re.findall(r"\w+", " ".join(entry.get(key, "") for key in ("when", "ours", "whole")))
+    scope: dict[str, Any] = {path.stem: _table(path) for path in run.tables.glob("*.csv") if path.stem in words}
+    scope |= {"by": by, "gap": gap, "paired": paired, "lead": lead, "p": run.parameters}
     try:
         if not eval(entry.get("when", "True"), scope):
             return None
@@ -130,7 +154,6 @@ def _measure(entry: dict[str, Any], run: Run) -> Finding | None:
         return None
     if math.isnan(value + margin):
         return None
-    agrees = bool(eval(entry["agrees"], {"ours": value, "margin": margin, "paper": entry["paper"]}))
     sources = list(dict.fromkeys(x for name in entry["data"] for x in _values(run.parameters.get(name))))
     synthetic = entry.get("simulated", False) or any(x.startswith("synthetic:") or x in _BUILT_IN for x in sources)
     full = whole and _essence(run.parameters) in map(_essence, _papers_settings(run.notebook))
@@ -138,7 +161,7 @@ def _measure(entry: dict[str, Any], run: Run) -> Finding | None:
     if entry.get("simulated"):
         model, sources = "", ["simulated"]
     models = [model] if isinstance(model, str) else list(model)
-    return Finding(run, value, margin, agrees, ", ".join(models), _describe(sources, run.parameters), synthetic, full)
+    return Finding(run, value, margin, ", ".join(models), _describe(sources, run.parameters), synthetic, full)
 
 
 def _estimate(ours: Any) -> tuple[float, float]:
@@ -148,34 +171,11 @@ def _estimate(ours: Any) -> tuple[float, float]:
     return float(ours), 0.0
 
 
-@cache
-def _table(path: Path, version: int) -> pd.DataFrame:
-    return pd.read_csv(path)
-
-
-def _by(table: pd.DataFrame, key: str, column: str) -> pd.Series:
-    return table.groupby(key)[column].mean()
-
-
-def _gap(table: pd.DataFrame, key: str, column: str, first: str, second: str) -> float:
-    means = _by(table, key, column)
-    return means[first] - means[second]
-
-
-def _paired(table: pd.DataFrame, column: str, first: str, second: str) -> pd.Series:
-    wide = table.pivot(index="seed", columns="head", values=column)
-    return wide[first] - wide[second]
-
-
-def _lead(table: pd.DataFrame, target: str, concept: str, rivals: Iterable[str]) -> float:
-    """By how much a concept's mean TCAV score beats its best rival's, where a score can be other than 0 or 1."""
-    usable = ~table.note.fillna("").astype(str).str.contains("one gradient") & table.concept.isin(list(rivals))
-    own = table[usable & (table.target == target) & (table.method == "fastcav")]
-    means = _by(own.replace("polka-dotted", "dotted"), "concept", "score")
-    return means[concept] - means.drop(concept).max()
-
-
-_FUNCTIONS: dict[str, Any] = {"by": _by, "gap": _gap, "paired": _paired, "lead": _lead}
+def _table(path: Path) -> pd.DataFrame:
+    try:
+        return pd.read_csv(path)
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged: {error}") from None
 
 
 def _values(value: Any) -> list[str]:

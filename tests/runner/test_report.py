@@ -7,12 +7,14 @@ from urllib.parse import unquote
 import pandas as pd
 import pytest
 
-from helpers.files import PROJECT
+from helpers.files import PROJECT, write_csv
+from helpers.notebook import published
 from helpers.runner import report
 from helpers.runner.catalog import find_notebook
 from helpers.runner.cli import main
 from helpers.runner.parameters import resolve
-from helpers.runner.scorecard import judge, recorded_runs, runs_in
+from helpers.runner.scorecard import Run, judge, recorded_runs, runs_in
+from helpers.runner.sweeps.grid import read_sweep
 
 CLAIM = "ACAM classifies CUB better than CRAM"
 
@@ -92,10 +94,34 @@ def test_a_folder_without_runs_is_refused(tmp_path, capsys):
     assert "no completed run" in capsys.readouterr().err
 
 
+def test_other_files_among_the_runs_are_passed_over(tmp_path):
+    write_run(tmp_path / "ours", "open")
+    (tmp_path / "ours/tables/._heads.csv").write_bytes(b"\0\xff")
+    (tmp_path / "sweep.json").write_text("[1]")
+    (tmp_path / "run.json").write_text("not JSON")
+    write_run(tmp_path / "mine", "open")
+    path = tmp_path / "mine/run.json"
+    path.write_text(path.read_text().replace("08_acam", "08_my_own"))
+    assert {x.run.name for claim in judge(runs_in([tmp_path])) for x in claim.findings} == {"ours"}
+
+
+@pytest.mark.parametrize(("n_models", "verdict"), [(8, "reproduced"), (2, "reproduced at a smaller scale")])
+def test_the_papers_own_table_passes_its_rules(tmp_path, n_models, verdict):
+    table, runs = published("fastcav_table4").set_index("model"), []
+    for i, parameters in enumerate(read_sweep(PROJECT / "data/sweeps/fastcav_table1.yaml").runs[:n_models]):
+        row, measures = table.loc[next(iter(parameters["models"]))], ("seconds", "accuracy", "intra_similarity")
+        methods = pd.DataFrame({"method": x} | {key: row[f"{key}_{x}"] for key in measures} for x in ("fastcav", "svm"))
+        grid = methods.merge(pd.DataFrame({"concept": range(47)}), "cross")
+        grid = grid.assign(prefinal=True, inter_similarity_of_means=row.inter_similarity)
+        write_csv(tmp_path / str(i) / "grid.csv", grid)
+        runs.append(Run(str(i), "02", parameters, tmp_path / str(i)))
+    assert [claim.verdict for claim in judge(runs) if claim.pooled] == [verdict] * 2
+
+
 def test_a_sweeps_outdated_runs_do_not_count(tmp_path):
     for name in ("run-new", "run-old"):
         write_run(tmp_path / name, "open")
-    (tmp_path / "sweep.json").write_text(json.dumps({"runs": {"run-new": {}}}))
+    (tmp_path / "sweep.json").write_text(json.dumps({"format": "conceptbook sweep", "runs": {"run-new": {}}}))
     assert [run.name for run in runs_in([tmp_path])] == ["run-new"]
 
 

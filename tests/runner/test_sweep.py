@@ -3,7 +3,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pandas as pd
@@ -105,7 +105,8 @@ def test_the_shipped_sweeps_cover_both_tables():
         ("root/scans/images/unlisted.png", False),
         ("pictures/.DS_Store", False),
         ("pictures/out/runs.csv", False),
-        ("saved/resume.pt", False),
+        ("pictures/saved/resume.pt", False),
+        ("local/model.safetensors", True),
     ],
 )
 def test_a_runs_name_follows_the_content_of_its_data(path, counts):
@@ -115,10 +116,16 @@ def test_a_runs_name_follows_the_content_of_its_data(path, counts):
         os.utime(name, (0, 0))
 
     def name():
-        given = {"sets": {"a": ["pictures"]}, "dataset": "nih", "source": "scans/t.csv", "checkpoint_dir": "saved"}
+        given = {
+            "sets": {"a": ["pictures"]},
+            "dataset": "nih",
+            "source": "scans/t.csv",
+            "checkpoint_dir": "pictures/saved",
+        }
+        given["models"] = {"hf:local": "layer"}
         return Fingerprints(Notebook(Path("toy.ipynb")), Path("pictures/out")).of(given | {"text": "x" * 999, "e": ""})
 
-    for file in ("pictures/deep/a.png", "root/nih_cxr14/a.png", "root/scans/images/one.png"):
+    for file in ("pictures/deep/a.png", "root/nih_cxr14/a.png", "root/scans/images/one.png", "local/model.safetensors"):
         put(file, "old")
     put("root/scans/t.csv", "image;patient\none.png;1\n")
     before = name()
@@ -159,34 +166,57 @@ def test_a_failure_spares_the_rest_and_finished_runs_are_skipped(capsys):
     assert json.loads(Path("runs/sweep/sweep.json").read_text())["format_version"] == 1
 
 
-@pytest.mark.slow
-def test_killing_a_worker_loses_nothing_and_counts_nothing_twice():
-    def until(condition):
-        deadline = time.monotonic() + 240
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.2)
+def until(condition):
+    deadline = time.monotonic() + 240
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
 
-    def start(*arguments):
-        process = stack.enter_context(subprocess.Popen([sys.executable, "-m", *arguments]))
+
+def have_ended(processes):
+    with suppress(psutil.NoSuchProcess):
+        return not any(x.is_running() and x.status() != psutil.STATUS_ZOMBIE for x in processes)
+
+
+@pytest.fixture
+def waiting_sweep():
+    """A sweep of three runs on two workers, once two of the runs have started."""
+
+    def start(*command):
+        process = stack.enter_context(subprocess.Popen(command))
         stack.callback(process.kill)
         return process
 
     write("parameters: {name: wait}\ngrid: {seed: [1, 2, 3]}")
     with ExitStack() as stack:
         cluster = stack.enter_context(LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None))
-        options = ["--no-nanny", "--no-dashboard", "--nthreads", "1", "--host", "127.0.0.1"]
-        workers = [start("dask", "worker", cluster.scheduler_address, *options) for _ in range(2)]
+        address, options = cluster.scheduler_address, ["--no-nanny", "--no-dashboard", "--host", "127.0.0.1"]
+        workers = [start(sys.executable, "-m", "dask", "worker", address, "--nthreads", "1", *options) for _ in "ab"]
         stack.enter_context(Client(cluster)).wait_for_workers(2, timeout=240)
-        command = [Path(sys.executable).with_name("conceptbook"), "sweep", "sweep.yaml"]
-        sweep = stack.enter_context(subprocess.Popen([*command, "--scheduler", cluster.scheduler_address]))
-        stack.callback(sweep.kill)
+        sweep = start(Path(sys.executable).with_name("conceptbook"), "sweep", "sweep.yaml", "--scheduler", address)
         until(lambda: len(started()) == 2)
-        orphans = psutil.Process(workers[0].pid).children(recursive=True)
-        workers[0].kill()
-        until(lambda: not any(x.is_running() and x.status() != psutil.STATUS_ZOMBIE for x in orphans))
-        Path("go").touch()
-        assert sweep.wait(240) == 0
+        yield sweep, [psutil.Process(worker.pid) for worker in workers]
+
+
+@pytest.mark.slow
+def test_killing_a_worker_loses_nothing_and_counts_nothing_twice(waiting_sweep):
+    sweep, (worker, _) = waiting_sweep
+    toys.write("toy.ipynb", PARAMETERS, "assert False, 'an edit must not reach a running sweep'")
+    orphans = worker.children(recursive=True)
+    worker.kill()
+    until(lambda: have_ended(orphans))
+    Path("go").touch()
+    assert sweep.wait(240) == 0
     assert len(orphans) >= 2 and len(started()) == 4
     assert pd.read_csv("runs/sweep/tables/summary.csv").seed.tolist() == [1, 2, 3]
     assert len(list(Path("runs/sweep").rglob("run.json"))) == 3
+
+
+@pytest.mark.slow
+def test_stopping_a_sweep_stops_its_runs(waiting_sweep):
+    sweep, workers = waiting_sweep
+    running = [child for worker in workers for child in worker.children(recursive=True)]
+    sweep.terminate()
+    assert sweep.wait(240) == 130 and len(running) >= 4
+    until(lambda: have_ended(running))
+    assert set(pd.read_csv("runs/sweep/runs.csv").status) == {"not run"}

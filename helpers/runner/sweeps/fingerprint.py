@@ -18,19 +18,25 @@ def scratch_folders(parameters: dict[str, Any]) -> list[str]:
     return [x for x, value in parameters.items() if x.endswith("_dir") and value and parameters.get("train", True)]
 
 
+def code_digest() -> str:
+    package = Path(helpers.__file__).parent
+    groups = package.rglob("*.py"), package.rglob("cues.yaml"), PROJECT.glob("data/lexicons/*")
+    return _digest([path.read_bytes().hex() for paths in groups for path in sorted(paths)])
+
+
 class Fingerprints:
-    """Reads each file once, however many runs use it. Nothing under `out` counts as data."""
+    """Reads each file once, however many runs use it. Nothing in `out` or in a scratch folder counts as data."""
 
     def __init__(self, notebook: Notebook, out: Path) -> None:
-        self._out = out.resolve()
+        self._outputs = {out.resolve()}
         self._known: dict[Path, str] = {}
-        sources = [Path(helpers.__file__).parent.rglob(pattern) for pattern in ("*.py", "cues.yaml")]
-        code = [self._file(path) for paths in (*sources, PROJECT.glob("data/lexicons/*")) for path in sorted(paths)]
-        self._code = _digest([notebook.sources, code])
+        self._code = [notebook.sources, code_digest()]
 
     def of(self, parameters: dict[str, Any]) -> str:
+        self._outputs |= {Path(parameters[name]).expanduser().resolve() for name in scratch_folders(parameters)}
         values = {name: value for name, value in parameters.items() if name not in scratch_folders(parameters)}
-        places = [folder / os.path.expanduser(x) for x in _strings(values) if x for folder in (Path(), data_root())]  # noqa: PTH111
+        texts = [os.path.expanduser(x) for x in _strings([*values.values()]) if x]  # noqa: PTH111 (any text is safe)
+        places = [folder / text for text in texts for folder in (Path(), data_root())]
         if name := re.match("[a-z0-9]+", str(parameters.get("dataset") or "")):  # "nih" is in nih_cxr14/
             places += sorted(data_root().glob(f"{name[0]}*"))
         data = [self._place(place) for place in places if os.path.exists(place)]  # noqa: PTH110 (any text is safe)
@@ -45,7 +51,7 @@ class Fingerprints:
         return _digest([self._file(path) for path in (place, *_named_in(place))])
 
     def _walk(self, folder: Path) -> Iterator[Path]:
-        seen = {self._out}
+        seen = set(self._outputs)
         for parent, folders, files in os.walk(folder, followlinks=True):
             repeated = (real := Path(parent).resolve()) in seen
             seen.add(real)
@@ -71,9 +77,9 @@ def _named_in(table: Path) -> Iterable[Path]:
 
 def _strings(value: Any) -> Iterator[str]:
     if isinstance(value, str):
-        yield value
+        yield value.removeprefix("hf:")  # which may be a folder
     elif isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:
             yield from _strings(part)
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,10 @@ def launch(job: str, cwd: str, root: str, attempts: str, threads: int | None) ->
         assert child.stdin
         child.stdin.write(job.encode() + b"\n")
         child.stdin.flush()
-        child.wait()
+        while child.poll() is None:
+            if not Path(folder, "log").exists():  # the sweep was stopped, and has cleared its attempts away
+                child.stdin.close()
+            time.sleep(0.2)
     if not Path(folder, "run/run.json").exists():
         last = Path(folder, "log").read_text(errors="replace").strip().rpartition("\n")[2]
         raise RuntimeError(f"The run's process ended with status {child.returncode}. {last}")
@@ -45,7 +49,7 @@ def _share() -> int:
 
 
 def _stop_with_worker() -> None:
-    os.read(0, 1)  # returns only when the worker's end of the pipe closes
+    os.read(0, 1)  # returns only when the worker dies, or closes the pipe
     signal.raise_signal(signal.SIGINT)
 
 

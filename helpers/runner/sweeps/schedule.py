@@ -5,12 +5,12 @@ import logging
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from helpers.files import check_format, data_root, write_json
-from helpers.runner.sweeps.fingerprint import Fingerprints, scratch_folders
+from helpers.runner.sweeps.fingerprint import Fingerprints, code_digest, scratch_folders
 from helpers.runner.sweeps.gather import gather, outcome
 from helpers.runner.sweeps.grid import Sweep
 from helpers.runner.sweeps.job import launch
@@ -27,17 +27,17 @@ def run_sweep(sweep: Sweep, out: Path, address: str | None, workers: int | None,
         raise FileExistsError(f"{out} is not empty, and is not a sweep's folder. Choose another with --out.")
     fingerprints = Fingerprints(sweep.notebook, out)
     runs = {f"run-{fingerprints.of(parameters)}": parameters for parameters in sweep.runs}
-    write_json(index, {"format": FORMAT, "format_version": VERSION, "notebook": sweep.notebook.name, "runs": runs})
     waiting = {name: parameters for name, parameters in runs.items() if outcome(out / name)["status"] != "completed"}
     print(f"{len(runs)} runs of {sweep.notebook.name} in {out}: {len(runs) - len(waiting)} already done.", flush=True)
     lost: dict[str, str] = {}
-    try:
-        if waiting:
-            with _cluster(address, workers, threads, len(waiting)) as (client, threads):
-                _execute(client, sweep, waiting, out, threads, lost)
-    finally:
-        shutil.rmtree(out / ".attempts", ignore_errors=True)
-        n_failed = gather(out, runs, sweep.named, lost)
+    with _cluster(address, workers, threads, len(waiting)) if waiting else nullcontext((None, 0)) as (client, share):
+        write_json(index, {"format": FORMAT, "format_version": VERSION, "notebook": sweep.notebook.name, "runs": runs})
+        try:
+            if waiting:
+                _execute(client, sweep, waiting, out, share, lost)
+        finally:
+            shutil.rmtree(out / ".attempts", ignore_errors=True)
+            n_failed = gather(out, runs, sweep.named, lost)
     return n_failed
 
 
@@ -68,17 +68,23 @@ def _execute(
 
     (out / ".attempts").mkdir(exist_ok=True)
     places = [str(path.resolve()) for path in (Path(), data_root(), out / ".attempts")]
-    names = {}
+    snapshot = Path(places[-1], sweep.notebook.path.name)  # so that the notebook may be edited meanwhile
+    write_json(snapshot, sweep.notebook.content)
+    names, code = {}, code_digest()
     for name, parameters in runs.items():
         own = parameters | {key: str(Path(parameters[key], name)) for key in scratch_folders(parameters)}
-        job = json.dumps({"notebook": str(sweep.notebook.path), "preset": sweep.preset, "parameters": own})
+        job = json.dumps({"notebook": str(snapshot), "preset": sweep.preset, "parameters": own})
         names[client.submit(launch, job, *places, threads, pure=False)] = name
     for i, future in enumerate(as_completed(names), 1):
         name = names[future]
         try:
             attempt = Path(future.result())
-            shutil.rmtree(out / name, ignore_errors=True)  # an earlier failure
-            attempt.rename(out / name)
+            changed = code_digest() != code
+            home = out / (f"{name}-changed" if changed else name)
+            shutil.rmtree(home, ignore_errors=True)  # an earlier failure
+            attempt.rename(home)
+            if changed:
+                lost[name] = f"The code of helpers changed during the sweep, so this run is set aside in {home}."
         except Exception as error:  # the task failed, or its workers kept dying
             lost[name] = f"{type(error).__name__}: {error}"
         ended = outcome(out / name, lost.get(name))
