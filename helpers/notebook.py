@@ -1,5 +1,6 @@
 """What notebooks need besides the methods: a place for its output, figures to compare with, and exercises' checks."""
 
+import io
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from IPython.display import Image, display
 from matplotlib.figure import Figure
 
 from helpers.data.synthetic import scene_masks
@@ -43,6 +45,10 @@ class Run:
             for kind in ("pdf", "png"):
                 with atomic(self._folder / "figures" / f"{name}.{kind}") as partial:
                     figure.savefig(partial, format=kind, dpi=150, bbox_inches="tight")
+        if any(ax.images for ax in figure.axes):  # as PNG, photos make a notebook several times larger
+            figure.savefig(jpeg := io.BytesIO(), format="jpeg", bbox_inches="tight", pil_kwargs={"quality": 90})
+            display(Image(jpeg.getvalue(), format="jpeg"))
+            plt.close(figure)
         plt.show()
 
     def result(self, name: str, result: TCAVResult) -> None:
