@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 from skimage.segmentation import slic
@@ -26,7 +27,7 @@ def main():
     start = time.perf_counter()
     for image in found.images:
         for resolution in (15, 50, 80):
-            slic(image, resolution, 20, sigma=1)
+            slic(np.asarray(image), resolution, 20, sigma=1)
     seconds["SLIC"] = time.perf_counter() - start
 
     # Each segment and each random image once, and a backward pass for each input. Pixels do not affect the time.
