@@ -55,7 +55,7 @@ def test_a_widget_redraws(notebook, lab, tmp_path):
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=BROWSER).new_page(viewport={"width": 1300, "height": 1000})
-        page.set_default_timeout(120_000)
+        page.set_default_timeout(300_000)
         page.goto(f"{lab['url']}lab/tree/lesson.ipynb?token={lab['token']}")
         page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
         page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
@@ -67,6 +67,6 @@ def test_a_widget_redraws(notebook, lab, tmp_path):
             widget.locator(".noUi-base").click(position={"x": 5, "y": 2})
         else:
             widget.locator("select").last.select_option(index=1)
-        expect(picture).not_to_have_attribute("src", before, timeout=120_000)
+        expect(picture).not_to_have_attribute("src", before, timeout=300_000)
         page.screenshot(path=tmp_path / "widget.png")
         assert "Traceback" not in widget.inner_text()

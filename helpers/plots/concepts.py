@@ -1,5 +1,6 @@
 """Figures of a concept head's explanations."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 from helpers.data.images import Images, load_images
 from helpers.plots.style import bare, legend, literal
@@ -30,13 +32,14 @@ def concept_grids(images: Images, rows: Mapping[str, Sequence[Maps]], titles: Se
     colours = _leading_colours([maps for own in rows.values() for maps in own])
     for i, (top, *below) in enumerate(axes.T):
         _paint(top, images[i], {}, colours)
-        top.set_title(literal(titles[i]) if titles else "", fontsize="small")
+        top.set_title(literal(_wrapped(titles[i])) if titles else "", fontsize="small")
         for ax, own in zip(below, rows.values(), strict=True):
             _paint(ax, images[i], own[i], colours)
     for ax, name in zip(axes[1:, 0], rows, strict=True):
         ax.set_ylabel(literal(name), rotation=0, ha="right", va="center")
     if colours:
-        legend(figure, colours, {})
+        more = any(set(maps) - {*colours, "background"} for own in rows.values() for maps in own)
+        legend(figure, colours, {"any other": Patch(facecolor="white", edgecolor="0.6")} if more else {})
     return figure
 
 
@@ -53,6 +56,10 @@ def explanation(image: Any, found: "Explanation", n: int = 8) -> Figure:
     right.barh(list(map(literal, parts.index)), parts, color=[colours.get(name, "0.35") for name in parts.index])
     right.set_xlabel("contribution (dark grey: not on the map)")
     return figure
+
+
+def _wrapped(title: str) -> str:
+    return "\n".join(textwrap.fill(line, 19) for line in title.splitlines())
 
 
 def _leading_colours(all_maps: Sequence[Maps], wanted: Sequence[str] | None = None) -> dict[str, Any]:
