@@ -39,7 +39,8 @@ def find_masks(folder: Path, images: Sequence[Path]) -> tuple[tuple[str, ...], l
 
 def _is_stretched(image: Path, mask: Path) -> bool:
     inspect(mask)
-    return not np.isclose(*(np.divide(*upright_size(path)) for path in (image, mask)), rtol=0.05)
+    (width, height), (mask_width, mask_height) = upright_size(image), upright_size(mask)
+    return not np.isclose(width / height, mask_width / mask_height, rtol=0.05)
 
 
 def _read(paths: dict[int, Path]) -> dict[int, np.ndarray]:
