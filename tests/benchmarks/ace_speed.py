@@ -14,11 +14,11 @@ from skimage.segmentation import slic
 import helpers
 from tests.benchmarks.recording import record
 
-MODEL, LAYER = "resnet18.a1_in1k", "layer3"
+LAYER = "layer3"
 
 
-def main():
-    root, model = Path(os.environ["CONCEPTBOOK_DATA"], "imagenet"), helpers.load_model(MODEL)
+def main(name="resnet18"):
+    root, model = Path(os.environ["CONCEPTBOOK_DATA"], "imagenet"), helpers.load_model(f"{name}.a1_in1k")
     ace, start = helpers.ace, time.perf_counter()
     found = ace(model, LAYER, root / "classes/zebra", root / "random", "zebra")
     seconds = {"helpers.ace": time.perf_counter() - start}
@@ -46,8 +46,8 @@ def main():
 
     row = {"segments": len(found.segments), "concepts": len(found.table), "peak_gb": peak} | seconds
     row["ratio"] = seconds["helpers.ace"] / (seconds["SLIC"] + seconds["bare network"])
-    record("ace_speed", {"times": pd.DataFrame([row])}, "Real photos: ImageNet zebras and random photos.")
+    record(f"speed_ace_{name}", {"times": pd.DataFrame([row])}, "Real photos: ImageNet zebras and random photos.")
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
