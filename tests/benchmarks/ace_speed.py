@@ -46,7 +46,7 @@ def main(name="resnet18"):
 
     row = {"segments": len(found.segments), "concepts": len(found.table), "peak_gb": peak} | seconds
     row["ratio"] = seconds["helpers.ace"] / (seconds["SLIC"] + seconds["bare network"])
-    record(f"speed_ace_{name}", {"times": pd.DataFrame([row])}, "Real photos: ImageNet zebras and random photos.")
+    record(f"ace_speed_{name}", {"times": pd.DataFrame([row])}, "Real photos: ImageNet zebras and random photos.")
 
 
 if __name__ == "__main__":
