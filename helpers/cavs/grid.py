@@ -14,7 +14,7 @@ from helpers.cavs.bank import Bank, accuracy, concept_pairs, distinct_pairs, fit
 from helpers.cavs.cav import CAV
 from helpers.cavs.fitting import check_methods, fit_cav
 from helpers.cavs.parts import Parts
-from helpers.cavs.solvers import solve_by_gram
+from helpers.cavs.solvers import SGD_EPOCHS, solve_by_gram
 from helpers.cavs.storage import Budget, Rows, inner
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import Concepts, Contrast, Groups, Plan, Random, make_plan
@@ -27,7 +27,7 @@ Name = tuple[str, str, str]  # of a part: layer, method and concept
 
 COLUMNS = [
     *("layer", "dimension", "concept", "method", "random_set", "seconds", "seconds_amortised", "accuracy"),
-    *("intra_similarity", "inter_similarity", "inter_similarity_of_means", "network_seconds"),
+    *("intra_similarity", "inter_similarity", "inter_similarity_of_means", "network_seconds", "epochs"),
 ]
 
 
@@ -110,7 +110,8 @@ def _tables(
                         fits = _timed(partial(fit_cav, method=method, seed=seed), summary, plan.contrasts[i], n_timed)
                         table["seconds"] = pd.Series(fits[1], dtype=float)
                 table = table.assign(layer=layer, dimension=summary.means.width, concept=concept, method=method)
-                yield (layer, method, concept), table.assign(network_seconds=probe.seconds)[COLUMNS]
+                epochs = SGD_EPOCHS if method == "svm" else np.nan
+                yield (layer, method, concept), table.assign(network_seconds=probe.seconds, epochs=epochs)[COLUMNS]
                 bar.update()
 
 

@@ -17,9 +17,14 @@ from helpers.cavs.storage import Rows, blocks, combine, inner
 
 Solution = tuple[np.ndarray, float]
 
+# The paper's SGD stopped once the hinge loss had stalled, which took about this many epochs. Since 1.8, scikit-learn
+# waits for the penalty to stall too, which takes hundreds and hardly turns the CAV. docs/cavs.md has the comparison.
+SGD_EPOCHS = 10
+SGD_SETTINGS = {"alpha": 0.01, "max_iter": SGD_EPOCHS, "tol": None}
+
 # Rotating the data only rotates these classifiers, so they can be fitted in any basis of the samples' span.
 SPAN_METHODS: dict[str, Callable[[int], Any]] = {
-    "svm": lambda seed: SGDClassifier(alpha=0.01, max_iter=1000, tol=1e-3, random_state=seed),
+    "svm": lambda seed: SGDClassifier(**SGD_SETTINGS, random_state=seed),
     "exact_svm": lambda seed: SVC(kernel="linear", tol=1e-5, max_iter=2_000_000),  # inseparable sets can stall it
     "logistic": lambda seed: LogisticRegression(solver="newton-cholesky", tol=1e-10, max_iter=1000),
     "ridge": lambda seed: RidgeClassifier(),

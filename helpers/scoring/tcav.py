@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from helpers.cavs.fitting import check_methods
+from helpers.cavs.solvers import SGD_EPOCHS
 from helpers.cavs.storage import Budget
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import Concepts, Groups, Plan, Random, make_plan
@@ -116,6 +117,8 @@ def tcav(
     settings |= {"methods": methods, "layers": probe.layers, "pool": pool, "correct_only": bool(correct_only)}
     settings |= {"n_sets": plan.n_random, "grouped": groups is not None, "batch_size": int(probe.batch_size)}
     settings |= {"device": str(probe.device), "dtype": str(probe.dtype).removeprefix("torch.")}
+    if "svm" in methods:
+        settings["svm_epochs"] = SGD_EPOCHS
     provenance = {"model": probe.card.name, "weights": weights_digest(model), "settings": settings}
     provenance |= {"data": plan.digests, "warnings": said} | environment()
     cavs = {(cav.concept or "", layer.name): cav for layer in scored for cav in layer.cavs}

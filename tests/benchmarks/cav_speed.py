@@ -14,6 +14,7 @@ from sklearn.linear_model import SGDClassifier
 import helpers
 from helpers.cavs.fitting import METHODS
 from helpers.cavs.grid import fastcav_table
+from helpers.cavs.solvers import SGD_SETTINGS
 from helpers.cavs.storage import Budget
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import make_plan
@@ -38,8 +39,8 @@ def seconds(work, repeats):
 
 def one_cav(concept, random):
     both, labels = torch.cat([concept, random]), np.arange(120) < 60
-    peer = SGDClassifier(alpha=0.01, max_iter=1000, tol=1e-3, random_state=0)
-    times = {"scikit-learn SGD": seconds(lambda: peer.fit(both.numpy(), labels), 1)}
+    peer = SGDClassifier(**SGD_SETTINGS, random_state=0)
+    times = {"scikit-learn SGD": seconds(lambda: peer.fit(both.numpy(), labels), 3)}
     times["plain sum"] = seconds(lambda: (concept.sum(), random.sum()), 15)
     for method in (method for method in METHODS if method != "svm"):
         repeats = {"fastcav": 15, "exact_svm": 3}.get(method, 1)

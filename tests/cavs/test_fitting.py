@@ -15,7 +15,7 @@ from helpers.cavs.fitting import METHODS
 from helpers.cavs.solvers import l1_path
 
 REFERENCES = {
-    "svm": SGDClassifier(alpha=0.01, max_iter=1000, tol=1e-3, random_state=0),
+    "svm": SGDClassifier(alpha=0.01, max_iter=10, tol=None, random_state=0),
     "exact_svm": SVC(kernel="linear", tol=1e-8),
     "lda": LinearDiscriminantAnalysis(),
     "logistic": LogisticRegression(tol=1e-12, max_iter=10_000),

@@ -49,6 +49,7 @@ def test_methods_share_one_pass_and_baselines_may_take_fewer_sets(cnn, options):
     table = helpers.cav_grid(cnn, **options, methods=["fastcav", "svm", "lda"], baseline_sets=2)
     assert sum(seen) == 20 + 26 + 4 * 12 + 14
     assert table.groupby("method").size().to_dict() == {"fastcav": 16, "svm": 8, "lda": 8}
+    assert table.dropna(subset="epochs").groupby("method").epochs.unique().to_dict() == {"svm": [10]}
     assert table.groupby("method").seconds.count().eq(8).all() and (table.seconds_amortised > 0).all()
 
 
