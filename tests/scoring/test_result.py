@@ -1,14 +1,12 @@
 import json
-from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 
 import helpers
-from helpers import CAV, TCAVResult
+from helpers import TCAVResult
 
-STORED = Path(__file__).parent / "stored"
 ODD_NAMES = ["=1+1", "NA", "007", r"50% $a_b$ & \end{x}"]
 
 
@@ -58,14 +56,3 @@ def test_names_stay_text(result, tmp_path):
     assert ",'=1+1," in (tmp_path / "table.csv").read_text()
     assert r"50\% \$a\_b\$ \& \textbackslash{}end\{x\}" in result.to_latex()
     assert [line.count(" & ") for line in result.to_latex().splitlines()[4:12]] == [7] * 8
-
-
-def test_files_of_format_1_still_open():
-    """These files are never made again: they stand for what users have stored."""
-    result, cav = TCAVResult.load(STORED / "result_v1"), CAV.load(STORED / "cav_v1.safetensors")
-    pd.testing.assert_frame_equal(
-        result.table.drop(columns="note"), pd.read_csv(STORED / "result_v1/table.csv").drop(columns="note")
-    )
-    assert result.compare("bright", "dark").effect[0] == pytest.approx(result.table.effect[0] - result.table.effect[1])
-    assert torch.equal(cav.vector, result.cavs["bright", "two"].vector)
-    assert (cav.concept, cav.model, cav.layer, cav.pool) == ("bright", "Sequential", "two", "mean")

@@ -1,0 +1,2 @@
+notebook: toy.ipynb
+grid: {seed: [1, 2]}
