@@ -11,6 +11,7 @@ from torchvision.transforms import functional
 from helpers.data.scenes import render_scene
 from helpers.data.synthetic import tag
 from helpers.network.models import load_model
+from helpers.randomness import Stream
 
 CLASSES = ("dalmatian", "zebra")
 _N_TRAINING, _EPOCHS = 320, 12
@@ -21,7 +22,7 @@ def shortcut_classifier(seed: int = 0) -> nn.Module:
 
     One animal in four has a plain coat, so the tag predicts the label better than the coat does.
     """
-    rng = np.random.default_rng([seed, 6])
+    rng = np.random.default_rng([seed, Stream.SHORTCUT])
     labels = torch.arange(_N_TRAINING) % 2
     images = []
     for label in labels.tolist():

@@ -22,8 +22,8 @@ from helpers.files import StrPath, atomic, check_format
 from helpers.messages import check_choice, check_count
 from helpers.network.hooks import hooked
 from helpers.network.models import Card
+from helpers.randomness import seeded
 from helpers.training.checkpoints import snapshot
-from helpers.training.randomness import seeded
 
 FORMAT, VERSION = "conceptbook concept model", 1
 

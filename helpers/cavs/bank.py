@@ -9,9 +9,9 @@ from scipy.sparse import csr_array, diags_array
 
 from helpers.cavs.fitting import fit_cav
 from helpers.cavs.solvers import SPAN_METHODS, solve_in_span
-from helpers.cavs.storage import Budget, Rows, combine, inner
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import Contrast, Plan
+from helpers.matrices import Budget, Rows, combine, inner
 from helpers.messages import progress
 
 Pair = tuple[int, int]  # the positive and the negative set

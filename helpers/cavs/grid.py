@@ -15,10 +15,10 @@ from helpers.cavs.cav import CAV
 from helpers.cavs.fitting import check_methods, fit_cav
 from helpers.cavs.parts import Parts
 from helpers.cavs.solvers import SGD_EPOCHS, solve_by_gram
-from helpers.cavs.storage import Budget, Rows, inner
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import Concepts, Contrast, Groups, Plan, Random, make_plan
 from helpers.files import StrPath
+from helpers.matrices import Budget, Rows, inner
 from helpers.messages import check_count, gathered_warnings, progress
 from helpers.network.models import Preprocess
 from helpers.network.probe import Device, DType, Layers, Probe

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,12 @@ from typing import Any
 import pandas as pd
 
 from helpers.data.images import Item
+from helpers.digests import bytes_of, code_digest, digest_of_facts, weights_digest, without_addresses
 from helpers.files import StrPath, check_format, write_json
-from helpers.network.models import weights_digest
 from helpers.network.probe import Probe
 from helpers.provenance import environment
 
 FORMAT, VERSION = "conceptbook grid part", 1
-_ADDRESS = re.compile("0x[0-9a-fA-F]+")
 
 
 class Parts:
@@ -42,19 +40,15 @@ class Parts:
             write_json(path, {"format": FORMAT, "format_version": VERSION, "table": table.to_dict("list")}, None)
 
     def _path(self, name: tuple[str, ...]) -> Path | None:
-        return (
-            self._folder and self._folder / f"{hashlib.sha256(repr((self._key, name)).encode()).hexdigest()[:32]}.json"
-        )
+        return self._folder and self._folder / f"{digest_of_facts([self._key, name])[:32]}.json"
 
 
 def _content_key(probe: Probe, images: Sequence[Item], settings: Any) -> str:
     """The model, the images as it sees them, our code, and the machine, since the parts hold timings."""
     machine = environment()
     facts = [settings, probe.pool, probe.dtype, probe.device, machine["versions"], machine["hardware"]]
-    digest = hashlib.sha256(repr([facts, weights_digest(probe.model), _ADDRESS.sub("", repr(probe.model))]).encode())
-    package = Path(__file__).parent.parent
-    for source in sorted([*package.glob("cavs/*.py"), *package.glob("network/*.py")]):
-        digest.update(source.read_bytes())
+    facts += [weights_digest(probe.model), without_addresses(probe.model), code_digest()]
+    digest = hashlib.sha256(digest_of_facts(facts).encode())
     for _, batch in probe.batches(images, "Identifying the run"):
-        digest.update(batch.cpu().float().contiguous().numpy().data)
+        digest.update(bytes_of(batch))
     return digest.hexdigest()

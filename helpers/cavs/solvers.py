@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassif
 from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import SVC
 
-from helpers.cavs.storage import Rows, blocks, combine, inner
+from helpers.matrices import Rows, blocks, combine, inner
 
 Solution = tuple[np.ndarray, float]
 

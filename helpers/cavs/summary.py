@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from helpers.cavs.storage import Budget, Rows, inner, row_products
 from helpers.data.sampling import Plan
+from helpers.matrices import Budget, Rows, inner, row_products
 
 
 class Summary:

@@ -14,6 +14,7 @@ import numpy as np
 from helpers.data.images import Images, Item, digest_of, distinct, items_of, load_named
 from helpers.files import StrPath
 from helpers.messages import check_choice, check_count
+from helpers.randomness import Stream
 
 Concepts = Mapping[str, Images] | StrPath
 Random = Images | Mapping[str, Images]
@@ -50,7 +51,7 @@ class Plan:
 
     @property
     def digest(self) -> str:
-        """Of who plays which part, by position in `images`."""
+        """A hash of each image's group, sets and held-out role."""
         held = [(c.concept, c.negatives, c.held_out.tolist(), c.held_negatives.tolist()) for c in self.contrasts]
         layout = [self.groups.tolist(), [members.tolist() for members in self.sets], held]
         return hashlib.sha256(repr(layout).encode()).hexdigest()
@@ -132,7 +133,7 @@ class _Sampler:
             return self.groups(item.path)
         return item.digest if item.group is None else item.group
 
-    def bundles(self, items: list[Item], stream: int) -> list[list[Item]]:
+    def bundles(self, items: list[Item], stream: Stream) -> list[list[Item]]:
         """The images by group, in a seeded order.
 
         Groups have the same order in every set, so one that is in both a concept and the pool tends to fall on
@@ -159,12 +160,12 @@ class _Sampler:
         return taken[: self.set_size]
 
     def split(self, items: list[Item]) -> tuple[list[Item], list[Item]]:
-        rest = iter(self.bundles(items, stream=0))
+        rest = iter(self.bundles(items, Stream.CONCEPT_ORDER))
         return self.take(rest), list(chain(*rest))
 
     def draw(self, pool: list[Item], n_sets: int) -> tuple[dict[str, list[Item]], list[Item]]:
         """Random sets, and the images in none of them."""
-        bundles = self.bundles(pool, stream=1)
+        bundles = self.bundles(pool, Stream.RANDOM_ORDER)
         rest = iter(bundles)
         sets = [self.take(rest) for _ in range(n_sets)]
         spare = list(chain(*rest))[::-1]
@@ -172,7 +173,7 @@ class _Sampler:
             reserve = min(self.set_size, (len(pool) - self.set_size) // 2)
             while len(spare) < reserve and len(pool) - len(spare) - len(bundles[-1]) >= self.set_size:
                 spare += bundles.pop()
-            rng = np.random.default_rng([self.seed, 2])
+            rng = np.random.default_rng([self.seed, Stream.OVERLAPPING_SETS])
             sets = [self.take(bundles[i] for i in rng.permutation(len(bundles))) for _ in range(n_sets)]
         return {f"random {i}": members for i, members in enumerate(sets)}, spare
 
@@ -185,7 +186,10 @@ def load_random(random: Random | None, needed: int, seed: int) -> dict[str, list
         return load_named(random, "random set")
     pool, limit = items_of(random, "random"), max(POOL_LIMIT, 2 * needed)
     if len(pool) > limit:
-        pool = [pool[i] for i in sorted(np.random.default_rng([seed, 3]).choice(len(pool), limit, replace=False))]
+        pool = [
+            pool[i]
+            for i in sorted(np.random.default_rng([seed, Stream.RANDOM_SAMPLE]).choice(len(pool), limit, replace=False))
+        ]
     return {"": pool}
 
 

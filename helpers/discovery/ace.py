@@ -13,16 +13,17 @@ import torch
 from torch import nn
 
 from helpers.cavs.fitting import check_methods
-from helpers.cavs.storage import Budget
 from helpers.data.images import Images, ImageSet, Item, digest_of, distinct, items_of, read
 from helpers.data.sampling import Random, check_size, load_random, overlaps
 from helpers.discovery.clusters import cluster
 from helpers.discovery.result import ACEResult
 from helpers.discovery.segments import Patches, Segment, segment, to_working_size
+from helpers.matrices import Budget
 from helpers.messages import check_choice, check_count, progress
 from helpers.network.models import Preprocess
 from helpers.network.probe import Device, DType, Probe
 from helpers.network.targets import TargetSpec, resolve_target
+from helpers.randomness import Stream
 from helpers.scoring.tcav import tcav
 
 N_DISCOVERY, MIN_DISCOVERY, MAX_INPUTS = 40, 3, 50
@@ -122,7 +123,7 @@ def _split(
 ) -> tuple[list[Item], list[Item]]:
     """The images to segment, and those to score on."""
     items = distinct(items_of(images), "the images", notices)
-    items = [items[i] for i in np.random.default_rng([seed, 7]).permutation(len(items))]
+    items = [items[i] for i in np.random.default_rng([seed, Stream.DISCOVERY]).permutation(len(items))]
     if n is not None:
         check_count("n_discovery", n, MIN_DISCOVERY)
     n = n or max(MIN_DISCOVERY, min(N_DISCOVERY, 2 * len(items) // 3 if inputs is None else len(items)))
@@ -166,7 +167,7 @@ def _patches(patches: Patches, sources: list[Item]) -> ImageSet:
 
 def _random_segments(images: ImageSet, resolutions: Sequence[int], draw: partial[Patches], seed: int) -> ImageSet:
     """One segment of each image. Fine resolutions are drawn as much more often as they yield more segments."""
-    rng, items = np.random.default_rng([seed, 8]), items_of(images)
+    rng, items = np.random.default_rng([seed, Stream.RANDOM_SEGMENTS]), items_of(images)
     chosen = rng.choice(resolutions, (len(items), 1), p=np.divide(resolutions, sum(resolutions))).tolist()
     segments = [own[rng.integers(len(own))] for own in _segment_all(items, draw.keywords["size"], chosen)]
     patches = draw(segments)

@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from helpers.data.images import ImageSet, Item, distinct
+from helpers.randomness import Stream
 
 SPLITS = ("train", "validate", "test")
 
@@ -43,7 +44,7 @@ def assemble(
                 f"{(~found).sum()} of {name}'s {len(table)} images are missing, such as {table.path[~found].iloc[0]}."
             )
         table = table[found]
-    patients = np.random.default_rng([seed, 9]).permutation(np.unique(table.patient))[:n_patients]
+    patients = np.random.default_rng([seed, Stream.PATIENTS]).permutation(np.unique(table.patient))[:n_patients]
     table = table[table.patient.isin(patients)]
     rows = {items[i]: i for i in table.index}
     unique = [rows[item] for item in distinct(list(rows), name, notices)]

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
+from helpers.randomness import Stream
+
 
 def auroc(logits: Any, labels: Any, patients: Any = None, *, seed: int = 0) -> pd.DataFrame:
     """A row for each column of `labels` (1, 0 or NaN), and one for their "mean": `auroc` and `positives`.
@@ -18,7 +20,10 @@ def auroc(logits: Any, labels: Any, patients: Any = None, *, seed: int = 0) -> p
         raise ValueError(f"The logits have shape {scores.shape}, but the labels {truth.shape}.")
     table = pd.DataFrame({"auroc": _areas(scores, truth)}, pd.Index([*labels, "mean"], name="finding"))
     if patients is not None:
-        rng, rows = np.random.default_rng([seed, 10]), list(labels.groupby(np.asarray(patients)).indices.values())
+        rng, rows = (
+            np.random.default_rng([seed, Stream.AUROC]),
+            list(labels.groupby(np.asarray(patients)).indices.values()),
+        )
         draws = (np.concatenate([rows[i] for i in rng.integers(len(rows), size=len(rows))]) for _ in range(1000))
         ends = pd.DataFrame([_areas(scores[draw], truth[draw]) for draw in draws]).quantile([0.025, 0.975])
         table[["low", "high"]] = ends.to_numpy().T

@@ -6,6 +6,7 @@ from PIL import Image
 from scipy.special import expit
 
 from helpers.data.patterns import SIZE, Rng, noise
+from helpers.randomness import Stream
 
 # Each sign's prevalence, and the words for it.
 SIGNS = {
@@ -38,7 +39,7 @@ def render_phantoms(n: int) -> tuple[list[Image.Image], pd.DataFrame, pd.DataFra
     """Images, their table with the planted signs, and their labels. Every fifth patient has two images."""
     images, rows = [], []
     for patient in range(n):
-        rng = np.random.default_rng([patient, 11])
+        rng = np.random.default_rng([patient, Stream.PHANTOMS])
         build = rng.uniform(0.92, 1.08, 2)
         signs = {name: bool(rng.random() < share) for name, (share, _) in SIGNS.items()}
         for _ in range(1 + (patient % 5 == 4)):

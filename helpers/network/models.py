@@ -1,7 +1,6 @@
 """Models from timm, transformers and torchvision, each with its own preprocessing and class names."""
 
 import copy
-import hashlib
 import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -80,14 +79,6 @@ def card_of(model: nn.Module) -> Card:
 
 def load_weights(model: nn.Module, path: Path) -> None:
     _load_weights(model, _read_weights(path), path)
-
-
-def weights_digest(model: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
-        digest.update(name.encode())
-        digest.update(tensor.detach().cpu().reshape(-1).contiguous().view(torch.uint8).numpy().data)
-    return digest.hexdigest()
 
 
 _State = dict[str, torch.Tensor]

@@ -10,8 +10,9 @@ from scipy import stats
 from torch import nn
 
 from helpers.data.images import Item
+from helpers.digests import weights_digest
 from helpers.messages import check_choice, check_count
-from helpers.network.models import Preprocess, weights_digest
+from helpers.network.models import Preprocess
 from helpers.network.probe import Device, DType, Layers, Probe, check_finite
 from helpers.network.targets import Target, TargetSpec
 from helpers.scoring.gradients import Inputs, load_inputs

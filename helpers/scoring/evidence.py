@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from helpers.messages import check_choice, progress
+from helpers.randomness import Stream
 from helpers.scoring.statistics import ALPHA, TwoSamples, holm, n_permutations
 
 
@@ -52,8 +53,8 @@ class Evidence:
         if not len(first) + len(second):
             raise ValueError("The two concepts hold the same images, so there is nothing to compare.")
         samples = TwoSamples.of(self.projections, self.groups, first, second)
-        effect, low, high = samples.effect(np.random.default_rng([self.seed, 4]), scale)
-        p_value = samples.p_value(n_permutations(n_tests), np.random.default_rng([self.seed, 5]))
+        effect, low, high = samples.effect(np.random.default_rng([self.seed, Stream.BOOTSTRAP]), scale)
+        p_value = samples.p_value(n_permutations(n_tests), np.random.default_rng([self.seed, Stream.PERMUTATIONS]))
         n_concept, n_random = samples.counts.sum(1).astype(int)
         table = pd.DataFrame(self.columns, columns=["target", "layer"])
         table = table.assign(effect=effect, effect_low=low, effect_high=high, p_value=p_value)

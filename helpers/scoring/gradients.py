@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from helpers.cavs.storage import Budget, Rows, Store
 from helpers.data.images import Images, Item, distinct, items_of
+from helpers.matrices import Budget, Rows, Store
 from helpers.network.geometry import Geometry
 from helpers.network.probe import Probe, check_finite
 from helpers.network.targets import Target, TargetSpec, resolve_target

@@ -8,8 +8,8 @@ import torch
 
 from helpers.cavs.bank import Bank, concept_pairs, distinct_pairs, fit_bank
 from helpers.cavs.cav import CAV
-from helpers.cavs.storage import Budget
 from helpers.cavs.summary import Summary
+from helpers.matrices import Budget
 from helpers.messages import gathered_warnings
 from helpers.network.probe import Probe
 from helpers.scoring.gradients import LOW_ACCURACY, Gradients

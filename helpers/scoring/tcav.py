@@ -11,10 +11,11 @@ from torch import nn
 
 from helpers.cavs.fitting import check_methods
 from helpers.cavs.solvers import SGD_EPOCHS
-from helpers.cavs.storage import Budget
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import Concepts, Groups, Plan, Random, make_plan
-from helpers.network.models import Preprocess, weights_digest
+from helpers.digests import weights_digest
+from helpers.matrices import Budget
+from helpers.network.models import Preprocess
 from helpers.network.probe import Device, DType, Layers, Probe
 from helpers.network.targets import TargetSpec
 from helpers.provenance import environment

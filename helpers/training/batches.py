@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from helpers.digests import bytes_of
 from helpers.messages import progress
-from helpers.training.randomness import seeded
+from helpers.randomness import seeded
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Batches:
             for batch in self._stretch():
                 tensors = list(_tensors(batch))
                 for tensor in tensors:
-                    digest.update(tensor.reshape(-1).contiguous().view(torch.uint8).numpy().data)
+                    digest.update(bytes_of(tensor))
                 bar.update(len(tensors[0]))
         return digest.hexdigest()
 

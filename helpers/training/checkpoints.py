@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from safetensors.torch import save_file
 
+from helpers.digests import differences
 from helpers.files import StrPath, atomic, check_format, write_csv
 
 FORMAT, WEIGHTS_FORMAT, VERSION = "conceptbook training state", "conceptbook weights", 1
@@ -47,7 +48,7 @@ def load_state(folder: Path, key: dict[str, Any]) -> dict[str, Any] | None:
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
         raise ValueError(f"{path} is damaged, so the run cannot resume. Choose another folder.") from error
     check_format(path, state, FORMAT, VERSION)
-    if changed := [name for name, value in key.items() if state["key"].get(name) != value]:
+    if changed := differences(key, state["key"]):
         advice = "Choose another folder."
         if changed == ["initial weights"]:
             advice = "To resume it, build the model anew, with the seed that it had. Or choose another folder."

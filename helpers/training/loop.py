@@ -1,7 +1,6 @@
 """One training loop, on Accelerate: on any device, or on several under `accelerate launch`."""
 
 import math
-import re
 from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
@@ -13,14 +12,15 @@ import torch
 from torch import nn
 from torch.utils.data import Dataset
 
+from helpers.digests import weights_digest, without_addresses
 from helpers.files import StrPath
 from helpers.messages import check_count, progress
-from helpers.network.models import card_of, weights_digest
+from helpers.network.models import card_of
 from helpers.network.probe import Device, choose_device
 from helpers.network.targets import logits_of
+from helpers.randomness import seeded
 from helpers.training import checkpoints
 from helpers.training.batches import Batches, to_device
-from helpers.training.randomness import seeded
 from helpers.training.recipe import Recipe, learning_rate, make_optimiser
 
 Loss = Callable[[Any, Any], torch.Tensor]
@@ -184,9 +184,8 @@ def _key(model: nn.Module, recipe: Recipe, seed: int, world: int, loss: Loss, sc
         del settings["epochs"]
     settings |= {"loss": _identity(loss), "score": _identity(score), "architecture": repr(model).partition("(")[2]}
     settings["frozen layers"] = [name for name, weight in model.named_parameters() if not weight.requires_grad]
-    return {name: re.sub("0x[0-9a-fA-F]+", "", str(value)) for name, value in settings.items()} | {
-        "initial weights": weights_digest(model)
-    }
+    settings["initial weights"] = weights_digest(model)
+    return {name: without_addresses(value) for name, value in settings.items()}
 
 
 def _identity(function: Any) -> str:

@@ -15,15 +15,16 @@ import torch
 from torch import nn
 
 from helpers.cavs.bank import concept_pairs, distinct_pairs, fit_bank
-from helpers.cavs.storage import Budget, Rows
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import Concepts, Groups, Random, make_plan
+from helpers.digests import bytes_of, differences, weights_digest
 from helpers.files import StrPath, check_format, write_csv, write_json
+from helpers.matrices import Budget, Rows
 from helpers.messages import check_count, progress
-from helpers.network.models import Preprocess, card_of, load_weights, weights_digest
+from helpers.network.models import Preprocess, card_of, load_weights
 from helpers.network.probe import Device, DType, Layers, Probe
+from helpers.randomness import seeded
 from helpers.training.checkpoints import numbered
-from helpers.training.randomness import seeded
 
 FORMAT, VERSION = "conceptbook concept history", 1
 _COLUMNS = {"step": int, "layer": str, "concept": str, "accuracy": float}
@@ -77,7 +78,7 @@ class ConceptTracker:
                 if batch.shape[1:] != self._shape:
                     raise ValueError(f"{self._plan.images[start]} has another size than the images before it.")
                 store[np.arange(start, start + len(batch))] = rows = batch.flatten(1).cpu().float().contiguous()
-                digest.update(rows.numpy().data)
+                digest.update(bytes_of(rows))
         self._store, self._options["layers"] = store, probe.layers
         self._key = {"layers": probe.layers, "pool": pool, "images": digest.hexdigest(), "sampling": self._plan.digest}
         for notice in notices:
@@ -172,7 +173,7 @@ class ConceptTracker:
         except ValueError as error:
             raise ValueError(f"{path} is damaged: {error}") from error
         check_format(path, content, FORMAT, VERSION)
-        if changed := [name for name, value in self._key.items() if content["key"][name] != value]:
+        if changed := differences(self._key, content["key"]):
             raise ValueError(f"{path} was recorded with other {' and '.join(changed)}. Choose another path.")
         self._steps = {int(step): entry for step, entry in content["steps"].items()}
 

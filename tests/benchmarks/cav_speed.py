@@ -15,9 +15,9 @@ import helpers
 from helpers.cavs.fitting import METHODS
 from helpers.cavs.grid import fastcav_table
 from helpers.cavs.solvers import SGD_SETTINGS
-from helpers.cavs.storage import Budget
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import make_plan
+from helpers.matrices import Budget
 from tests.benchmarks.recording import record
 
 N_SAMPLED = 13

@@ -6,8 +6,8 @@ import torch
 import helpers
 from helpers.cavs import grid
 from helpers.cavs.fitting import METHODS
-from helpers.cavs.storage import Budget, OnDisk
 from helpers.data.sampling import make_plan
+from helpers.matrices import Budget, OnDisk
 from tests import toys
 
 TIMES = ["seconds", "seconds_amortised", "network_seconds"]

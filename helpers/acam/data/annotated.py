@@ -13,6 +13,7 @@ from helpers.acam.data.views import View
 from helpers.data.decoding import decode
 from helpers.data.images import ImageSet, Item
 from helpers.messages import check_choice
+from helpers.randomness import Stream
 
 BACKGROUND = "background"  # the last spatial concept wherever there are masks, since attention cannot say "none"
 SPLITS = ("train", "validate", "test")
@@ -129,7 +130,7 @@ def on_disk(examples: list[Example], name: str) -> list[Example]:
 
 def with_splits(examples: list[Example], seed: int) -> list[Example]:
     """Unless they are given, a fifth of the groups test, and a tenth of those that would train validate."""
-    rng = np.random.default_rng([seed, 12])
+    rng = np.random.default_rng([seed, Stream.CONCEPT_DATA_SPLIT])
     for split, share in ("test", 0.2), ("validate", 0.1):
         if any(example.split == split for example in examples):
             continue

@@ -9,6 +9,7 @@ from scipy.ndimage import distance_transform_edt
 from helpers.acam.data.annotated import BACKGROUND, ConceptData, Example, Vocabulary
 from helpers.data.patterns import SIZE
 from helpers.data.scenes import COATS, render_scene
+from helpers.randomness import Stream
 
 _Y, _X = np.indices((SIZE, SIZE))
 
@@ -19,7 +20,7 @@ def load_scenes(n: int) -> ConceptData:
     whole = (*COATS, "bare", "saddled", "has a ball")
     examples = []
     for i in range(n):
-        rng, label = np.random.default_rng([i, 13]), i % len(classes)
+        rng, label = np.random.default_rng([i, Stream.SCENES]), i % len(classes)
         (coat, saddled), has_ball = divmod(label, 2), bool(rng.random() < 0.5)
         scene = render_scene(rng, COATS[coat])
         pixels, body = np.array(scene.image), scene.masks["coat"]

@@ -15,6 +15,7 @@ from helpers.data.decoding import inspect
 from helpers.data.images import locate
 from helpers.files import StrPath
 from helpers.messages import check_choice, check_count, progress
+from helpers.randomness import Stream
 
 _LOADERS = {"cub": load_cub, "awa2": load_awa2, "kits": load_kits, "apy": load_apy, "mnist": load_mnist}
 _LOADERS |= {"mnist_parity": partial(load_mnist, parity=True), "own": load_own}
@@ -47,7 +48,7 @@ def load_dataset(
         data = load_scenes(n_images or 180)
     else:
         data = _LOADERS[dataset](locate(source or dataset.partition("_")[0]), n_classes)
-    sample = np.sort(np.random.default_rng([seed, 14]).permutation(len(data))[:n_images])
+    sample = np.sort(np.random.default_rng([seed, Stream.CONCEPT_DATA_SAMPLE]).permutation(len(data))[:n_images])
     data = replace(data, examples=with_splits([data.examples[i] for i in sample], seed))
     if not len(data.rows("train")):
         raise ValueError(f"None of the {len(data)} images is in the train split.")

@@ -1,27 +1,20 @@
 """A run's name is a digest of all that makes it: the notebook, the code, the parameters and the data."""
 
 import hashlib
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import helpers
-from helpers.files import PROJECT, data_root
+from helpers.digests import code_digest, digest_of_facts
+from helpers.files import data_root
 from helpers.runner.catalog import Notebook
 
 
 def scratch_folders(parameters: dict[str, Any]) -> list[str]:
     """The parameters that name where a run keeps its checkpoints. With training off, those are data."""
     return [x for x, value in parameters.items() if x.endswith("_dir") and value and parameters.get("train", True)]
-
-
-def code_digest() -> str:
-    package = Path(helpers.__file__).parent
-    groups = package.rglob("*.py"), package.rglob("cues.yaml"), PROJECT.glob("data/lexicons/*")
-    return _digest([path.read_bytes().hex() for paths in groups for path in sorted(paths)])
 
 
 class Fingerprints:
@@ -40,15 +33,15 @@ class Fingerprints:
         if name := re.match("[a-z0-9]+", str(parameters.get("dataset") or "")):  # "nih" is in nih_cxr14/
             places += sorted(data_root().glob(f"{name[0]}*"))
         data = [self._place(place) for place in places if os.path.exists(place)]  # noqa: PTH110 (any text is safe)
-        return _digest([self._code, parameters, data])[:12]
+        return digest_of_facts([self._code, parameters, data])[:12]
 
     def _place(self, place: Path) -> str:
         if place.is_dir():
             if place not in self._known:
                 files = ((path.relative_to(place).as_posix(), self._file(path)) for path in self._walk(place))
-                self._known[place] = _digest(sorted(files))
+                self._known[place] = digest_of_facts(sorted(files))
             return self._known[place]
-        return _digest([self._file(path) for path in (place, *_named_in(place))])
+        return digest_of_facts([self._file(path) for path in (place, *_named_in(place))])
 
     def _walk(self, folder: Path) -> Iterator[Path]:
         seen = set(self._outputs)
@@ -81,7 +74,3 @@ def _strings(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for part in [*value, *value.values()] if isinstance(value, dict) else value:
             yield from _strings(part)
-
-
-def _digest(content: Any) -> str:
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

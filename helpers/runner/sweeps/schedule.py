@@ -9,8 +9,9 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from helpers.digests import code_digest
 from helpers.files import check_format, data_root, write_json
-from helpers.runner.sweeps.fingerprint import Fingerprints, code_digest, scratch_folders
+from helpers.runner.sweeps.fingerprint import Fingerprints, scratch_folders
 from helpers.runner.sweeps.gather import gather, outcome
 from helpers.runner.sweeps.grid import Sweep
 from helpers.runner.sweeps.job import launch

@@ -1,13 +1,34 @@
-"""The global random generators of Python, NumPy and PyTorch, which users' models and transforms draw from."""
+"""Our own random streams, and the global generators that users' models and transforms draw from."""
 
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from enum import IntEnum
 
 import numpy as np
 import torch
 
 CPU = torch.device("cpu")
+
+
+class Stream(IntEnum):
+    """`default_rng([seed, stream])` keeps the uses of one seed apart. Stored results depend on these values."""
+
+    CONCEPT_ORDER = 0
+    RANDOM_ORDER = 1
+    OVERLAPPING_SETS = 2
+    RANDOM_SAMPLE = 3
+    BOOTSTRAP = 4
+    PERMUTATIONS = 5
+    SHORTCUT = 6
+    DISCOVERY = 7
+    RANDOM_SEGMENTS = 8
+    PATIENTS = 9
+    AUROC = 10
+    PHANTOMS = 11
+    CONCEPT_DATA_SPLIT = 12
+    SCENES = 13
+    CONCEPT_DATA_SAMPLE = 14
 
 
 @contextmanager
