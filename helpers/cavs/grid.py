@@ -15,7 +15,8 @@ from helpers.cavs.cav import CAV
 from helpers.cavs.fitting import check_methods, fit_cav
 from helpers.cavs.parts import Parts
 from helpers.cavs.solvers import SGD_EPOCHS, solve_by_gram
-from helpers.cavs.summary import Summary
+from helpers.cavs.summary import Source, Summary, summarise
+from helpers.data.images import Item
 from helpers.data.sampling import Concepts, Contrast, Groups, Plan, Random, make_plan
 from helpers.files import StrPath
 from helpers.matrices import Budget, Rows, inner
@@ -88,13 +89,14 @@ def _tables(
     keep = [plan.sets[0], plan.sets[plan.contrasts[0].positive]]  # one pair, to time one FastCAV by itself
     if baselines:
         keep += plan.sets[:n_fits] + [np.concatenate([c.members, c.held_negatives]) for c in plan.contrasts]
-    summaries, seconds = _stream(probe, plan, np.concatenate(keep), budget)
+    network = _Timed(probe, probe.device)
+    summaries = summarise(network, plan, budget, keep=np.concatenate(keep), clock=network.clock)
     concepts, spans = [contrast.concept for contrast in plan.contrasts], concept_pairs(plan)[1]
     with progress("Fitting", len(names), "part") as bar:
         for layer in probe.layers:
             summary, clock = summaries.pop(layer), time.perf_counter()
             bank, fast = fastcav_table(summary, layer)
-            fast["seconds_amortised"] = (seconds[layer] + time.perf_counter() - clock) / len(fast)
+            fast["seconds_amortised"] = (summary.seconds + time.perf_counter() - clock) / len(fast)
             for method, concept in (name[1:] for name in names if name[0] == layer):
                 i = concepts.index(concept)
                 with gathered_warnings(f"{method} for {concept} at {layer}"):
@@ -111,31 +113,27 @@ def _tables(
                         table["seconds"] = pd.Series(fits[1], dtype=float)
                 table = table.assign(layer=layer, dimension=summary.means.width, concept=concept, method=method)
                 epochs = SGD_EPOCHS if method == "svm" else np.nan
-                yield (layer, method, concept), table.assign(network_seconds=probe.seconds, epochs=epochs)[COLUMNS]
+                yield (layer, method, concept), table.assign(network_seconds=network.seconds, epochs=epochs)[COLUMNS]
                 bar.update()
 
 
-def _stream(probe: Probe, plan: Plan, keep: np.ndarray, budget: Budget) -> tuple[dict[str, Summary], dict[str, float]]:
-    """Each layer's summary, and the seconds that went into its means and products."""
+class _Timed:
+    """A source, and the seconds spent in it. Its clock waits for an accelerator to finish."""
 
-    def now() -> float:
-        if probe.device.type != "cpu":
-            torch.accelerator.synchronize(probe.device)
+    def __init__(self, source: Source, device: torch.device) -> None:
+        self._source, self._device, self.seconds = source, device, 0.0
+
+    def clock(self) -> float:
+        if self._device.type != "cpu":
+            torch.accelerator.synchronize(self._device)
         return time.perf_counter()
 
-    summaries: dict[str, Summary] = {}
-    seconds = dict.fromkeys(probe.layers, 0.0)
-    for start, batches in probe.activations(plan.images):
-        launched = time.perf_counter()
-        probe.seconds += now() - launched
-        for layer, batch in batches.items():
-            if layer not in summaries:
-                summaries[layer] = Summary(plan, batch.flatten(1), budget, keep)
-            summaries[layer].keep(start, batch.flatten(1))
-            clock = now()
-            summaries[layer].add(start, batch.flatten(1))
-            seconds[layer] += now() - clock
-    return summaries, seconds
+    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+        began = self.clock()
+        for batch in self._source.activations(items):
+            self.seconds += self.clock() - began
+            yield batch
+            began = self.clock()
 
 
 def fastcav_table(summary: Summary, layer: str) -> tuple[Bank, pd.DataFrame]:

@@ -1,13 +1,49 @@
 """All that is kept of one layer's activations as they stream by."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import torch
 
+from helpers.data.images import Item
 from helpers.data.sampling import Plan
 from helpers.matrices import Budget, Rows, inner, row_products
+
+
+class Source(Protocol):
+    """A network, the store on disk, or the tracker's decoded images."""
+
+    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+        """Each batch's position, and its activations by layer, which are the caller's to overwrite."""
+
+
+def summarise(
+    source: Source,
+    plan: Plan,
+    budget: Budget,
+    *,
+    keep: Sequence[int] | np.ndarray = (),
+    onto: Mapping[str, torch.Tensor] | None = None,
+    clock: Callable[[], float] = time.perf_counter,
+) -> dict[str, "Summary"]:
+    """Stream the plan's images once, for a summary of each layer.
+
+    keep: the images to store whole. onto: by layer, (directions, dimension) to project every image on.
+    """
+    summaries: dict[str, Summary] = {}
+    for start, activations in source.activations(plan.images):
+        for layer, values in activations.items():
+            batch = values.flatten(1)
+            if layer not in summaries:
+                summaries[layer] = Summary(plan, batch, budget, np.asarray(keep), onto[layer] if onto else None)
+            summaries[layer].keep(start, batch)
+            began = clock()
+            summaries[layer].add(start, batch)
+            summaries[layer].seconds += clock() - began
+    return summaries
 
 
 class Summary:
@@ -17,8 +53,11 @@ class Summary:
     would lose their digits when subtracted. The images in `keep` are also stored whole, for the baselines.
     """
 
-    def __init__(self, plan: Plan, first: torch.Tensor, budget: Budget, keep: np.ndarray) -> None:
+    def __init__(
+        self, plan: Plan, first: torch.Tensor, budget: Budget, keep: np.ndarray, onto: torch.Tensor | None = None
+    ) -> None:
         self.plan = plan
+        self.seconds = 0.0  # that went into the means and products
         n_images, n_sets, width = len(plan.images), len(plan.sets), first.shape[1]
         self._shares = np.zeros((n_sets, n_images), np.float32)
         for i, members in enumerate(plan.sets):
@@ -36,6 +75,8 @@ class Summary:
         self._device_shares = torch.from_numpy(self._shares).to(first)
         self._means = first.new_zeros(n_sets, width)
         self._products = first.new_zeros(n_sets, n_images)
+        self._onto = first[:0].clone() if onto is None else onto.to(first)
+        self.projections = first.new_empty(n_images, len(self._onto))
         self.centre = self._centre.cpu().float()
         self._store[np.array([len(self._kept)])] = 2 * self.centre[None]
 
@@ -49,6 +90,7 @@ class Summary:
         """Take in a batch that `keep` has seen, and centre it in place."""
         stop = start + len(batch)
         batch -= self._centre
+        self.projections[start:stop] = batch @ self._onto.T
         for sets in _runs(self._shares[:, start:stop].any(1)):
             self._means[sets].addmm_(self._device_shares[sets, start:stop], batch)
         late = max(start, self.plan.n_fitting)

@@ -1,7 +1,6 @@
 """Images through a network in batches, for the activations or gradients of several layers in one pass."""
 
 import copy
-import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -60,7 +59,6 @@ class Probe:
         self.model, self.input_dtype, self.dtype = _place(model, self.device, dtype)
         self._modules = {name: self.model.get_submodule(name) for name in (x.partition("#")[0] for x in self.layers)}
         self.geometry: dict[str, Geometry] = {}
-        self.seconds = 0.0  # spent in `activations`, decoding included
         self._checked = False  # whether a whole pass has shown each layer to run, and run once
         self._channels_last = True
 
@@ -75,16 +73,13 @@ class Probe:
     def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
         """Each batch's position, and its activations by layer, which are the caller's to overwrite."""
         pending: list[tuple[Sequence[Item], str, torch.Tensor]] = []
-        clock = time.perf_counter()
         for start, batch in self.batches(items, "Activations"):
             # Checked a batch late, so that an accelerator works while the next images are decoded.
             while pending:
                 check_finite("activations", *pending.pop(0))
             found = self.capture(batch)
             pending = [(items[start : start + len(batch)], layer, x.flatten(1).sum(1)) for layer, x in found.items()]
-            self.seconds += time.perf_counter() - clock
             yield start, found
-            clock = time.perf_counter()
         for entry in pending:
             check_finite("activations", *entry)
 

@@ -11,8 +11,8 @@ from torch import nn
 
 from helpers.cavs.fitting import check_methods
 from helpers.cavs.solvers import SGD_EPOCHS
-from helpers.cavs.summary import Summary
-from helpers.data.sampling import Concepts, Groups, Plan, Random, make_plan
+from helpers.cavs.summary import summarise
+from helpers.data.sampling import Concepts, Groups, Random, make_plan
 from helpers.digests import weights_digest
 from helpers.matrices import Budget
 from helpers.network.models import Preprocess
@@ -87,9 +87,11 @@ def tcav(
 
     gradients = [take_gradients(probe, found, items, correct_only, budget) for found, items in classes.items()]
     said += _warn(_about_inputs(gradients))
-    summaries, projections = _stream(probe, plan, gradients, budget, keep_all=methods != ["fastcav"])
+    onto = {layer: torch.stack([own.mean[layer] for own in gradients]) for layer in probe.layers}
+    keep = range(len(plan.images) if methods != ["fastcav"] else 0)
+    summaries = summarise(probe, plan, budget, keep=keep, onto=onto)
     evidence = Evidence(
-        projections,
+        torch.cat([summaries[layer].projections for layer in probe.layers], 1).cpu().double().numpy(),
         [(found.target.label, layer) for layer in probe.layers for found in gradients],
         plan.groups,
         {contrast.concept: contrast.members for contrast in plan.contrasts},
@@ -125,24 +127,6 @@ def tcav(
     cavs = {(cav.concept or "", layer.name): cav for layer in scored for cav in layer.cavs}
     origins, controls = {x.name: x.origin for x in scored}, {x.name: x.controls for x in scored}
     return TCAVResult(table, scores, sensitivities, cavs, provenance, evidence, origins, controls)
-
-
-def _stream(
-    probe: Probe, plan: Plan, gradients: list[Gradients], budget: Budget, keep_all: bool
-) -> tuple[dict[str, Summary], np.ndarray]:
-    """Each layer's summary, and every image's projection on each target's mean gradient at each layer."""
-    summaries: dict[str, Summary] = {}
-    directions = {layer: torch.stack([g.mean[layer] for g in gradients]).to(probe.device) for layer in probe.layers}
-    projections = torch.empty(len(plan.images), len(probe.layers), len(gradients), device=probe.device)
-    for start, batches in probe.activations(plan.images):
-        for i, (layer, values) in enumerate(batches.items()):
-            batch = values.flatten(1)
-            if layer not in summaries:
-                summaries[layer] = Summary(plan, batch, budget, np.arange(len(plan.images) if keep_all else 0))
-            summaries[layer].keep(start, batch)
-            summaries[layer].add(start, batch)
-            projections[start : start + len(batch), i] = batch @ directions[layer].T.to(batch.dtype)
-    return summaries, projections.flatten(1).cpu().double().numpy()
 
 
 def _about_inputs(gradients: list[Gradients]) -> list[str]:

@@ -4,8 +4,9 @@ import copy
 import hashlib
 import json
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +16,12 @@ import torch
 from torch import nn
 
 from helpers.cavs.bank import concept_pairs, distinct_pairs, fit_bank
-from helpers.cavs.summary import Summary
+from helpers.cavs.summary import Summary, summarise
+from helpers.data.images import Item
 from helpers.data.sampling import Concepts, Groups, Random, make_plan
 from helpers.digests import bytes_of, differences, weights_digest
 from helpers.files import StrPath, check_format, write_csv, write_json
-from helpers.matrices import Budget, Rows
+from helpers.matrices import Budget, Rows, Store
 from helpers.messages import check_count, progress
 from helpers.network.models import Preprocess, card_of, load_weights
 from helpers.network.probe import Device, DType, Layers, Probe
@@ -114,7 +116,8 @@ class ConceptTracker:
         weights, known = weights_digest(model), self._steps.get(step)
         if not known or known["weights"] != weights:
             with _undisturbed(model):
-                summaries = self._summarise(self._probe(model))
+                source = _Decoded(self._probe(model), self._store, self._shape)
+                summaries = summarise(source, self._plan, Budget(self._memory_gb))
                 rows = [row for layer, summary in summaries.items() for row in self._accuracies(layer, summary, step)]
             if known:
                 later = ", but the later steps may be another run's" * (max(self._steps) > step)
@@ -131,23 +134,6 @@ class ConceptTracker:
     def _probe(self, model: nn.Module, preprocess: Preprocess | None = None) -> Probe:
         device = self._device or next((weight.device for weight in model.parameters()), "cpu")
         return Probe(model, device=device, preprocess=preprocess, **self._options)
-
-    def _summarise(self, probe: Probe) -> dict[str, Summary]:
-        summaries: dict[str, Summary] = {}
-        n, budget = len(self._plan.images), Budget(self._memory_gb)
-        size = probe.batch_size * max(1, _BATCH // probe.batch_size)
-        with progress("Tracking", n) as bar:
-            for start in range(0, n, size):
-                images = Rows(self._store, np.arange(start, min(n, start + size))).read().unflatten(1, self._shape)
-                found = [probe.capture(x) for x in images.to(probe.device, probe.input_dtype).split(probe.batch_size)]
-                for layer in probe.layers:
-                    batch = torch.cat([part.pop(layer).flatten(1) for part in found])
-                    if not start:
-                        summaries[layer] = Summary(self._plan, batch, budget, np.arange(0))
-                    summaries[layer].keep(start, batch)
-                    summaries[layer].add(start, batch)
-                bar.update(len(images))
-        return summaries
 
     def _accuracies(self, layer: str, summary: Summary, step: int) -> list[tuple[str, str, float]]:
         """A diverged or dead layer is no reason to stop someone's training, so it gives NaN and a warning."""
@@ -176,6 +162,25 @@ class ConceptTracker:
         if changed := differences(self._key, content["key"]):
             raise ValueError(f"{path} was recorded with other {' and '.join(changed)}. Choose another path.")
         self._steps = {int(step): entry for step, entry in content["steps"].items()}
+
+
+@dataclass(frozen=True)
+class _Decoded:
+    """The activations of images that were decoded before. Unlike a probe's own, they may hold NaN."""
+
+    probe: Probe
+    store: Store
+    shape: torch.Size
+
+    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+        probe, n = self.probe, len(items)
+        size = probe.batch_size * max(1, _BATCH // probe.batch_size)
+        with progress("Tracking", n) as bar:
+            for start in range(0, n, size):
+                images = Rows(self.store, np.arange(start, min(n, start + size))).read().unflatten(1, self.shape)
+                parts = [probe.capture(x) for x in images.to(probe.device, probe.input_dtype).split(probe.batch_size)]
+                yield start, {layer: torch.cat([part.pop(layer) for part in parts]) for layer in probe.layers}
+                bar.update(len(images))
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:
