@@ -8,7 +8,7 @@ from captum._utils.models.linear_model import SkLearnSGDClassifier
 from captum.concept import TCAV, Classifier, Concept
 from captum.concept._utils.classifier import DefaultClassifier
 
-from helpers.cavs.solvers import SGD_SETTINGS
+from helpers.cavs.methods import SGD_SETTINGS
 
 
 class MeanDifference(Classifier):

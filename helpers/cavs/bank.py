@@ -8,7 +8,8 @@ import torch
 from scipy.sparse import csr_array, diags_array
 
 from helpers.cavs.fitting import fit_cav
-from helpers.cavs.solvers import SPAN_METHODS, solve_in_span
+from helpers.cavs.methods import METHODS
+from helpers.cavs.solvers import in_span
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import Contrast, Plan
 from helpers.matrices import Budget, Rows, combine, inner
@@ -72,14 +73,14 @@ def distinct_pairs(summary: Summary, layer: str, pairs: Sequence[Pair]) -> list[
 
 
 def fit_bank(method: str, summary: Summary, pairs: Sequence[Pair], seed: int, budget: Budget) -> Bank:
-    if method == "fastcav":
-        return _from_means(summary, pairs)
-    if method in SPAN_METHODS and summary.means.width > 2 * max(map(len, summary.plan.sets)):
+    if METHODS[method].from_means:
+        return from_means(summary, pairs)
+    if METHODS[method].classifier and summary.means.width > 2 * max(map(len, summary.plan.sets)):
         return _in_span(method, summary, pairs, seed)
     return _one_by_one(method, summary, pairs, seed, budget)
 
 
-def _from_means(summary: Summary, pairs: Sequence[Pair]) -> Bank:
+def from_means(summary: Summary, pairs: Sequence[Pair]) -> Bank:
     """Eq. 3 and 4 for every pair, from the inner products of the sets' means."""
     a, b = np.transpose(pairs)
     gram, sizes = summary.gram, np.array([len(members) for members in summary.plan.sets])
@@ -93,6 +94,8 @@ def _from_means(summary: Summary, pairs: Sequence[Pair]) -> Bank:
 def _in_span(method: str, summary: Summary, pairs: Sequence[Pair], seed: int) -> Bank:
     """Each classifier as a weighted sum of its images, all from one Gram matrix."""
     sets, (basis, products) = summary.plan.sets, summary.span
+    classifier, centred = METHODS[method].classifier, METHODS[method].centred
+    assert classifier
     values, columns, intercepts = [], [], []
     with progress(f"Fitting {method}", len(pairs), "CAV") as bar:
         for a, b in pairs:
@@ -101,7 +104,7 @@ def _in_span(method: str, summary: Summary, pairs: Sequence[Pair], seed: int) ->
             gram = products[np.ix_(np.append(images, -1), used)]
             uncentre = np.column_stack([np.eye(len(images)), np.ones(len(images))])
             labels = np.arange(len(images)) < len(sets[a])
-            dual, intercept = solve_in_span(method, uncentre @ gram @ uncentre.T, labels, seed)
+            dual, intercept = in_span(classifier(seed), uncentre @ gram @ uncentre.T, labels, centred)
             weights = dual @ uncentre
             length = np.sqrt(weights @ gram @ weights)
             values.append(weights / length)

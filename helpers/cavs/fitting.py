@@ -1,17 +1,16 @@
 """Fit one CAV to two sets of activations."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
 from helpers.cavs.cav import CAV
-from helpers.cavs.solvers import solve
+from helpers.cavs.methods import METHODS
 from helpers.messages import check_choice
 
-METHODS = ("fastcav", "svm", "exact_svm", "lda", "logistic", "sparse_logistic", "ridge")
 Activations = torch.Tensor | np.ndarray
 
 
@@ -31,7 +30,11 @@ def fit_cav(
     "exact_svm", "lda", "logistic", "sparse_logistic" and "ridge". `model`, `layer` and `pool` are only recorded.
     """
     check_choice("method", method, METHODS)
-    concept, random = _checked(concept_activations, "concept"), _checked(random_activations, "random")
+    return replace(fit(concept_activations, random_activations, method, seed), model=model, layer=layer, pool=pool)
+
+
+def fit(concept: Activations, random: Activations, method: str, seed: int, shortcut: bool = False) -> CAV:
+    concept, random = _checked(concept, "concept"), _checked(random, "random")
     if concept.shape[1:] != random.shape[1:]:
         raise ValueError(
             f"The concept's activations have shape {tuple(concept.shape)} and the random ones "
@@ -46,24 +49,17 @@ def fit_cav(
         raise ValueError(
             "The concept and random activations have identical means, so there is no direction between them."
         )
-    if method == "fastcav":
+    if METHODS[method].from_means:
         intercept = -float(weights @ mean_r.double() + weights @ weights * len(concept) / (len(concept) + len(random)))
     else:
         # NumPy asks for huge pages, and so fills new memory several times faster than torch.cat.
         parts = [_tensor(rows).flatten(1).to("cpu", dtype).numpy() for rows in (concept, random)]
         x = torch.from_numpy(np.concatenate(parts))
-        found, intercept = solve(method, x, np.arange(len(x)) < len(concept), seed)
-        weights = torch.tensor(found, dtype=torch.float64)
+        solution, intercept = METHODS[method].solve(x, np.arange(len(x)) < len(concept), seed, shortcut)
+        weights = torch.tensor(solution, dtype=torch.float64)
     if not (length := _length(weights)) > 0:
         raise ValueError(f"Method {method!r} found no direction between the two sets: all its weights are zero.")
-    return CAV(weights.div_(length).to(dtype), intercept / length, method, model=model, layer=layer, pool=pool)
-
-
-def check_methods(methods: str | Sequence[str]) -> list[str]:
-    names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
-    for name in names or [""]:
-        check_choice("method", name, METHODS)
-    return names
+    return CAV(weights.div_(length).to(dtype), intercept / length, method)
 
 
 def _checked(rows: Any, side: str) -> Activations:

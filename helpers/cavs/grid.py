@@ -10,11 +10,11 @@ import pandas as pd
 import torch
 from torch import nn
 
-from helpers.cavs.bank import Bank, accuracy, concept_pairs, distinct_pairs, fit_bank
+from helpers.cavs.bank import Bank, accuracy, concept_pairs, distinct_pairs, from_means
 from helpers.cavs.cav import CAV
-from helpers.cavs.fitting import check_methods, fit_cav
+from helpers.cavs.fitting import fit
+from helpers.cavs.methods import METHODS, check_methods, need_rows
 from helpers.cavs.parts import Parts
-from helpers.cavs.solvers import SGD_EPOCHS, solve_by_gram
 from helpers.cavs.summary import Source, Summary, summarise
 from helpers.data.images import Item
 from helpers.data.sampling import Concepts, Contrast, Groups, Plan, Random, make_plan
@@ -85,7 +85,7 @@ def cav_grid(
 def _tables(
     names: list[Name], probe: Probe, plan: Plan, n_fits: int, timed_svms: int | None, seed: int, budget: Budget
 ) -> Iterator[tuple[Name, pd.DataFrame]]:
-    baselines = any(method != "fastcav" for _, method, _ in names)
+    baselines = need_rows([method for _, method, _ in names])
     keep = [plan.sets[0], plan.sets[plan.contrasts[0].positive]]  # one pair, to time one FastCAV by itself
     if baselines:
         keep += plan.sets[:n_fits] + [np.concatenate([c.members, c.held_negatives]) for c in plan.contrasts]
@@ -100,20 +100,19 @@ def _tables(
             for method, concept in (name[1:] for name in names if name[0] == layer):
                 i = concepts.index(concept)
                 with gathered_warnings(f"{method} for {concept} at {layer}"):
-                    if method == "fastcav":
+                    if METHODS[method].from_means:
                         table, n_timed = fast[spans[i]].reset_index(drop=True), n_fits if baselines else int(i == 0)
                     else:
                         table = _baseline(method, summary, plan.contrasts[i], n_fits, seed, bank, spans[i])
                         # The timed SVMs are dealt out over the concepts.
-                        n_timed = min(
-                            n_fits, n_fits if timed_svms is None else len(range(i, timed_svms, len(concepts)))
-                        )
-                    if method in ("fastcav", "svm"):
-                        fits = _timed(partial(fit_cav, method=method, seed=seed), summary, plan.contrasts[i], n_timed)
-                        table["seconds"] = pd.Series(fits[1], dtype=float)
+                        n_timed = n_fits if timed_svms is None else len(range(i, timed_svms, len(concepts)))
+                    if METHODS[method].from_means or METHODS[method].epochs:  # those rows came by a shortcut
+                        plain = partial(fit, method=method, seed=seed)
+                        _, seconds = _timed(plain, summary, plan.contrasts[i], min(n_timed, n_fits))
+                        table["seconds"] = pd.Series(seconds, dtype=float)
                 table = table.assign(layer=layer, dimension=summary.means.width, concept=concept, method=method)
-                epochs = SGD_EPOCHS if method == "svm" else np.nan
-                yield (layer, method, concept), table.assign(network_seconds=network.seconds, epochs=epochs)[COLUMNS]
+                table = table.assign(network_seconds=network.seconds, epochs=METHODS[method].epochs or np.nan)
+                yield (layer, method, concept), table[COLUMNS]
                 bar.update()
 
 
@@ -140,7 +139,7 @@ def fastcav_table(summary: Summary, layer: str) -> tuple[Bank, pd.DataFrame]:
     """Accuracy and similarity of every concept's FastCAVs, from the means alone."""
     plan = summary.plan
     pairs, spans = concept_pairs(plan)
-    bank = fit_bank("fastcav", summary, distinct_pairs(summary, layer, pairs), 0, Budget(0))
+    bank = from_means(summary, distinct_pairs(summary, layer, pairs))
     weights = bank.weights.toarray()
     table = {
         "concept": [c.concept for c in plan.contrasts for _ in c.negatives],
@@ -157,8 +156,7 @@ def _baseline(
     method: str, summary: Summary, contrast: Contrast, n_fits: int, seed: int, fast: Bank, span: slice
 ) -> pd.DataFrame:
     clock = time.perf_counter()
-    fit = partial(_svm_by_gram, seed=seed) if method == "svm" else partial(fit_cav, method=method, seed=seed)
-    cavs, seconds = _timed(fit, summary, contrast, n_fits)
+    cavs, seconds = _timed(partial(fit, method=method, seed=seed, shortcut=True), summary, contrast, n_fits)
     vectors = Rows(torch.stack([cav.vector for cav in cavs]))
     held = summary.centred(np.concatenate([contrast.held_out, contrast.held_negatives]))
     scores = inner(held, vectors) + [float(cav.score(summary.centre[None].double())) for cav in cavs]
@@ -175,23 +173,16 @@ def _baseline(
     return pd.DataFrame(table).assign(seconds_amortised=(time.perf_counter() - clock) / n_fits)
 
 
-def _svm_by_gram(concept: torch.Tensor, random: torch.Tensor, seed: int) -> CAV:
-    x = torch.cat([concept, random])
-    weights, intercept = solve_by_gram("svm", x, np.arange(len(x)) < len(concept), seed)
-    length = float(np.linalg.norm(weights))
-    return CAV(torch.from_numpy(weights / length).float(), intercept / length, "svm")
-
-
 def _timed(
-    fit: Callable[[torch.Tensor, torch.Tensor], CAV], summary: Summary, contrast: Contrast, n: int
+    fit_one: Callable[[torch.Tensor, torch.Tensor], CAV], summary: Summary, contrast: Contrast, n: int
 ) -> tuple[list[CAV], list[float]]:
-    """Each CAV by itself, with the clock on `fit` alone and the activations already in memory."""
+    """Each CAV by itself, with the clock on the fit alone and the activations already in memory."""
     cavs, seconds = [], []
     concept = summary.raw(summary.plan.sets[contrast.positive][: None if n else 0])
     for negative in list(contrast.negatives.values())[:n]:
         random = summary.raw(summary.plan.sets[negative])
         clock = time.perf_counter()
-        cavs.append(fit(concept, random))
+        cavs.append(fit_one(concept, random))
         seconds.append(time.perf_counter() - clock)
     return cavs, seconds
 

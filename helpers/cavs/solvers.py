@@ -3,13 +3,12 @@
 With far more dimensions than samples, the work is done on the n x n matrix of inner products.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 from sklearn.svm import SVC
 
@@ -17,69 +16,46 @@ from helpers.matrices import Rows, blocks, combine, inner
 
 Solution = tuple[np.ndarray, float]
 
-# The paper's SGD stopped once the hinge loss had stalled, which took about this many epochs. Since 1.8, scikit-learn
-# waits for the penalty to stall too, which takes hundreds and hardly turns the CAV. docs/cavs.md has the comparison.
-SGD_EPOCHS = 10
-SGD_SETTINGS = {"alpha": 0.01, "max_iter": SGD_EPOCHS, "tol": None}
 
-# Rotating the data only rotates these classifiers, so they can be fitted in any basis of the samples' span.
-SPAN_METHODS: dict[str, Callable[[int], Any]] = {
-    "svm": lambda seed: SGDClassifier(**SGD_SETTINGS, random_state=seed),
-    "exact_svm": lambda seed: SVC(kernel="linear", tol=1e-5, max_iter=2_000_000),  # inseparable sets can stall it
-    "logistic": lambda seed: LogisticRegression(solver="newton-cholesky", tol=1e-10, max_iter=1000),
-    "ridge": lambda seed: RidgeClassifier(),
-}
-
-
-def solve(method: str, x: torch.Tensor, labels: np.ndarray, seed: int) -> Solution:
-    if method == "lda":
-        return _lda(x, labels)
-    if method == "sparse_logistic":
-        return _sparse_logistic(x, labels, seed)
-    if method == "svm":  # as the paper runs it, on the raw activations: it is the yardstick for speed
-        return _fit(SPAN_METHODS[method](seed), x.numpy(), labels)
-    return solve_by_gram(method, x, labels, seed)
-
-
-def solve_by_gram(method: str, x: torch.Tensor, labels: np.ndarray, seed: int) -> Solution:
-    """One of SPAN_METHODS. For "svm" this is the same SGD as in `solve`, but for rounding, and far faster."""
-    centre = torch.zeros_like(x[0]) if method == "svm" else x.mean(0)
+def by_gram(classifier: Any, x: torch.Tensor, labels: np.ndarray, centred: bool) -> Solution:
+    """Rotating the data only rotates some classifiers, so they can be fitted in any basis of the samples' span."""
+    centre = x.mean(0) if centred else torch.zeros_like(x[0])
     rows = Rows(x, centre=centre)
     if x.shape[1] <= len(x):
-        weights, intercept = _fit(SPAN_METHODS[method](seed), rows.read().double().numpy(), labels)
+        weights, intercept = fit_classifier(classifier, rows.read().double().numpy(), labels)
     else:
-        dual, intercept = solve_in_span(method, inner(rows, rows, double=method == "svm"), labels, seed)
+        dual, intercept = in_span(classifier, inner(rows, rows, double=not centred), labels, centred)
         weights = combine(dual[None], rows)[0].double().numpy()
     return weights, intercept - float(weights @ centre.double().numpy())
 
 
-def solve_in_span(method: str, gram: np.ndarray, labels: np.ndarray, seed: int) -> Solution:
+def in_span(classifier: Any, gram: np.ndarray, labels: np.ndarray, centred: bool) -> Solution:
     """The classifier as a weighted sum of the samples, given only their inner products."""
     means = gram.mean(0)
-    if method != "svm":  # SGD's path depends on where the origin is; the exact solutions do not
+    if centred:
         gram = gram - means - means[:, None] + means.mean()
-    if method == "exact_svm":
-        machine = SPAN_METHODS[method](seed).set_params(kernel="precomputed").fit(gram, labels)
-        dual, intercept = np.zeros(len(gram)), float(machine.intercept_[0])
-        dual[machine.support_] = machine.dual_coef_[0]
+    if isinstance(classifier, SVC):
+        classifier.set_params(kernel="precomputed").fit(gram, labels)
+        dual, intercept = np.zeros(len(gram)), float(classifier.intercept_[0])
+        dual[classifier.support_] = classifier.dual_coef_[0]
     else:
         values, vectors = np.linalg.eigh(gram)
         keep = values > 1e-12 * values[-1]
         lengths, vectors = np.sqrt(values[keep]), vectors[:, keep]
-        weights, intercept = _fit(SPAN_METHODS[method](seed), vectors * lengths, labels)
+        weights, intercept = fit_classifier(classifier, vectors * lengths, labels)
         dual = vectors @ (weights / lengths)
-    if method == "svm":
-        return dual, intercept
-    dual -= dual.mean()
-    return dual, intercept - float(dual @ means)
+    if centred:
+        dual -= dual.mean()
+        intercept -= float(dual @ means)
+    return dual, intercept
 
 
-def _fit(classifier: Any, x: np.ndarray, labels: np.ndarray) -> Solution:
+def fit_classifier(classifier: Any, x: np.ndarray, labels: np.ndarray) -> Solution:
     classifier.fit(x, labels)
     return classifier.coef_.ravel(), float(np.ravel(classifier.intercept_)[0])
 
 
-def _lda(x: torch.Tensor, labels: np.ndarray) -> Solution:
+def lda(x: torch.Tensor, labels: np.ndarray) -> Solution:
     """scikit-learn's LDA: Fisher's direction on standardised features, by the pseudo-inverse of their covariance."""
     n, width = x.shape
     side = torch.from_numpy(labels).long()
@@ -106,7 +82,7 @@ def _lda(x: torch.Tensor, labels: np.ndarray) -> Solution:
     return weights.numpy(), float(prior - weights @ means.mean(0))
 
 
-def _sparse_logistic(x: torch.Tensor, labels: np.ndarray, seed: int) -> Solution:
+def sparse_logistic(x: torch.Tensor, labels: np.ndarray, seed: int) -> Solution:
     """L1 logistic regression, with the strength that has the least cross-validated log loss."""
     n_folds = min(3, labels.sum(), (~labels).sum())
     if n_folds < 2:
@@ -142,7 +118,7 @@ def l1_path(x: torch.Tensor, labels: np.ndarray, rows: np.ndarray, strengths: np
             # liblinear penalises the intercept too, which centring and a large scale make negligible.
             classifier = LogisticRegression(C=strength, l1_ratio=1, solver="liblinear", tol=1e-5, max_iter=1000)
             classifier.set_params(intercept_scaling=10 * np.abs(part - centre).max() or 1, random_state=0)
-            found, intercept = _fit(classifier, part - centre, labels[rows])
+            found, intercept = fit_classifier(classifier, part - centre, labels[rows])
             residuals[rows] = labels[rows] - expit((part - centre) @ found + intercept)
             residuals[rows] -= residuals[rows].mean()
             pull = np.abs(_correlations(x, residuals))

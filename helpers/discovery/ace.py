@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from helpers.cavs.fitting import check_methods
+from helpers.cavs.methods import check_methods
 from helpers.data.images import Images, ImageSet, Item, digest_of, distinct, items_of, read
 from helpers.data.sampling import Random, check_size, load_random, overlaps
 from helpers.discovery.clusters import cluster

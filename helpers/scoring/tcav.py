@@ -9,8 +9,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from helpers.cavs.fitting import check_methods
-from helpers.cavs.solvers import SGD_EPOCHS
+from helpers.cavs.methods import METHODS, check_methods, need_rows
 from helpers.cavs.summary import summarise
 from helpers.data.sampling import Concepts, Groups, Random, make_plan
 from helpers.digests import weights_digest
@@ -88,7 +87,7 @@ def tcav(
     gradients = [take_gradients(probe, found, items, correct_only, budget) for found, items in classes.items()]
     said += _warn(_about_inputs(gradients))
     onto = {layer: torch.stack([own.mean[layer] for own in gradients]) for layer in probe.layers}
-    keep = range(len(plan.images) if methods != ["fastcav"] else 0)
+    keep = range(len(plan.images) if need_rows(methods) else 0)
     summaries = summarise(probe, plan, budget, keep=keep, onto=onto)
     evidence = Evidence(
         torch.cat([summaries[layer].projections for layer in probe.layers], 1).cpu().double().numpy(),
@@ -120,8 +119,7 @@ def tcav(
     settings |= {"methods": methods, "layers": probe.layers, "pool": pool, "correct_only": bool(correct_only)}
     settings |= {"n_sets": plan.n_random, "grouped": groups is not None, "batch_size": int(probe.batch_size)}
     settings |= {"device": str(probe.device), "dtype": str(probe.dtype).removeprefix("torch.")}
-    if "svm" in methods:
-        settings["svm_epochs"] = SGD_EPOCHS
+    settings |= {f"{name}_epochs": METHODS[name].epochs for name in methods if METHODS[name].epochs}
     provenance = {"model": probe.card.name, "weights": weights_digest(model), "settings": settings}
     provenance |= {"data": plan.digests, "warnings": said} | environment()
     cavs = {(cav.concept or "", layer.name): cav for layer in scored for cav in layer.cavs}

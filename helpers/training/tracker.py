@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 from torch import nn
 
-from helpers.cavs.bank import concept_pairs, distinct_pairs, fit_bank
+from helpers.cavs.bank import concept_pairs, distinct_pairs, from_means
 from helpers.cavs.summary import Summary, summarise
 from helpers.data.images import Item
 from helpers.data.sampling import Concepts, Groups, Random, make_plan
@@ -141,7 +141,7 @@ class ConceptTracker:
         try:
             if not (np.isfinite(summary.gram).all() and np.isfinite(summary.products).all()):
                 raise ValueError(f"Layer {layer!r} has NaN or infinite activations.")
-            bank = fit_bank("fastcav", summary, distinct_pairs(summary, layer, pairs), 0, Budget(0))
+            bank = from_means(summary, distinct_pairs(summary, layer, pairs))
         except ValueError as error:
             warnings.warn(f"Accuracy is NaN at step {step}. {error}", stacklevel=4)
             return [(layer, contrast.concept, np.nan) for contrast in self._plan.contrasts]

@@ -12,9 +12,8 @@ import torch
 from sklearn.linear_model import SGDClassifier
 
 import helpers
-from helpers.cavs.fitting import METHODS
 from helpers.cavs.grid import fastcav_table
-from helpers.cavs.solvers import SGD_SETTINGS
+from helpers.cavs.methods import METHODS, SGD_SETTINGS
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import make_plan
 from helpers.matrices import Budget

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassif
 from sklearn.svm import SVC
 
 from helpers import CAV, fit_cav
-from helpers.cavs.fitting import METHODS
+from helpers.cavs.methods import METHODS
 from helpers.cavs.solvers import l1_path
 
 REFERENCES = {

@@ -5,7 +5,7 @@ import torch
 
 import helpers
 from helpers.cavs import grid
-from helpers.cavs.fitting import METHODS
+from helpers.cavs.methods import METHODS
 from helpers.data.sampling import make_plan
 from helpers.matrices import Budget, OnDisk
 from tests import toys

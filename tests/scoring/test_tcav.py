@@ -8,7 +8,7 @@ from scipy import stats
 from torch import nn
 
 import helpers
-from helpers.cavs.fitting import METHODS
+from helpers.cavs.methods import METHODS
 from tests import toys
 from tests.captum_peer import MeanDifference, captum_scores
 from tests.toys import noise
