@@ -11,6 +11,8 @@
 # noise could decide, a least size. "Similar" allows 0.05, or 0.1 for TCAV scores and cosines. The rules were written
 # with some of the results known.
 
+sizes: {n_classes: classes, n_images: images, n_patients: patients}  # the parameters that say how much data a run had
+
 notebooks:  # the parameters that name the model and the data, and a test that the data set was whole
   "01": {model: models, data: [concepts, random], whole: summary.model.nunique() >= 7}
   "02": {model: models, data: [concepts, random], whole: grid.concept.nunique() >= 47, n_models: 7}

@@ -2,13 +2,16 @@
 
 import ast
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Optional, Union
 
+import yaml
+
 from helpers.files import PROJECT
-from helpers.messages import suggest
+from helpers.messages import check_choice, suggest
 
 _TYPES = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)} | {"Optional": Optional, "Union": Union}
 
@@ -19,6 +22,20 @@ class Parameter:
     kind: Any  # the annotation, as a type
     kind_name: str
     comment: str
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What a notebook says of its parameters, under `conceptbook` in its metadata."""
+
+    data: Sequence[str] | None = None  # they name files or folders that a run reads; None if any text may
+    data_sets: Sequence[str] = ()  # they name a data set, whose folder under the data root starts the same
+    scratch: Sequence[str] = ()  # they name folders that a run writes
+    scratch_if: str | None = None  # a switch: when it is off, the run only reads those folders
+    incidental: Sequence[str] = ()  # they do not bear on whether a run has the paper's settings
+
+    def scratch_folders(self, values: dict[str, Any]) -> list[str]:
+        return [name for name in self.scratch if values.get(name) and values.get(self.scratch_if or "", True)]
 
 
 @dataclass(frozen=True)
@@ -60,6 +77,19 @@ class Notebook:
             comment = source.splitlines()[node.lineno - 1].partition("  # ")[2]
             found[node.target.id] = Parameter(ast.literal_eval(node.value), kind, kind_name, comment)
         return found
+
+    @cached_property
+    def roles(self) -> Roles:
+        declared = self.content["metadata"].get("conceptbook")
+        if declared is None:
+            return Roles(**yaml.safe_load((PROJECT / "data/roles.yaml").read_bytes()))
+        for role, names in declared.items():
+            check_choice(f"role in the metadata of {self.path.name}:", role, vars(Roles()))
+            if isinstance(names, str) != (role == "scratch_if"):
+                raise ValueError(f"In the metadata of {self.path.name}, scratch_if takes one name, and the rest lists.")
+            for name in [names] if isinstance(names, str) else names or []:
+                check_choice(f"parameter in the metadata of {self.path.name}:", name, self.parameters)
+        return Roles(**declared)
 
     @cached_property
     def content(self) -> dict[str, Any]:

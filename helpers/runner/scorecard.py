@@ -17,7 +17,7 @@ from scipy import stats
 from helpers.files import PROJECT, check_format
 from helpers.runner.catalog import find_notebook, notebooks
 from helpers.runner.measures import by, gap, lead, paired
-from helpers.runner.parameters import resolve
+from helpers.runner.parameters import OUTPUT, resolve
 from helpers.runner.run import FORMAT, VERSION
 from helpers.runner.sweeps import schedule
 from helpers.runner.sweeps.grid import read_sweep
@@ -28,7 +28,6 @@ VERDICTS = REPRODUCED, SMALLER, NOT_REPRODUCED, NOT_RUN = (
     "not reproduced",
     "not run",
 )
-_INCIDENTAL = ("seed", "device", "workers", "memory_gb", "checkpoint_dir", "parts_dir", "source", "train", "heads")
 _BUILT_IN = ("scenes", "phantoms")
 
 
@@ -134,7 +133,7 @@ def judge(runs: Sequence[Run]) -> list[Claim]:
     claims = []
     for paper, entries in card["claims"].items():
         for entry in entries:
-            entry = card["notebooks"][entry["notebook"]] | entry
+            entry = {"sizes": card["sizes"]} | card["notebooks"][entry["notebook"]] | entry
             found = (_measure(entry, run) for run in runs if run.notebook == entry["notebook"])
             claims.append(Claim(paper, entry, [finding for finding in found if finding]))
     return claims
@@ -156,12 +155,13 @@ def _measure(entry: dict[str, Any], run: Run) -> Finding | None:
         return None
     sources = list(dict.fromkeys(x for name in entry["data"] for x in _values(run.parameters.get(name))))
     synthetic = entry.get("simulated", False) or any(x.startswith("synthetic:") or x in _BUILT_IN for x in sources)
-    full = whole and _essence(run.parameters) in map(_essence, _papers_settings(run.notebook))
+    full = whole and _essence(run.notebook, run.parameters) in _papers_settings(run.notebook)
     model = run.parameters.get(entry["model"], "")
     if entry.get("simulated"):
         model, sources = "", ["simulated"]
     models = [model] if isinstance(model, str) else list(model)
-    return Finding(run, value, margin, ", ".join(models), _describe(sources, run.parameters), synthetic, full)
+    sizes = [f"{run.parameters[name]} {unit}" for name, unit in entry["sizes"].items() if run.parameters.get(name)]
+    return Finding(run, value, margin, ", ".join(models), ", ".join([*_folders(sources), *sizes]), synthetic, full)
 
 
 def _estimate(ours: Any) -> tuple[float, float]:
@@ -182,19 +182,24 @@ def _values(value: Any) -> list[str]:
     return list(value.values()) if isinstance(value, dict) else [value] if value else []
 
 
-def _describe(sources: list[str], parameters: dict[str, Any]) -> str:
+def _folders(sources: list[str]) -> list[str]:
     """Each source's first folder, or its last if it is absolute."""
     paths = [Path("synthetic" if x.startswith("synthetic:") else x) for x in sources]
-    names = dict.fromkeys(path.name if path.anchor or not path.parts else path.parts[0] for path in paths)
-    sizes = [f"{parameters[f'n_{x}']} {x}" for x in ("classes", "images", "patients") if parameters.get(f"n_{x}")]
-    return ", ".join([*names, *sizes])
+    return list(dict.fromkeys(path.name if path.anchor or not path.parts else path.parts[0] for path in paths))
 
 
-def _essence(parameters: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in parameters.items() if name not in _INCIDENTAL}
+def _essence(number: str, parameters: dict[str, Any]) -> dict[str, Any]:
+    """The values that bear on a claim. A run from before a parameter existed had its default."""
+    notebook = _notebook(number)
+    ignored = {OUTPUT, *notebook.roles.incidental, *notebook.roles.scratch}
+    return {name: parameters.get(name, x.default) for name, x in notebook.parameters.items() if name not in ignored}
+
+
+_notebook = cache(find_notebook)
 
 
 @cache
 def _papers_settings(number: str) -> list[dict[str, Any]]:
     notebook, sweeps = find_notebook(number), map(read_sweep, sorted(PROJECT.glob("data/sweeps/*.yaml")))
-    return [resolve(notebook, "paper", []), *(run for x in sweeps if x.notebook == notebook for run in x.runs)]
+    runs = [resolve(notebook, "paper", []), *(run for x in sweeps if x.notebook == notebook for run in x.runs)]
+    return [_essence(number, parameters) for parameters in runs]

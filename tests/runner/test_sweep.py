@@ -133,6 +133,32 @@ def test_a_runs_name_follows_the_content_of_its_data(path, counts):
     assert (name() != before) == counts
 
 
+def declare(**roles):
+    content = json.loads(Path("toy.ipynb").read_text())
+    content["metadata"]["conceptbook"] = roles
+    Path("toy.ipynb").write_text(json.dumps(content))
+    return Notebook(Path("toy.ipynb"))
+
+
+def test_a_notebook_declares_which_parameters_are_data_and_which_scratch():
+    notebook, given = declare(data=["checkpoint_dir"], scratch=["images"]), {"checkpoint_dir": "a", "images": "b"}
+    assert notebook.roles.scratch_folders(given) == ["images"]
+    names = []
+    for folder in "aabc":
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "file").write_text(str(len(names)))
+        names.append(Fingerprints(notebook, Path("out")).of(given | {"name": "c"}))
+    assert names[0] != names[1] == names[2] == names[3]
+
+
+@pytest.mark.parametrize(
+    ("roles", "message"), [({"dat": []}, "'data'"), ({"data": ["image"]}, "'images'"), ({"data": "images"}, "lists")]
+)
+def test_a_mistyped_declaration_is_named(roles, message):
+    with pytest.raises(ValueError, match=message):
+        Fingerprints(declare(**roles), Path("out"))
+
+
 def test_a_runs_name_follows_its_notebook_code_and_parameters(monkeypatch):
     def name(seed=0):
         return Fingerprints(Notebook(Path("toy.ipynb")), Path("out")).of({"seed": seed})

@@ -12,26 +12,24 @@ from helpers.files import data_root
 from helpers.runner.catalog import Notebook
 
 
-def scratch_folders(parameters: dict[str, Any]) -> list[str]:
-    """The parameters that name where a run keeps its checkpoints. With training off, those are data."""
-    return [x for x, value in parameters.items() if x.endswith("_dir") and value and parameters.get("train", True)]
-
-
 class Fingerprints:
     """Reads each file once, however many runs use it. Nothing in `out` or in a scratch folder counts as data."""
 
     def __init__(self, notebook: Notebook, out: Path) -> None:
-        self._outputs = {out.resolve()}
+        self._roles, self._outputs = notebook.roles, {out.resolve()}
         self._known: dict[Path, str] = {}
         self._code = [notebook.sources, code_digest()]
 
     def of(self, parameters: dict[str, Any]) -> str:
-        self._outputs |= {Path(parameters[name]).expanduser().resolve() for name in scratch_folders(parameters)}
-        values = {name: value for name, value in parameters.items() if name not in scratch_folders(parameters)}
-        texts = [os.path.expanduser(x) for x in _strings([*values.values()]) if x]  # noqa: PTH111 (any text is safe)
+        roles, scratch = self._roles, self._roles.scratch_folders(parameters)
+        self._outputs |= {Path(parameters[name]).expanduser().resolve() for name in scratch}
+        readable = parameters if roles.data is None else [*roles.data, *roles.scratch]
+        values = [parameters.get(name) for name in readable if name not in scratch]
+        texts = [os.path.expanduser(x) for x in _strings(values) if x]  # noqa: PTH111 (any text is safe)
         places = [folder / text for text in texts for folder in (Path(), data_root())]
-        if name := re.match("[a-z0-9]+", str(parameters.get("dataset") or "")):  # "nih" is in nih_cxr14/
-            places += sorted(data_root().glob(f"{name[0]}*"))
+        for name in roles.data_sets:
+            if start := re.match("[a-z0-9]+", str(parameters.get(name) or "")):  # "nih" is in nih_cxr14/
+                places += sorted(data_root().glob(f"{start[0]}*"))
         data = [self._place(place) for place in places if os.path.exists(place)]  # noqa: PTH110 (any text is safe)
         return digest_of_facts([self._code, parameters, data])[:12]
 

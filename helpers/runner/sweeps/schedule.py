@@ -11,7 +11,7 @@ from typing import Any
 
 from helpers.digests import code_digest
 from helpers.files import check_format, data_root, write_json
-from helpers.runner.sweeps.fingerprint import Fingerprints, scratch_folders
+from helpers.runner.sweeps.fingerprint import Fingerprints
 from helpers.runner.sweeps.gather import gather, outcome
 from helpers.runner.sweeps.grid import Sweep
 from helpers.runner.sweeps.job import launch
@@ -73,7 +73,8 @@ def _execute(
     write_json(snapshot, sweep.notebook.content)
     names, code = {}, code_digest()
     for name, parameters in runs.items():
-        own = parameters | {key: str(Path(parameters[key], name)) for key in scratch_folders(parameters)}
+        scratch = sweep.notebook.roles.scratch_folders(parameters)
+        own = parameters | {key: str(Path(parameters[key], name)) for key in scratch}
         job = json.dumps({"notebook": str(snapshot), "preset": sweep.preset, "parameters": own})
         names[client.submit(launch, job, *places, threads, pure=False)] = name
     for i, future in enumerate(as_completed(names), 1):

@@ -1,2 +1,0 @@
-notebook: toy.ipynb
-grid: {seed: [1, 2]}
