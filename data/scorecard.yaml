@@ -6,7 +6,7 @@
 #   lead(table, target, concept, rivals)   the concept's mean TCAV score, less its best rival's
 #   paired(table, column, a, b)       head a's value less head b's, for each seed
 # If `ours` is a series, its mean is taken, and `margin` is half of its 95% interval.
-# With `pool`, the rule applies to the mean or the best of the runs, and full scale takes `n_models` models.
+# With `combine`, the rule applies to the mean or the best of the runs, and full scale takes `n_models` models.
 # `agrees` is an expression over `ours`, `margin` and `paper`. A gain must clear its margin or, where there is none and
 # noise could decide, a least size. "Similar" allows 0.05, or 0.1 for TCAV scores and cosines. The rules were written
 # with some of the results known.
@@ -33,7 +33,7 @@ claims:
       ours: >
         by(grid[grid.prefinal], 'method', 'seconds').pipe(
         lambda x: x['svm'] / x['fastcav'])
-      pool: mean
+      combine: mean
       paper: 46.4
       agrees: ours >= 0.9 * paper
     - claim: It is up to 64 times faster
@@ -41,7 +41,7 @@ claims:
       notebook: "02"
       measure: SGD's seconds over FastCAV's, over all layers
       ours: summary['over SGD'].max()
-      pool: best
+      combine: best
       paper: 63.6
       agrees: ours >= paper
     - claim: FastCAV classifies as well as SVM-CAV
@@ -64,7 +64,7 @@ claims:
       when: p['baseline_sets'] >= 10
       measure: cosine of the mean CAVs at the pre-final layer, over 10 or more sets
       ours: by(grid[grid.prefinal], 'method', 'inter_similarity_of_means')['svm']
-      pool: mean
+      combine: mean
       paper: 0.804
       agrees: ours >= paper - 0.1
     - claim: FastCAV is faster than LDA, logistic and ridge regression
@@ -83,7 +83,7 @@ claims:
       ours: >
         by(grid, 'method', 'accuracy').pipe(
         lambda x: x['fastcav'] - x[['lda', 'logistic', 'sparse_logistic', 'ridge']].max())
-      pool: mean
+      combine: mean
       paper: similar
       agrees: ours >= -0.05
     - claim: It is more stable than those
@@ -283,7 +283,7 @@ claims:
       when: p['dataset'] == 'cub'
       measure: accuracy, ACAM less CRAM
       ours: paired(heads, 'accuracy', 'acam', 'cram')
-      pool: mean
+      combine: mean
       paper: 0.01
       agrees: ours > margin
     - &places

@@ -70,7 +70,7 @@ def cav_grid(
     plan = make_plan(concepts, random, notices, n_sets=n_sets, set_size=set_size, seed=seed, groups=groups)
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
-    n_fits = min(baseline_sets or plan.n_random, plan.n_random)
+    n_fits = min(baseline_sets or plan.n_sets, plan.n_sets)
     parts = Parts(path, probe, plan.images, [seed, n_fits, timed_svms, plan.digest])
     names = [(layer, method, c.concept) for layer in probe.layers for method in methods for c in plan.contrasts]
     if missing := [name for name in names if parts.get(*name) is None]:

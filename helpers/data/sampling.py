@@ -20,7 +20,7 @@ Concepts = Mapping[str, Images] | StrPath
 Random = Images | Mapping[str, Images]
 Groups = Callable[[Path], Hashable]
 
-POOL_LIMIT = 20_000  # of a larger pool, only a seeded sample is read
+RANDOM_LIMIT = 20_000  # of a larger pool, only a seeded sample is read
 MAX_BORROWED = 60  # negatives taken from the random sets themselves, whose activations must be kept for a while
 
 
@@ -43,8 +43,8 @@ class Plan:
 
     images: Sequence[Item]
     groups: np.ndarray
-    sets: list[np.ndarray]  # the `n_random` random sets come first
-    n_random: int
+    sets: list[np.ndarray]  # the `n_sets` random sets come first
+    n_sets: int
     n_fitting: int
     contrasts: list[Contrast]
     digests: dict[str, str]
@@ -163,15 +163,15 @@ class _Sampler:
         rest = iter(self.bundles(items, Stream.CONCEPT_ORDER))
         return self.take(rest), list(chain(*rest))
 
-    def draw(self, pool: list[Item], n_sets: int) -> tuple[dict[str, list[Item]], list[Item]]:
+    def draw(self, images: list[Item], n_sets: int) -> tuple[dict[str, list[Item]], list[Item]]:
         """Random sets, and the images in none of them."""
-        bundles = self.bundles(pool, Stream.RANDOM_ORDER)
+        bundles = self.bundles(images, Stream.RANDOM_ORDER)
         rest = iter(bundles)
         sets = [self.take(rest) for _ in range(n_sets)]
         spare = list(chain(*rest))[::-1]
         if len(sets[-1]) < self.set_size:  # too few for disjoint sets: reserve negatives, then let the sets overlap
-            reserve = min(self.set_size, (len(pool) - self.set_size) // 2)
-            while len(spare) < reserve and len(pool) - len(spare) - len(bundles[-1]) >= self.set_size:
+            reserve = min(self.set_size, (len(images) - self.set_size) // 2)
+            while len(spare) < reserve and len(images) - len(spare) - len(bundles[-1]) >= self.set_size:
                 spare += bundles.pop()
             rng = np.random.default_rng([self.seed, Stream.OVERLAPPING_SETS])
             sets = [self.take(bundles[i] for i in rng.permutation(len(bundles))) for _ in range(n_sets)]
@@ -184,13 +184,15 @@ def load_random(random: Random | None, needed: int, seed: int) -> dict[str, list
         raise ValueError("Give random=: a pool of images to draw sets from, or a mapping of name to set.")
     if isinstance(random, Mapping):
         return load_named(random, "random set")
-    pool, limit = items_of(random, "random"), max(POOL_LIMIT, 2 * needed)
-    if len(pool) > limit:
-        pool = [
-            pool[i]
-            for i in sorted(np.random.default_rng([seed, Stream.RANDOM_SAMPLE]).choice(len(pool), limit, replace=False))
+    images, limit = items_of(random, "random"), max(RANDOM_LIMIT, 2 * needed)
+    if len(images) > limit:
+        images = [
+            images[i]
+            for i in sorted(
+                np.random.default_rng([seed, Stream.RANDOM_SAMPLE]).choice(len(images), limit, replace=False)
+            )
         ]
-    return {"": pool}
+    return {"": images}
 
 
 def check_size(sets: dict[str, list[Item]], set_size: int) -> None:
@@ -238,13 +240,13 @@ def _number(
     images: list[Item] = []
 
     def place(items: Iterable[Item]) -> np.ndarray:
-        found = []
+        indices = []
         for item in items:
             if item.digest not in places:
                 places[item.digest] = len(images)
                 images.append(item)
-            found.append(places[item.digest])
-        return np.array(list(dict.fromkeys(found)), int)
+            indices.append(places[item.digest])
+        return np.array(list(dict.fromkeys(indices)), int)
 
     sets = [place(items) for items in [*random_sets.values(), *(fit for fit, _ in splits.values())]]
     n_fitting = len(images)

@@ -74,11 +74,11 @@ def ace(
     probe, notices = Probe(model, layer, pool="mean", **compute), []  # type: ignore[var-annotated]
     discovery, scored = _split(images, inputs, n_discovery, seed, notices)
     size = _input_size(probe, scored[0], target)
-    pools = load_random(random, n_sets * set_size, seed)
-    pools = {name: distinct(items, f"random images {name}".strip(), notices) for name, items in pools.items()}
+    randoms = load_random(random, n_sets * set_size, seed)
+    randoms = {name: distinct(items, f"random images {name}".strip(), notices) for name, items in randoms.items()}
     if not isinstance(random, Mapping):
-        check_size({"the random pool": pools[""]}, set_size)
-    others = {"the inputs": scored, "the random images": [item for items in pools.values() for item in items]}
+        check_size({"the random pool": randoms[""]}, set_size)
+    others = {"the inputs": scored, "the random images": [item for items in randoms.values() for item in items]}
     for label, items in others.items():
         notices += overlaps({"the discovery images": discovery, label: items})
     for notice in notices:
@@ -99,7 +99,7 @@ def ace(
     table = _describe(segments, sources, discovery, cluster(embeddings.numpy(), sources, n_clusters, set_size, seed))
     concepts = _concepts(table, patches, set_size)
 
-    against = {name: ImageSet("random", items) for name, items in pools.items()}
+    against = {name: ImageSet("random", items) for name, items in randoms.items()}
     if negatives == "segments":
         needed = None if isinstance(random, Mapping) else (n_sets + 1) * set_size
         against = {
@@ -107,8 +107,8 @@ def ace(
         }
     scoring: dict[str, Any] = {"n_sets": n_sets, "set_size": set_size, "seed": seed, "method": methods}
     held = ImageSet("inputs", scored)
-    pool = against if isinstance(random, Mapping) else against[""]
-    result = tcav(model, layer, concepts, pool, held, target, memory_gb=memory_gb, **scoring, **compute)
+    contrasted = against if isinstance(random, Mapping) else against[""]
+    result = tcav(model, layer, concepts, contrasted, held, target, memory_gb=memory_gb, **scoring, **compute)
     result.provenance["data"]["the discovery images"] = digest_of(discovery)
     result.provenance["warnings"] += notices
     settings = {"resolutions": [int(n) for n in resolutions], "n_clusters": int(n_clusters), "negatives": negatives}

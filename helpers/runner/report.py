@@ -80,7 +80,7 @@ def as_html(claims: Sequence[Claim], out: Path) -> str:
 
 
 def _row(claim: Claim, text: Callable[[str], str], link: Callable[[str, Path], str], lesson: Path) -> list[str]:
-    pooled = claim.pooled if len(claim.counted) > 1 else None
+    combined = claim.combined if len(claim.counted) > 1 else None
 
     def figure(value: float, margin: float) -> str:
         return _number(value) + (f" ± {_number(margin)}" if margin else "")
@@ -89,14 +89,14 @@ def _row(claim: Claim, text: Callable[[str], str], link: Callable[[str, Path], s
         return f"<b>{figure(value, margin)}</b> {'agrees' if claim.agrees(value, margin) else 'differs'}"
 
     def ours(finding: Finding) -> str:
-        shown = (figure if pooled or finding not in claim.counted else judged)(finding.value, finding.margin)
+        shown = (figure if combined or finding not in claim.counted else judged)(finding.value, finding.margin)
         run = link(finding.run.name, finding.run.page) if finding.run.page else text(finding.run.name)
         used = text("; ".join(filter(None, (finding.model, finding.data))))
         return f"{shown}{', synthetic, so not counted' * finding.synthetic} <small>({run}: {used})</small>"
 
     lines = list(map(ours, claim.findings))
-    if pooled:
-        lines.insert(0, f"{judged(*pooled)}, as the {claim.entry['pool']} of:")
+    if combined:
+        lines.insert(0, f"{judged(*combined)}, as the {claim.entry['combine']} of:")
     entry = claim.entry
     where = f"{text(', '.join(entry['covers']))}; {link('notebook ' + entry['notebook'], lesson)}"
     return [

@@ -61,7 +61,7 @@ class Claim:
     def full_scale(self) -> list[Finding]:
         found = [x for x in self.findings if x.full_scale and not x.synthetic]
         models = {model for finding in found for model in finding.model.split(", ")}
-        return found if "pool" not in self.entry or len(models) >= self.entry.get("n_models", 1) else []
+        return found if "combine" not in self.entry or len(models) >= self.entry.get("n_models", 1) else []
 
     @property
     def counted(self) -> list[Finding]:
@@ -69,11 +69,11 @@ class Claim:
         return self.full_scale or [finding for finding in self.findings if not finding.synthetic]
 
     @property
-    def pooled(self) -> tuple[float, float] | None:
+    def combined(self) -> tuple[float, float] | None:
         """The value and margin of a claim about the mean or the best of several models."""
-        if "pool" not in self.entry or not (found := self.counted):
+        if "combine" not in self.entry or not (found := self.counted):
             return None
-        if self.entry["pool"] == "best":
+        if self.entry["combine"] == "best":
             return max((x.value, x.margin) for x in found)
         return sum(x.value for x in found) / len(found), math.hypot(*(x.margin for x in found)) / len(found)
 
@@ -82,7 +82,7 @@ class Claim:
 
     @property
     def verdict(self) -> str:
-        estimates = [self.pooled] if self.pooled else [(x.value, x.margin) for x in self.counted]
+        estimates = [self.combined] if self.combined else [(x.value, x.margin) for x in self.counted]
         if not estimates:
             return NOT_RUN
         if not all(self.agrees(*estimate) for estimate in estimates):

@@ -25,11 +25,11 @@ def load_inputs(
         raise ValueError("Give inputs= with one target=, or inputs= as a mapping of target to images and no target=.")
     given = inputs.items() if isinstance(inputs, Mapping) else [(target, inputs)]
     sources = [(resolve_target(spec, class_names), images) for spec, images in given]  # type: ignore[arg-type]
-    if len({str(found.label) for found, _ in sources}) < len(sources):
+    if len({str(resolved.label) for resolved, _ in sources}) < len(sources):
         raise ValueError("Two targets have the same name. Give each target function a __name__ of its own.")
     return {
-        found: distinct(items_of(images, "inputs"), f"the inputs of {found.label!r}", notices)
-        for found, images in sources
+        resolved: distinct(items_of(images, "inputs"), f"the inputs of {resolved.label!r}", notices)
+        for resolved, images in sources
     }
 
 

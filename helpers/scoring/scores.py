@@ -38,7 +38,7 @@ class LayerScores:
         pairs, self._spans = concept_pairs(self._plan)
         # Neighbours first, so that the first few random CAVs, which are kept as controls, draw on every set.
         random_pairs = sorted(
-            combinations(range(self._plan.n_random), 2), key=lambda pair: (pair[1] - pair[0], pair[0] % 2)
+            combinations(range(self._plan.n_sets), 2), key=lambda pair: (pair[1] - pair[0], pair[0] % 2)
         )
         pairs = distinct_pairs(summary, name, pairs + random_pairs)
         for method in methods:
@@ -50,27 +50,36 @@ class LayerScores:
 
     def _score(self, bank: Bank, method: str, gradients: list[Gradients]) -> None:
         accuracies = [bank.accuracy(self._plan, *both) for both in zip(self._plan.contrasts, self._spans, strict=True)]
-        for found in gradients:
-            derivatives = bank.project(found.rows[self.name])  # (inputs, CAVs)
+        for of_target in gradients:
+            derivatives = bank.project(of_target.rows[self.name])  # (inputs, CAVs)
             between_random = derivatives[:, self._spans[-1].stop :]
             # Reversing a pair of random sets reverses its CAV.
             null = np.concatenate([(between_random > 0).mean(0), (between_random < 0).mean(0)])
-            low = [f"low input accuracy: {found.accuracy:.0%}"] * (found.accuracy < LOW_ACCURACY)
+            low = [f"low input accuracy: {of_target.accuracy:.0%}"] * (of_target.accuracy < LOW_ACCURACY)
             for contrast, span, accuracy in zip(self._plan.contrasts, self._spans, accuracies, strict=True):
-                keys = {"target": found.target.label, "concept": contrast.concept, "layer": self.name, "method": method}
+                keys = {
+                    "target": of_target.target.label,
+                    "concept": contrast.concept,
+                    "layer": self.name,
+                    "method": method,
+                }
                 own = derivatives[:, span]
                 scores = (own > 0).mean(0)
                 by_set = {"random_set": list(contrast.negatives), "score": scores, "accuracy": accuracy}
-                by_input = {"input": found.names, "sensitivity": own.mean(1), "share_positive": (own > 0).mean(1)}
+                by_input = {"input": of_target.names, "sensitivity": own.mean(1), "share_positive": (own > 0).mean(1)}
                 row = {
                     "score": scores.mean(),
                     "score_std": pd.Series(scores).std(),
                     "accuracy": pd.Series(accuracy).mean(),
                 }
-                row |= {"p_classic": classic_p(scores, null), "n_inputs": len(own), "input_accuracy": found.accuracy}
+                row |= {
+                    "p_classic": classic_p(scores, null),
+                    "n_inputs": len(own),
+                    "input_accuracy": of_target.accuracy,
+                }
                 self.scores.append(pd.DataFrame(keys | by_set))
                 self.sensitivities.append(pd.DataFrame(keys | by_input))
-                self.rows.append(pd.DataFrame([keys | row | {"note": "; ".join(found.notes[self.name] + low)}]))
+                self.rows.append(pd.DataFrame([keys | row | {"note": "; ".join(of_target.notes[self.name] + low)}]))
 
     def _keep_vectors(self, bank: Bank, method: str, summary: Summary, probe: Probe) -> None:
         n_concepts, n_cavs, first_random = len(self._spans), len(bank.intercepts), self._spans[-1].stop
@@ -86,4 +95,4 @@ class LayerScores:
             intercept = (intercept - float(total.double() @ summary.centre.double())) / length
             labels = (method, contrast.concept, probe.card.name, self.name, probe.pool)
             self.cavs.append(CAV(total / length, float(intercept), *labels))
-        self.origin: torch.Tensor = summary.centre + summary.means.read()[: self._plan.n_random or n_concepts].mean(0)
+        self.origin: torch.Tensor = summary.centre + summary.means.read()[: self._plan.n_sets or n_concepts].mean(0)

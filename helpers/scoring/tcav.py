@@ -78,20 +78,22 @@ def tcav(
     methods, budget = check_methods(method), Budget(memory_gb)
     probe = Probe(model, layers, pool=pool, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
     notices: list[str] = []
-    classes = load_inputs(inputs, target, probe.card.class_names, notices)
+    inputs_by_target = load_inputs(inputs, target, probe.card.class_names, notices)
     sampling: dict[str, Any] = {"n_sets": n_sets, "set_size": set_size, "seed": seed, "against": against}
-    labelled = {f"the inputs of {found.label!r}": items for found, items in classes.items()}
+    labelled = {f"the inputs of {target.label!r}": items for target, items in inputs_by_target.items()}
     plan = make_plan(concepts, random, notices, groups=groups, inputs=labelled, **sampling)
     said = _warn(notices)
 
-    gradients = [take_gradients(probe, found, items, correct_only, budget) for found, items in classes.items()]
+    gradients = [
+        take_gradients(probe, target, items, correct_only, budget) for target, items in inputs_by_target.items()
+    ]
     said += _warn(_about_inputs(gradients))
     onto = {layer: torch.stack([own.mean[layer] for own in gradients]) for layer in probe.layers}
     keep = range(len(plan.images) if need_rows(methods) else 0)
     summaries = summarise(probe, plan, budget, keep=keep, onto=onto)
     evidence = Evidence(
         torch.cat([summaries[layer].projections for layer in probe.layers], 1).cpu().double().numpy(),
-        [(found.target.label, layer) for layer in probe.layers for found in gradients],
+        [(own.target.label, layer) for layer in probe.layers for own in gradients],
         plan.groups,
         {contrast.concept: contrast.members for contrast in plan.contrasts},
         {contrast.concept: contrast.reference for contrast in plan.contrasts},
@@ -100,7 +102,12 @@ def tcav(
     scored = [
         LayerScores(probe, layer, summaries.pop(layer), gradients, methods, seed, budget) for layer in probe.layers
     ]
-    order: list[list[Any]] = [[found.label for found in classes], list(evidence.members), probe.layers, methods]
+    order: list[list[Any]] = [
+        [target.label for target in inputs_by_target],
+        list(evidence.members),
+        probe.layers,
+        methods,
+    ]
     table, scores, sensitivities = (
         _in_order([part for layer in scored for part in getattr(layer, name)], order)
         for name in ("rows", "scores", "sensitivities")
@@ -117,7 +124,7 @@ def tcav(
         name: value if isinstance(value, str) else int(value) for name, value in sampling.items()
     }
     settings |= {"methods": methods, "layers": probe.layers, "pool": pool, "correct_only": bool(correct_only)}
-    settings |= {"n_sets": plan.n_random, "grouped": groups is not None, "batch_size": int(probe.batch_size)}
+    settings |= {"n_sets": plan.n_sets, "grouped": groups is not None, "batch_size": int(probe.batch_size)}
     settings |= {"device": str(probe.device), "dtype": str(probe.dtype).removeprefix("torch.")}
     settings |= {f"{name}_epochs": METHODS[name].epochs for name in methods if METHODS[name].epochs}
     provenance = {"model": probe.card.name, "weights": weights_digest(model), "settings": settings}
@@ -129,10 +136,10 @@ def tcav(
 
 def _about_inputs(gradients: list[Gradients]) -> list[str]:
     return [
-        f"The model's accuracy on the inputs of {found.target.label!r} is low: {found.accuracy:.0%}. Scores may say "
+        f"The model's accuracy on the inputs of {own.target.label!r} is low: {own.accuracy:.0%}. Scores may say "
         "little about how it recognises this class. Check the preprocessing and the class names."
-        for found in gradients
-        if found.accuracy < LOW_ACCURACY
+        for own in gradients
+        if own.accuracy < LOW_ACCURACY
     ]
 
 

@@ -103,6 +103,6 @@ def test_only_a_sample_of_a_huge_pool_is_read(monkeypatch):
             self.read.add(i)
             return torch.tensor([100.0 + i])
 
-    monkeypatch.setattr(sampling, "POOL_LIMIT", 100)
+    monkeypatch.setattr(sampling, "RANDOM_LIMIT", 100)
     make_plan({"c": numbers(0, 20)}, Pool(), [], n_sets=2, set_size=10, seed=0)
     assert len(Pool.read) == 100

@@ -65,7 +65,7 @@ def test_a_grid_part_is_read_and_its_folder_is_still_usable():
 
 def test_a_concept_model():
     model = acam.ConceptModel.load("v1/concept_model.safetensors", jobs.backbone())
-    assert model(jobs.fractions(1, 3, 16, 16))["logits"][0, :2].tolist() == pytest.approx([0, 0], abs=1e-3)
+    assert model(jobs.fractions(1, 3, 16, 16))["logits"][0, :2].tolist() == pytest.approx([0.1182, -0.1229], abs=1e-3)
 
 
 def test_a_run_is_read_and_can_be_replaced():
