@@ -32,6 +32,7 @@ dependencies:
   - scikit-learn>=1.8,<2
   - scipy>=1.14,<2
   - seaborn>=0.13,<1
+  - threadpoolctl>=3.5,<4
   - timm>=1.0.15,<2
   - torchvision>=0.21,<1
   - tqdm>=4.66,<5
@@ -44,4 +45,7 @@ dependencies:
   - ruff>=0.16,<0.17
   - pip:
       - captum>=0.9,<1
+      - onnx>=1.17,<2
+      - onnxruntime>=1.20,<2
+      - sentencepiece>=0.2,<1
       - playwright>=1.49,<2  # for development

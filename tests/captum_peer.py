@@ -4,7 +4,7 @@ import tempfile
 
 import numpy as np
 import torch
-from captum._utils.models.linear_model import SkLearnSGDClassifier
+from captum._utils.models.linear_model.model import SkLearnSGDClassifier
 from captum.concept import TCAV, Classifier, Concept
 from captum.concept._utils.classifier import DefaultClassifier
 

@@ -42,7 +42,8 @@ class Backbone(nn.Module):
                 features = self._features(next(self.parameters()).new_zeros(1, 3, size, size))
         except (AssertionError, RuntimeError, ValueError) as error:
             raise ValueError(f"{self.name} cannot take images of size {size}: {error}") from error
-        self._geometry = Geometry(self.name, tuple(features.shape[1:]), 1)
+        shape = tuple(features.shape[1:])  # the input is square, and so are a map's positions
+        self._geometry = Geometry(self.name, shape, "first" if len(shape) == 3 and shape[1] == shape[2] else "last")
         self.grid, self.width = self._grid(), self._geometry.by_position(features).shape[-1]
 
     def preprocess(self, image: Image.Image) -> torch.Tensor:
@@ -67,7 +68,8 @@ class Backbone(nn.Module):
 
     def _grid(self) -> tuple[int, int]:
         if not self._geometry.is_tokens:
-            return self._geometry.grid()
+            rows, columns = self._geometry.grid()
+            return rows, columns
         config = getattr(self.network, "config", None)
         if hasattr(config, "patch_size") and not hasattr(config, "depths"):
             side = self.size // config.patch_size  # type: ignore[union-attr]

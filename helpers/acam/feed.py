@@ -13,7 +13,8 @@ from helpers.acam.model import ConceptModel
 from helpers.data.images import items_of
 from helpers.digests import weights_digest
 from helpers.matrices import Budget, Rows
-from helpers.network.probe import Device, DType, Probe, check_finite
+from helpers.network.placing import Device, DType
+from helpers.network.probe import Probe, check_finite
 
 DROPOUT = 0.3  # the share of a frozen backbone's channels that each training image loses, in place of augmentation
 

@@ -12,7 +12,7 @@ from helpers.acam.feed import Feed, Tokens
 from helpers.acam.heads import Output
 from helpers.acam.model import ConceptModel
 from helpers.files import StrPath
-from helpers.network.probe import Device
+from helpers.network.placing import Device
 from helpers.training.loop import accuracy, train
 from helpers.training.recipe import Recipe
 

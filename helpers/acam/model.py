@@ -20,7 +20,7 @@ from helpers.acam.heads import HEADS, AttentionHead, BottleneckHead, LinearHead,
 from helpers.data.images import load_images
 from helpers.files import StrPath, atomic, check_format
 from helpers.messages import check_choice, check_count
-from helpers.network.hooks import hooked
+from helpers.network.hooks import evaluating
 from helpers.network.models import Card
 from helpers.randomness import seeded
 from helpers.training.checkpoints import snapshot
@@ -96,7 +96,7 @@ class ConceptModel(nn.Module):
         stated = torch.tensor([[float((corrections or {}).get(name, np.nan)) for name in names.global_concepts]])
         device = next(self.head.parameters()).device
         self.to(device)  # another model may have moved a shared backbone
-        with hooked(self, {}, lambda name, output: None):
+        with evaluating(self):
             output = self(self.backbone.preprocess(pictures[0])[None].to(device), stated.to(device))
         found = {key: value[0].cpu().double() for key, value in output.items()}
         probabilities = pd.Series(found["logits"].softmax(0), names.classes)

@@ -11,7 +11,7 @@ from safetensors.torch import save
 
 from helpers.files import StrPath, atomic, check_format
 
-FORMAT, VERSION = "conceptbook CAV", 1
+FORMAT, VERSION = "conceptbook CAV", 2  # version 1 has no `weights`
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,7 @@ class CAV:
     model: str | None = None
     layer: str | None = None
     pool: str | None = None
+    weights: str | None = field(default=None, repr=False)  # a digest of the model's, if they are known
 
     def score(self, activations: Any) -> torch.Tensor:
         """Each row's signed distance from the boundary (Eq. 1), for (n, ...) activations."""

@@ -9,7 +9,10 @@ import torch
 
 from helpers.cavs.cav import CAV
 from helpers.cavs.methods import METHODS
+from helpers.digests import weights_digest
 from helpers.messages import check_choice
+from helpers.network.models import card_of
+from helpers.network.wrappers import unwrapped
 
 Activations = torch.Tensor | np.ndarray
 
@@ -20,7 +23,7 @@ def fit_cav(
     method: str = "fastcav",
     *,
     seed: int = 0,
-    model: str | None = None,
+    model: str | torch.nn.Module | None = None,
     layer: str | None = None,
     pool: str | None = None,
 ) -> CAV:
@@ -28,9 +31,13 @@ def fit_cav(
 
     "fastcav" is the difference of the means (Eq. 3 and 4), and "svm" the paper's SGD baseline. The others are
     "exact_svm", "lda", "logistic", "sparse_logistic" and "ridge". `model`, `layer` and `pool` are only recorded.
+    Give the model itself, and not its name, for a CAV that notices when it is used with other weights.
     """
     check_choice("method", method, METHODS)
-    return replace(fit(concept_activations, random_activations, method, seed), model=model, layer=layer, pool=pool)
+    cav = replace(fit(concept_activations, random_activations, method, seed), layer=layer, pool=pool)
+    if isinstance(model, torch.nn.Module):
+        return replace(cav, model=card_of(model).name, weights=weights_digest(unwrapped(model)))
+    return replace(cav, model=model)
 
 
 def fit(concept: Activations, random: Activations, method: str, seed: int, shortcut: bool = False) -> CAV:

@@ -22,7 +22,9 @@ from helpers.files import StrPath
 from helpers.matrices import Budget, Rows, inner
 from helpers.messages import check_count, gathered_warnings, progress
 from helpers.network.models import Preprocess
-from helpers.network.probe import Device, DType, Layers, Probe
+from helpers.network.placing import Device, DType
+from helpers.network.probe import Layers, Probe
+from helpers.network.store import Store
 
 Name = tuple[str, str, str]  # of a part: layer, method and concept
 
@@ -57,8 +59,8 @@ def cav_grid(
 
     The baselines are fitted against the first `baseline_sets` random sets (by default all), from activations that
     go to a temporary file past `memory_gb`. Timing the paper's SGD is the slowest part by far, so `timed_svms` limits
-    it to that many CAVs a layer. Finished parts are kept in the folder `path`, and a second call with the same content
-    resumes from them.
+    it to that many CAVs a layer. The folder `path` keeps the finished parts, from which a second call resumes, and the
+    activations, as in `tcav`.
     """
     methods, budget = check_methods(methods), Budget(memory_gb)
     if baseline_sets is not None:
@@ -75,7 +77,7 @@ def cav_grid(
     names = [(layer, method, c.concept) for layer in probe.layers for method in methods for c in plan.contrasts]
     if missing := [name for name in names if parts.get(*name) is None]:
         probe.layers = list(dict.fromkeys(layer for layer, _, _ in missing))
-        for name, table in _tables(missing, probe, plan, n_fits, timed_svms, seed, budget):
+        for name, table in _tables(missing, probe, path, plan, n_fits, timed_svms, seed, budget):
             parts.put(table, *name)
     table = pd.concat([parts.get(*name) for name in names], ignore_index=True)
     table.attrs["data"] = plan.digests
@@ -83,14 +85,23 @@ def cav_grid(
 
 
 def _tables(
-    names: list[Name], probe: Probe, plan: Plan, n_fits: int, timed_svms: int | None, seed: int, budget: Budget
+    names: list[Name],
+    probe: Probe,
+    path: StrPath | None,
+    plan: Plan,
+    n_fits: int,
+    timed_svms: int | None,
+    seed: int,
+    budget: Budget,
 ) -> Iterator[tuple[Name, pd.DataFrame]]:
     baselines = need_rows([method for _, method, _ in names])
     keep = [plan.sets[0], plan.sets[plan.contrasts[0].positive]]  # one pair, to time one FastCAV by itself
     if baselines:
         keep += plan.sets[:n_fits] + [np.concatenate([c.members, c.held_negatives]) for c in plan.contrasts]
-    network = _Timed(probe, probe.device)
+    store = None if path is None else Store(path, probe)
+    network = _Timed(store or probe, probe.device)
     summaries = summarise(network, plan, budget, keep=np.concatenate(keep), clock=network.clock)
+    network_seconds = np.nan if store and store.n_served else network.seconds
     concepts, spans = [contrast.concept for contrast in plan.contrasts], concept_pairs(plan)[1]
     with progress("Fitting", len(names), "part") as bar:
         for layer in probe.layers:
@@ -111,7 +122,7 @@ def _tables(
                         _, seconds = _timed(plain, summary, plan.contrasts[i], min(n_timed, n_fits))
                         table["seconds"] = pd.Series(seconds, dtype=float)
                 table = table.assign(layer=layer, dimension=summary.means.width, concept=concept, method=method)
-                table = table.assign(network_seconds=network.seconds, epochs=METHODS[method].epochs or np.nan)
+                table = table.assign(network_seconds=network_seconds, epochs=METHODS[method].epochs or np.nan)
                 yield (layer, method, concept), table[COLUMNS]
                 bar.update()
 

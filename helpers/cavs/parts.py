@@ -50,5 +50,6 @@ def _content_key(probe: Probe, images: Sequence[Item], settings: Any) -> str:
     facts += [weights_digest(probe.model), without_addresses(probe.model), code_digest()]
     digest = hashlib.sha256(digest_of_facts(facts).encode())
     for _, batch in probe.batches(images, "Identifying the run"):
-        digest.update(bytes_of(batch))
+        for tensor in batch.tensors.values():
+            digest.update(bytes_of(tensor))
     return digest.hexdigest()

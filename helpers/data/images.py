@@ -4,9 +4,8 @@ import hashlib
 import os
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,11 @@ import torch
 from PIL import Image
 
 from helpers.data import decoding, synthetic
+from helpers.data.entries import Entry, Picture, as_numbers, to_entry
+from helpers.digests import digest_of_facts
 from helpers.files import StrPath, data_root
 from helpers.messages import progress
-
-Picture = Image.Image | torch.Tensor
+from helpers.threads import workers
 
 # Files that lie beside images as a matter of course, and are skipped without a word.
 _COMPANIONS = frozenset([".db", ".ini", ".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ""])
@@ -37,34 +37,37 @@ class Item:
     def __str__(self) -> str:
         return str(self.path or self.name)
 
-    def fetch(self) -> Path | Picture:
-        found = self.source[self.index]
-        if isinstance(found, Mapping):
-            found = found.get("image", found.get("pixel_values", found))
-        if isinstance(found, tuple | list):  # an image with its label
-            found = found[0]
-        if isinstance(found, str | os.PathLike):
-            return Path(found)
-        if isinstance(found, Image.Image):
-            with decoding.naming(self):
-                return decoding.to_rgb(found)
-        if not isinstance(found, np.ndarray | torch.Tensor):
-            raise TypeError(f"{self} is a {type(found).__name__}, not a path, a PIL image, a tensor or an array.")
-        tensor = torch.from_numpy(found.copy()) if isinstance(found, np.ndarray) else found.detach()
-        if not tensor.is_floating_point():
-            raise TypeError(
-                f"{self} holds {tensor.dtype} values, but a tensor or array must already be the model's input. "
-                "For raw pixels, pass PIL images (Image.fromarray)."
-            )
-        return tensor
+    @property
+    def shareable(self) -> bool:
+        """Whether other threads may read it. A user's Dataset may hold an open file or a connection."""
+        return isinstance(self.source, list | tuple | torch.Tensor | np.ndarray) or hasattr(self.source, "thread_safe")
 
-    @cached_property
+    def entry(self) -> Entry:
+        return to_entry(self.source[self.index], self)
+
+    def fetch(self) -> Path | Picture:
+        return self.entry().main
+
+    @property
     def digest(self) -> str:
-        found = self.fetch()
-        if isinstance(found, Path):
-            return decoding.inspect(found)
-        values = np.asarray(found) if isinstance(found, Image.Image) else found.cpu().float().numpy()
-        return hashlib.sha256(str(values.shape).encode() + values.tobytes()).hexdigest()
+        if "_digest" not in vars(self):  # cached_property would make all threads share one lock on Python 3.11
+            vars(self)["_digest"] = _digest(self.entry())
+        return vars(self)["_digest"]
+
+
+def _digest(entry: Entry) -> str:
+    """One image with two sets of features is two inputs. A whole number beside it is more likely an index."""
+    digest = decoding.inspect(entry.main) if isinstance(entry.main, Path) else _of_values(entry.main)
+    for value in entry.others.values():
+        numbers = as_numbers(value)
+        if isinstance(value, Image.Image) or numbers is not None and (numbers.ndim or numbers.is_floating_point()):
+            digest = digest_of_facts([digest, _of_values(value if numbers is None else numbers)])
+    return digest
+
+
+def _of_values(picture: Picture) -> str:
+    values = np.asarray(picture) if isinstance(picture, Image.Image) else picture.cpu().float().numpy()
+    return hashlib.sha256(str(values.shape).encode() + values.tobytes()).hexdigest()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,7 +85,7 @@ class ImageSet:
 
     def __getitem__(self, which: int | slice | Iterable[int]) -> Any:
         if isinstance(which, int | np.integer):
-            return _open(self._items[which].fetch())
+            return opened(self._items[which].fetch())
         return ImageSet(
             self._label, self._items[which] if isinstance(which, slice) else [self._items[i] for i in which]
         )
@@ -128,7 +131,7 @@ def load_images(source: Images, label: str = "images") -> ImageSet:
     else:
         raise TypeError(
             f"{label} is a {type(source).__name__}. Give a folder, a list of paths or PIL images, "
-            "a Dataset with a length, or a tensor or array of model inputs."
+            "a Dataset with a length, a tensor or array of model inputs, or a list of dicts for a model with several."
         )
     if not len(found):
         raise ValueError(f"There are no images in {found._label}.")
@@ -165,11 +168,12 @@ def distinct(items: Sequence[Item], label: str, notices: list[str]) -> list[Item
     """Check every image, and keep the first of exact duplicates."""
     first: dict[str, Item] = {}
     copies = []
-    with progress(f"Checking {label}", len(items)) as bar, torch.random.fork_rng(devices=[]):
-        for item in items:
-            if item.digest in first:
+    with progress(f"Checking {label}", len(items)) as bar, torch.random.fork_rng(devices=[]), workers() as threads:
+        each: Any = threads.map if all(item.shareable for item in items) else map
+        for item, digest in zip(items, each(attrgetter("digest"), items), strict=True):
+            if digest in first:
                 copies.append(item)
-            first.setdefault(item.digest, item)
+            first.setdefault(digest, item)
             bar.update()
     if copies:
         notices.append(
@@ -183,15 +187,8 @@ def digest_of(items: Iterable[Item]) -> str:
     return hashlib.sha256("".join(item.digest for item in items).encode()).hexdigest()
 
 
-def read(items: Sequence[Item]) -> list[Picture]:
-    """Files decode on threads. A user's Dataset stays on this one, since it may not be safe to share."""
-    found = [item.fetch() for item in items]
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        return list(threads.map(_open, found))
-
-
-def _open(found: Path | Picture) -> Picture:
-    return decoding.decode(found) if isinstance(found, Path) else found
+def opened(main: Path | Picture) -> Picture:
+    return decoding.decode(main) if isinstance(main, Path) else main
 
 
 def locate(source: StrPath) -> Path:

@@ -2,9 +2,9 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ import torch
 from torch import nn
 
 from helpers.cavs.methods import check_methods
-from helpers.data.images import Images, ImageSet, Item, digest_of, distinct, items_of, read
+from helpers.data.entries import Picture
+from helpers.data.images import Images, ImageSet, Item, digest_of, distinct, items_of, opened
 from helpers.data.sampling import Random, check_size, load_random, overlaps
 from helpers.discovery.clusters import cluster
 from helpers.discovery.result import ACEResult
@@ -21,10 +22,12 @@ from helpers.discovery.segments import Patches, Segment, segment, to_working_siz
 from helpers.matrices import Budget
 from helpers.messages import check_choice, check_count, progress
 from helpers.network.models import Preprocess
-from helpers.network.probe import Device, DType, Probe
+from helpers.network.placing import Device, DType
+from helpers.network.probe import Probe
 from helpers.network.targets import TargetSpec, resolve_target
 from helpers.randomness import Stream
 from helpers.scoring.tcav import tcav
+from helpers.threads import workers
 
 N_DISCOVERY, MIN_DISCOVERY, MAX_INPUTS = 40, 3, 50
 
@@ -141,22 +144,27 @@ def _split(
 def _input_size(probe: Probe, item: Item, target: TargetSpec) -> tuple[int, int]:
     """Height and width. The trial pass also shows a bad layer or target before the long work."""
     [(_, batch)] = probe.batches([item], "Checking the model")
-    if batch.ndim != 4:
-        raise ValueError(f"ACE needs inputs of shape (channels, height, width), not {tuple(batch.shape[1:])}.")
-    probe.gradients(batch, resolve_target(target, probe.card.class_names))
-    return batch.shape[2], batch.shape[3]
+    shape, resolved = batch.main.shape, resolve_target(target, probe.card.class_names)
+    if len(shape) != 4:
+        raise ValueError(f"ACE needs inputs of shape (channels, height, width), not {tuple(shape[1:])}.")
+    if len(batch.tensors) > 1:
+        raise ValueError("ACE needs a model whose only input is the image, since a segment has no other.")
+    probe.gradients(batch, resolved.value, resolved)
+    return shape[2], shape[3]
 
 
 def _segment_all(items: list[Item], size: tuple[int, int], resolutions: list[list[int]]) -> list[list[Segment]]:
-    found: list[list[Segment]] = []
-    step = torch.get_num_threads()
-    with progress("Segmenting", len(items)) as bar, ThreadPoolExecutor(step) as threads:
+    def one(main: Path | Picture, own: list[int]) -> list[Segment]:
+        return segment(to_working_size(opened(main), size), own)
+
+    by_image: list[list[Segment]] = []
+    step = 4 * torch.get_num_threads()
+    with progress("Segmenting", len(items)) as bar, workers() as threads, torch.random.fork_rng(devices=[]):
         for start in range(0, len(items), step):
-            with torch.random.fork_rng(devices=[]):
-                pictures = [to_working_size(picture, size) for picture in read(items[start : start + step])]
-            found += threads.map(segment, pictures, resolutions[start : start + step])
-            bar.update(len(pictures))
-    return found
+            chunk = [item.fetch() for item in items[start : start + step]]
+            by_image += threads.map(one, chunk, resolutions[start : start + step])
+            bar.update(len(chunk))
+    return by_image
 
 
 def _patches(patches: Patches, sources: list[Item]) -> ImageSet:

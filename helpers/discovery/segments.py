@@ -10,7 +10,7 @@ from PIL import Image
 from skimage.segmentation import slic
 from torch.nn.functional import interpolate
 
-from helpers.data.images import Picture
+from helpers.data.entries import Picture
 
 GREY = 117
 MIN_AREA, MAX_JACCARD = 0.001, 0.5
@@ -47,6 +47,7 @@ class Patches:
     segments: Sequence[Segment]
     size: tuple[int, int]
     fill: torch.Tensor | None
+    thread_safe = True
 
     def __len__(self) -> int:
         return len(self.segments)

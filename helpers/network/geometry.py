@@ -1,7 +1,7 @@
 """Where positions and channels lie in a layer's output, and how pooling treats them."""
 
-import math
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 
@@ -10,24 +10,25 @@ POOLS = ("mean", "max", "cls")
 
 @dataclass(frozen=True)
 class Geometry:
-    """For one layer's outputs of `shape`, without the batch axis, on images of the given height over width."""
+    """For one layer's outputs of `shape`, without the batch axis. What could not be worked out is None."""
 
     layer: str
     shape: tuple[int, ...]
-    aspect: float
+    layout: Literal["first", "last"] | None  # where the channels are
+    token_grid: tuple[int, ...] | None = None
 
     @property
     def is_tokens(self) -> bool:
-        return len(self.shape) == 2
+        return len(self.shape) == 2 and self.layout == "last"
 
     @property
     def channels_last(self) -> bool:
-        """True for tokens, and for maps such as Swin's, whose first two axes have the image's proportions."""
-        if len(self.shape) != 3:
-            return len(self.shape) < 3
-        a, b, c = self.shape
-        leading, trailing = (abs(math.log(ratio / self.aspect)) for ratio in (a / b, b / c))
-        return leading + 0.1 < trailing  # the margin is for strides that round
+        if self.layout is None:
+            raise ValueError(
+                f"Layer {self.layer!r} has shape {self.shape}, and nothing shows which axis holds its channels. "
+                "Choose another layer, or use it flat (pool=None)."
+            )
+        return self.layout == "last"
 
     def by_position(self, values: torch.Tensor) -> torch.Tensor:
         """(n, *shape) as (n, positions, channels)."""
@@ -35,10 +36,14 @@ class Geometry:
             return values.reshape(len(values), -1, self.shape[-1])
         return values.flatten(2).transpose(1, 2)
 
+    def from_positions(self, values: torch.Tensor) -> torch.Tensor:
+        """The reverse of `by_position`."""
+        return (values if self.channels_last else values.transpose(1, 2)).reshape(len(values), *self.shape)
+
     def pool(self, values: torch.Tensor, pool: str | None) -> torch.Tensor:
         """A contiguous copy in float32 or better, which no later in-place operation can reach."""
         dtype = torch.promote_types(values.dtype, torch.float32)
-        if pool == "cls" and len(self.shape) > 2:
+        if pool == "cls" and len(self.shape) > 1 and not self.is_tokens:
             raise ValueError(f"pool='cls' needs tokens, but layer {self.layer!r} has shape {self.shape}.")
         if pool == "mean":
             values = self.by_position(values).mean(1, dtype=dtype)
@@ -60,11 +65,12 @@ class Geometry:
             return self.by_position(gradient).sum(1, dtype=torch.float32)
         return self.pool(gradient, pool).flatten(1).float()
 
-    def grid(self) -> tuple[int, int]:
-        """Height and width of the positions. Tokens beyond those (CLS, registers) lead the sequence."""
-        if len(self.shape) == 3:
-            return (self.shape[0], self.shape[1]) if self.channels_last else (self.shape[1], self.shape[2])
-        if not self.is_tokens:
+    def grid(self) -> tuple[int, ...]:
+        """The positions' sides: one, two or three. Tokens beyond those (CLS, registers) lead the sequence."""
+        if len(self.shape) < 2:
             raise ValueError(f"Layer {self.layer!r} has shape {self.shape}, with no image positions to map.")
-        height = max(1, int(math.sqrt(self.shape[0] * self.aspect) + 1e-6))
-        return height, min(round(height / self.aspect), self.shape[0] // height)
+        if not self.is_tokens:
+            return self.shape[:-1] if self.channels_last else self.shape[1:]
+        if self.token_grid is None:
+            raise ValueError(f"The {self.shape[0]} tokens of layer {self.layer!r} lie on no known grid of patches.")
+        return self.token_grid

@@ -9,26 +9,38 @@ from typing import Any
 import torch
 from torch import nn
 
-from helpers.network.targets import first_tensor
-
 Hook = Callable[[str, Any], Any]  # from a module's name and output to its new output, or None
 
 
 @contextmanager
-def hooked(model: nn.Module, modules: Mapping[str, nn.Module], hook: Hook) -> Iterator[None]:
-    """Evaluation mode, no gradients, and `hook` on each of `modules`, until the block ends or fails."""
-    training = [module for module in model.modules() if module.training]
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode and no gradients, until the block ends or fails."""
+    with ExitStack() as stack, torch.inference_mode(False), torch.no_grad():
+        for module in [module for module in model.modules() if module.training]:
+            stack.callback(setattr, module, "training", True)
+            module.training = False
+        yield
 
+
+@contextmanager
+def hooked(modules: Mapping[str, nn.Module], hook: Hook) -> Iterator[None]:
     def call(name: str, module: nn.Module, inputs: Any, output: Any) -> Any:
         return hook(name, output)
 
-    with ExitStack() as stack, torch.inference_mode(False), torch.no_grad():
-        for module in training:
-            stack.callback(setattr, module, "training", True)
-            module.training = False
+    with ExitStack() as stack:
         for name, module in modules.items():
             stack.callback(module.register_forward_hook(partial(call, name)).remove)
         yield
+
+
+def first_tensor(output: Any) -> torch.Tensor | None:
+    """A module's main output, which may lead a tuple or a model-output object."""
+    return next(iter(tensors_in(output)), None)
+
+
+def tensors_in(output: Any) -> list[torch.Tensor]:
+    parts = output.values() if isinstance(output, Mapping) else output if isinstance(output, tuple | list) else [output]
+    return [part for part in parts if isinstance(part, torch.Tensor)]
 
 
 def with_first_tensor(output: Any, new: torch.Tensor) -> Any:

@@ -1,35 +1,39 @@
 """Images through a network in batches, for the activations or gradients of several layers in one pass."""
 
-import copy
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from itertools import chain
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import EllipsisType
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from helpers.data.images import Item, read
-from helpers.messages import check_choice, check_count, progress, suggest
+from helpers.data.images import Item
+from helpers.messages import check_choice, check_count, progress
+from helpers.network.axes import CONVOLUTIONS, Clues, batch_axis
+from helpers.network.feeding import Batch, Feeder
 from helpers.network.geometry import POOLS, Geometry
-from helpers.network.hooks import hooked, with_first_tensor
+from helpers.network.hooks import evaluating, first_tensor, hooked, with_first_tensor
 from helpers.network.models import Preprocess, card_of
-from helpers.network.targets import Target, first_tensor
+from helpers.network.outputs import Output, Squashes
+from helpers.network.placing import Device, DType, choose_device, place
+from helpers.network.targets import Target
+from helpers.network.wrappers import find_layers, uncompiled, unwrapped
 
-Device = str | torch.device | None
-DType = str | torch.dtype | None
 Layers = str | Sequence[str]
 Visit = Callable[[str, torch.Tensor], torch.Tensor | None]
+Capture = Callable[[Batch], dict[str, torch.Tensor]]
 T = TypeVar("T")
-
-_DTYPES = {name: getattr(torch, name) for name in ("float32", "float64", "bfloat16", "float16")}
 
 
 class _DeepEnough(Exception):
     """Ends a pass at the last layer that was asked for."""
+
+
+class _UnclearAxis(Exception):
+    """Ends a pass at a layer whose shape does not show which axis is the batch."""
 
 
 class Probe:
@@ -47,8 +51,8 @@ class Probe:
         preprocess: Preprocess | None = None,
     ) -> None:
         self.card = card_of(model)
-        self.preprocess = preprocess or self.card.preprocess
-        self.layers = [] if layers is ... else _checked_layers(model, layers)
+        self.layers = [] if layers is ... else list(dict.fromkeys([layers] if isinstance(layers, str) else layers))
+        self._homes = {} if layers is ... else find_layers(model, self.layers)
         if pool is not None:
             check_choice("pool", pool, POOLS)
         self.pool = pool
@@ -56,156 +60,212 @@ class Probe:
         # On a CPU, small batches stay in the cache and run faster.
         self.batch_size = (8 if self.device.type == "cpu" else 64) if batch_size is None else batch_size
         check_count("batch_size", self.batch_size)
-        self.model, self.input_dtype, self.dtype = _place(model, self.device, dtype)
-        self._modules = {name: self.model.get_submodule(name) for name in (x.partition("#")[0] for x in self.layers)}
+        self.model, input_dtype, self.dtype = place(unwrapped(model), self.device, dtype)
+        self.feeder = Feeder(self.model, preprocess or self.card.preprocess, self.device, input_dtype)
         self.geometry: dict[str, Geometry] = {}
-        self._checked = False  # whether a whole pass has shown each layer to run, and run once
+        self._batch_axes: dict[str, int | None] = {}
+        self._known_input: torch.Size | None = None  # the shape for which a whole pass has shown `geometry`
+        self._squashes = True  # whether the output may be probabilities
         self._channels_last = True
 
-    def batches(self, items: Sequence[Item], description: str) -> Iterator[tuple[int, torch.Tensor]]:
-        """The position of each batch's first image, and the batch, moved to the device in one transfer."""
+    def module(self, layer: str) -> nn.Module:
+        return self.model.get_submodule(self._homes[layer])
+
+    def batches(self, items: Sequence[Item], description: str) -> Iterator[tuple[int, Batch]]:
+        """The position of each batch's first image, and the batch, on the device."""
         with progress(description, len(items)) as bar:
-            for start in range(0, len(items), self.batch_size):
-                batch = self._load(items[start : start + self.batch_size])
+            start = 0
+            for batch in self.feeder.batches(items, self.batch_size):
                 yield start, batch
+                start += len(batch)
                 bar.update(len(batch))
 
-    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+    def each(self, step: Callable[[Batch], T], items: Sequence[Item], description: str) -> Iterator[tuple[int, T]]:
+        """Each batch's position, and what `step` makes of it."""
+        for start, batch in self.batches(items, description):
+            for offset, result in self.in_parts(step, batch):
+                yield start + offset, result
+
+    def in_parts(self, step: Callable[[Batch], T], batch: Batch) -> Iterator[tuple[int, T]]:
+        """At most `batch_size` at a time, which is halved whenever an accelerator runs out of memory."""
+        start = 0
+        while start < len(batch):
+            part = batch[start : start + self.batch_size]
+            try:
+                result = step(part)
+            except torch.OutOfMemoryError:
+                if len(part) == 1:
+                    raise
+                self.batch_size = len(part) // 2
+                warnings.warn(f"The device ran out of memory, so batch_size is now {self.batch_size}.", stacklevel=1)
+                continue
+            yield start, result
+            start += len(part)
+
+    def activations(
+        self, items: Sequence[Item], capture: Capture | None = None
+    ) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
         """Each batch's position, and its activations by layer, which are the caller's to overwrite."""
         pending: list[tuple[Sequence[Item], str, torch.Tensor]] = []
-        for start, batch in self.batches(items, "Activations"):
-            # Checked a batch late, so that an accelerator works while the next images are decoded.
-            while pending:
-                check_finite("activations", *pending.pop(0))
-            found = self.capture(batch)
-            pending = [(items[start : start + len(batch)], layer, x.flatten(1).sum(1)) for layer, x in found.items()]
-            yield start, found
+        for start, by_layer in self.each(capture or self.capture, items, "Activations"):
+            for entry in pending:  # checked a batch late, so that an accelerator is never waited for
+                check_finite("activations", *entry)
+            pending = [(items[start : start + len(x)], layer, x.flatten(1).sum(1)) for layer, x in by_layer.items()]
+            yield start, by_layer
         for entry in pending:
             check_finite("activations", *entry)
 
-    def capture(self, batch: torch.Tensor) -> dict[str, torch.Tensor]:
-        found = {}
+    def capture(self, batch: Batch) -> dict[str, torch.Tensor]:
+        by_layer = {}
 
         def keep(layer: str, values: torch.Tensor) -> None:
-            found[layer] = self.geometry[layer].pool(values, self.pool)
+            by_layer[layer] = self.geometry[layer].pool(values, self.pool)
 
-        self._attempt(lambda x: self._run(x, keep, stop=self._checked), batch)
-        return {layer: found[layer] for layer in self.layers}
+        self._attempt(lambda x: self.run(x, keep, stop=True), batch)
+        return {layer: by_layer[layer] for layer in self.layers}
 
-    def output(self, batch: torch.Tensor, edit: Visit = lambda layer, values: None) -> Any:
+    def output(self, batch: Batch, edit: Visit = lambda layer, values: None) -> Output:
         """The model's output, with each layer's values replaced by what `edit` returns for them, if anything."""
-        return self._attempt(lambda x: self._run(x, edit), batch)
+        return self._attempt(lambda x: self._output(x, edit), batch)
 
-    def gradients(self, batch: torch.Tensor, target: Target) -> tuple[torch.Tensor | None, dict[str, torch.Tensor]]:
-        """Which inputs the model gets right, and the target's gradient at each layer, unpooled."""
+    def gradients(
+        self, batch: Batch, value: Callable[[Output], torch.Tensor], target: Target
+    ) -> tuple[Output, dict[str, torch.Tensor], dict[str, torch.Tensor]]:
+        """The output; and at each layer, unpooled, the activations and the gradient of the target's `value`."""
 
-        def step(x: torch.Tensor) -> tuple[torch.Tensor | None, dict[str, torch.Tensor]]:
+        def step(batch: Batch) -> tuple[Output, dict[str, torch.Tensor], dict[str, torch.Tensor]]:
             taps = {}
 
             def tap(layer: str, values: torch.Tensor) -> torch.Tensor:
-                torch.set_grad_enabled(True)  # no graph is kept before the first layer; `hooked` undoes this
+                torch.set_grad_enabled(True)  # no graph is kept before the first layer; `evaluating` undoes this
                 taps[layer] = values if values.requires_grad else values.detach().requires_grad_()
                 return taps[layer].clone()
 
-            output = self._run(x, tap)
+            output = self._output(batch, tap)
             with torch.inference_mode(False), torch.enable_grad():
-                total = target.value(output, len(x)).sum()
+                total = value(output).sum()
             if not total.requires_grad:
                 raise ValueError(f"Target {target.label!r} has no gradient: look for no_grad, detach or argmax.")
-            found = torch.autograd.grad(total, [taps[layer] for layer in self.layers], allow_unused=True)
-            for layer, gradient in zip(self.layers, found, strict=True):
+            gradients = torch.autograd.grad(total, [taps[layer] for layer in self.layers], allow_unused=True)
+            for layer, gradient in zip(self.layers, gradients, strict=True):
                 if gradient is None:
                     raise ValueError(f"No gradient reaches layer {layer!r}: look for no_grad or detach after it.")
-            return target.correct(output), dict(zip(self.layers, found, strict=True))
+            activations = {layer: taps[layer].detach() for layer in self.layers}
+            return output, activations, dict(zip(self.layers, gradients, strict=True))
 
         return self._attempt(step, batch)
 
-    def _load(self, items: Sequence[Item]) -> torch.Tensor:
-        tensors = []
-        with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
-            state = torch.get_rng_state()
-            for item, picture in zip(items, read(items), strict=True):
-                if not isinstance(picture, torch.Tensor):
-                    if self.preprocess is None:
-                        raise ValueError(
-                            f"Give preprocess=, a function from a PIL image to this model's input, for {item}."
-                        )
-                    picture = torch.as_tensor(self.preprocess(picture))
-                tensors.append(picture)
-                if picture.shape != tensors[0].shape:
-                    raise ValueError(
-                        f"{item} has shape {tuple(picture.shape)}, but {items[0]} has {tuple(tensors[0].shape)}. "
-                        "Preprocessing must bring all images to one size."
-                    )
-            if not torch.equal(state, torch.get_rng_state()):
-                warnings.warn(
-                    "The preprocessing is random, so results will not repeat. Use evaluation transforms.", stacklevel=1
-                )
-            return torch.stack(tensors).to(self.device, self.input_dtype)
+    def shapes(self, batch: Batch) -> dict[tuple[str, int], torch.Size]:
+        """By layer and call, in the order they finish, the shapes of the outputs with their batch axis."""
+        calls: Counter[str] = Counter()
+        shapes = {}
 
-    def _attempt(self, step: Callable[[torch.Tensor], T], batch: torch.Tensor) -> T:
-        """Convolutions run fastest channels-last, which a model that calls `.view` may refuse."""
-        if self._channels_last and batch.ndim == 4:
-            try:
-                with torch.inference_mode(False):
-                    fast = batch.clone(memory_format=torch.channels_last)
-                return step(fast)
-            except RuntimeError:
-                self._channels_last = False
-        with torch.inference_mode(False):
-            plain = batch.clone()  # a model may write to its input, and callers may run a batch again
-        return step(plain)
+        def note(layer: str, output: Any) -> None:
+            calls[layer] += 1
+            if (values := first_tensor(output)) is not None:
+                shapes[layer, calls[layer]] = values.shape
 
-    def _run(self, batch: torch.Tensor, visit: Visit, stop: bool = False) -> Any:
+        with self._running(batch), hooked({layer: self.module(layer) for layer in self.layers}, note):
+            self.feeder.call(batch.map(torch.clone))
+        return shapes
+
+    def run(self, batch: Batch, visit: Visit, stop: bool = False) -> Any:
+        """One pass, which with `stop` ends at the last layer, once a whole one has shown each to run just once."""
         calls: Counter[str] = Counter()
         waiting = set(self.layers)
+        is_new = batch.main.shape[1:] != self._known_input
+        clues = Clues(self.model, tuple(batch.main.shape[1:])) if is_new and waiting else None
 
-        def hook(name: str, output: Any) -> Any:
-            calls[name] += 1
-            for layer in waiting & {name, f"{name}#{calls[name]}"}:
+        def hook(layer: str, output: Any) -> Any:
+            calls[layer] += 1
+            if layer in waiting and layer.partition("#")[2] in ("", str(calls[layer])):
                 waiting.remove(layer)
-                new = visit(layer, self._values(layer, output, batch))
-                output = output if new is None else with_first_tensor(output, new)
-            if stop and not waiting:
+                values, axis = self._locate(layer, output, batch, clues)
+                new = visit(layer, values.movedim(axis, 0) if axis else values)
+                output = output if new is None else with_first_tensor(output, new.movedim(0, axis) if axis else new)
+            if stop and not is_new and not waiting:
                 raise _DeepEnough
             return output
 
-        devices = [] if self.device.type == "cpu" else [self.device]
-        fork = torch.random.fork_rng(devices, device_type=self.device.type if devices else "cuda")
+        watching = hooked(clues.modules, clues.note) if clues else nullcontext()
         try:
-            with fork, hooked(self.model, self._modules, hook), self._precision():
-                output = self.model(batch)
+            with self._running(batch), watching, hooked({layer: self.module(layer) for layer in self.layers}, hook):
+                output = self.feeder.call(batch)
         except _DeepEnough:
             return None
-        except RuntimeError as error:
-            error.add_note(f"The model was given a batch of shape {tuple(batch.shape)}.")
-            raise
         for layer in self.layers:
             if layer in waiting:
                 raise ValueError(f"Layer {layer!r} did not run. helpers.list_layers(model) shows those that do.")
-            if (n := calls[layer]) > 1:
+            if (n := calls[layer]) > 1 and "#" not in layer:
                 raise ValueError(f"Layer {layer!r} runs {n} times in a pass. Choose one: '{layer}#1' to '{layer}#{n}'.")
-        self._checked = True
+        self._known_input = batch.main.shape[1:]
         return output
 
-    def _values(self, layer: str, output: Any, batch: torch.Tensor) -> torch.Tensor:
-        values = first_tensor(output)
-        if values is None or values.ndim < 2 or len(values) != len(batch):
-            found = "no tensor" if values is None else f"shape {tuple(values.shape)}"
-            raise ValueError(
-                f"Layer {layer!r} gives {found} for {len(batch)} images, not a row an image. Choose another."
-            )
-        geometry = Geometry(layer, tuple(values.shape[1:]), batch.shape[-2] / batch.shape[-1] if batch.ndim > 2 else 1)
-        known = self.geometry.get(layer, geometry)
-        if known.shape != geometry.shape and self.pool is None:
-            raise ValueError(
-                f"Layer {layer!r} gave shape {known.shape}, then {geometry.shape}. Resize all images alike."
-            )
-        self.geometry[layer] = geometry
-        return values
+    def _output(self, batch: Batch, visit: Visit) -> Output:
+        if not self._squashes:
+            return Output(self.run(batch, visit), len(batch))
+        with Squashes() as squashes:
+            raw = self.run(batch, visit)
+        with torch.inference_mode(False):
+            output = squashes.explain(raw, len(batch))
+        self._squashes = output.squash is not None
+        return output
 
-    def _precision(self) -> AbstractContextManager[Any]:
-        return nullcontext() if self.dtype == self.input_dtype else torch.autocast(self.device.type, self.dtype)
+    def _attempt(self, step: Callable[[Batch], T], batch: Batch) -> T:
+        """On a copy of the batch, since a model may write to its input, and callers may run a batch again."""
+        try:
+            # Convolutions run fastest channels-last, which a model that calls `.view` may refuse.
+            if self._channels_last and batch.main.ndim == 4:
+                try:
+                    return step(batch.map(_channels_last))
+                except torch.OutOfMemoryError:
+                    raise
+                except RuntimeError:
+                    self._channels_last = False
+            return step(batch.map(torch.clone))
+        except _UnclearAxis:
+            two, three = (self.shapes(batch[[0] * n]) for n in (2, 3))
+            for layer in self.layers:
+                call = layer, int(layer.partition("#")[2] or 1)
+                self._batch_axes[layer] = batch_axis(two[call], three[call], (2, 3)) if call in two else None
+            return self._attempt(step, batch)
+
+    def _locate(self, layer: str, output: Any, batch: Batch, clues: Clues | None) -> tuple[torch.Tensor, int]:
+        """The layer's main output, and its batch axis. Recurrent and attention layers often put their steps first."""
+        values, n = first_tensor(output), len(batch)
+        axis = None
+        if values is not None and values.ndim > 1:
+            if layer not in self._batch_axes and n in values.shape:
+                is_map = values.ndim > 3 and any(isinstance(x, CONVOLUTIONS) for x in self.module(layer).modules())
+                if len(values) != n or n > 1 and n in values.shape[1:] and not is_map:
+                    raise _UnclearAxis
+                if n > 1:
+                    self._batch_axes[layer] = 0
+            axis = self._batch_axes.get(layer, 0)
+        if values is None or axis is None or values.shape[axis] != n:
+            given = "no tensor" if values is None else f"shape {tuple(values.shape)}"
+            raise ValueError(f"Layer {layer!r} gives {given} for {n} images, not a row an image. Choose another.")
+        shape, known = values.movedim(axis, 0).shape[1:], self.geometry.get(layer)
+        if known and known.shape != shape and (self.pool is None or not clues):
+            raise ValueError(f"Layer {layer!r} gave shape {known.shape}, then {tuple(shape)}. Resize all images alike.")
+        if clues:
+            self.geometry[layer] = clues.geometry(layer, values, axis)
+        return values, axis
+
+    @contextmanager
+    def _running(self, batch: Batch) -> Iterator[None]:
+        devices = [] if self.device.type == "cpu" else [self.device]
+        with ExitStack() as stack:
+            stack.enter_context(torch.random.fork_rng(devices, device_type=self.device.type if devices else "cuda"))
+            stack.enter_context(evaluating(self.model))
+            stack.enter_context(uncompiled())
+            if self.dtype != self.feeder.dtype:
+                stack.enter_context(torch.autocast(self.device.type, self.dtype))
+            try:
+                yield
+            except RuntimeError as error:
+                error.add_note(f"The model was given a batch of shape {tuple(batch.main.shape)}.")
+                raise
 
 
 def check_finite(what: str, items: Sequence[Item], layer: str, sums: torch.Tensor) -> None:
@@ -214,41 +274,5 @@ def check_finite(what: str, items: Sequence[Item], layer: str, sums: torch.Tenso
         raise ValueError(f"Layer {layer!r} has NaN or infinite {what} for {items[bad[0][0]]}.")
 
 
-def _checked_layers(model: nn.Module, layers: Layers) -> list[str]:
-    layers = list(dict.fromkeys([layers] if isinstance(layers, str) else layers))
-    if not layers:
-        raise ValueError("Give at least one layer. helpers.list_layers(model) shows them.")
-    known = [name for name, _ in model.named_modules(remove_duplicate=False) if name]
-    for layer in layers:
-        if not isinstance(layer, str) or layer.partition("#")[0] not in known:
-            hint = suggest(str(layer), known)
-            raise ValueError(f"The model has no layer {layer!r}.{hint} helpers.list_layers(model) shows them all.")
-    return layers
-
-
-def choose_device(device: Device) -> torch.device:
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    try:
-        return torch.empty(0, device=device).device
-    except (AssertionError, RuntimeError) as error:
-        raise ValueError(f"Device {device!r} is not available: {str(error)[:200]}") from None
-
-
-def _place(model: nn.Module, device: torch.device, dtype: DType) -> tuple[nn.Module, torch.dtype, torch.dtype]:
-    """The model to run (a copy, if it must move), the type of its inputs, and the type to compute in."""
-    tensors = list(chain(model.parameters(), model.buffers()))
-    own = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
-    name = str(dtype or own).removeprefix("torch.")
-    check_choice("dtype", name, _DTYPES)
-    wanted = _DTYPES[name]
-    # Half precision runs under autocast, on the float32 weights as they are.
-    stored = own if own == torch.float32 and wanted.itemsize == 2 else wanted
-    if stored != own or any(tensor.device != device for tensor in tensors):
-        with torch.inference_mode(False):
-            try:
-                model = copy.deepcopy(model).to(device, stored)
-            except RuntimeError as error:
-                error.add_note(f"This came from copying the model to {device} as {stored}. Move it there yourself.")
-                raise
-    return model, stored, wanted
+def _channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.clone(memory_format=torch.channels_last if tensor.ndim == 4 else torch.preserve_format)

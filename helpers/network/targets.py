@@ -1,6 +1,6 @@
 """What is being explained: a class's logit, or any function of the model's output."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from helpers.messages import suggest
+from helpers.network.outputs import Output, warn_of_rivals
 
 TargetSpec = str | int | Callable[[Any], torch.Tensor]
 
@@ -17,53 +18,42 @@ class Target:
     label: str | int
     index: int | None = None
     function: Callable[[Any], torch.Tensor] | None = None
-    n_names: int = 0  # the number of class names that the index was looked up in
+    n_names: int = 0  # the number of class names that the model has
 
-    def value(self, output: Any, n: int) -> torch.Tensor:
-        """One number for each of the `n` inputs."""
+    def value(self, output: Output) -> torch.Tensor:
+        """One number for each input."""
         if self.function is None:
-            return self._logits(output)[:, self.index]
-        value = self.function(output)
+            logits, column = self._logits(output)
+            return logits[:, column]
+        value, n = self.function(output.raw), output.n
         if not torch.is_tensor(value) or value.shape not in ((n,), (n, 1)):
-            found = tuple(value.shape) if torch.is_tensor(value) else type(value).__name__
-            raise ValueError(f"The target function must give a tensor of one value an input: ({n},), not {found}.")
+            given = tuple(value.shape) if torch.is_tensor(value) else type(value).__name__
+            raise ValueError(f"The target function must give a tensor of one value an input: ({n},), not {given}.")
         return value.reshape(n)
 
-    def correct(self, output: Any) -> torch.Tensor | None:
-        """Whether the model chose this class. A lone logit chooses it by being positive."""
+    def correct(self, output: Output) -> torch.Tensor | None:
+        """Whether the model chose this class. A lone logit, or one of several sigmoids, does by being positive."""
         if self.index is None:
             return None
-        logits = self._logits(output)
-        return logits.argmax(1).eq(self.index) if logits.shape[1] > 1 else logits[:, 0] > 0
+        logits, column = self._logits(output)
+        is_alone = logits.shape[1] == 1 or output.squash == "sigmoid"
+        return logits[:, column] > 0 if is_alone else logits.argmax(1) == column
 
-    def _logits(self, output: Any) -> torch.Tensor:
-        logits = logits_of(output)
-        if self.n_names and self.n_names != logits.shape[1]:
-            raise ValueError(f"There are {self.n_names} class names, but the model has {logits.shape[1]} outputs.")
-        if self.index is not None and self.index >= logits.shape[1]:
+    def _logits(self, output: Output) -> tuple[torch.Tensor, int]:
+        """The logits, and this target's column."""
+        assert self.index is not None
+        logits, n_outputs = output.logits, output.logits.shape[1]
+        warn_of_rivals(output)
+        if (n_outputs, self.n_names) == (1, 2) and self.index < 2:  # the lone logit speaks for the second class
+            return (logits if self.index else -logits), 0
+        if self.n_names not in (0, n_outputs) and isinstance(self.label, str):
+            raise ValueError(f"There are {self.n_names} class names, but the model has {n_outputs} outputs.")
+        if self.index >= n_outputs:
+            hint = " To explain either side of a lone logit, give load_model two class_names." if n_outputs == 1 else ""
             raise ValueError(
-                f"Target {self.label!r} is class {self.index}, but the model has {logits.shape[1]} outputs."
+                f"Target {self.label!r} is class {self.index}, but the model has {n_outputs} outputs.{hint}"
             )
-        return logits
-
-
-def logits_of(output: Any) -> torch.Tensor:
-    """(inputs, classes)."""
-    logits = output["logits"] if isinstance(output, Mapping) and "logits" in output else first_tensor(output)
-    if logits is None or not 1 <= logits.ndim <= 2 and any(size != 1 for size in logits.shape[2:]):
-        raise ValueError(
-            "The model's output is not one row of class logits an image. "
-            "Give target= a function from its output to one value an input."
-        )
-    return logits.reshape(len(logits), -1)
-
-
-def first_tensor(output: Any) -> torch.Tensor | None:
-    """A module's main output, which may lead a tuple or a model-output object."""
-    if isinstance(output, torch.Tensor):
-        return output
-    parts = output.values() if isinstance(output, Mapping) else output if isinstance(output, tuple | list) else ()
-    return next((part for part in parts if isinstance(part, torch.Tensor)), None)
+        return logits, self.index
 
 
 def resolve_target(target: TargetSpec, class_names: Sequence[str] | None) -> Target:
@@ -73,7 +63,7 @@ def resolve_target(target: TargetSpec, class_names: Sequence[str] | None) -> Tar
         return Target(target, _find_class(target, class_names or []), n_names=len(class_names or []))
     if isinstance(target, bool) or not isinstance(target, Integral) or target < 0:
         raise ValueError(f"target must be a class name, a class index or a function of the output, not {target!r}.")
-    return Target(int(target), int(target))
+    return Target(int(target), int(target), n_names=len(class_names or []))
 
 
 def _find_class(name: str, class_names: Sequence[str]) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -51,11 +52,14 @@ def take_gradients(probe: Probe, target: Target, items: list[Item], correct_only
     tallies: dict[str, _Tally] = {}
     right: list[bool] = []
     names: list[str] = []
-    for start, batch in probe.batches(items, "Gradients"):
-        own = items[start : start + len(batch)]
-        correct, gradients = probe.gradients(batch, target)
+    remarks: list[str] = []
+    step = partial(probe.gradients, value=target.value, target=target)
+    for start, (output, _, gradients) in probe.each(step, items, "Gradients"):
+        own, correct = items[start : start + output.n], target.correct(output)
         right += [] if correct is None else correct.tolist()
-        keep = np.flatnonzero(right[start:]) if correct_only else np.arange(len(batch))
+        keep = np.flatnonzero(right[start:]) if correct_only else np.arange(output.n)
+        if output.squash and not target.function:
+            remarks = [f"the model ends in a {output.squash}, so the logits before its probabilities are explained"]
         for layer, gradient in gradients.items():
             check_finite("gradients", own, layer, gradient.flatten(1).sum(1, dtype=torch.float32))
             geometry = probe.geometry[layer]
@@ -72,7 +76,7 @@ def take_gradients(probe: Probe, target: Target, items: list[Item], correct_only
         float(np.mean(right)) if right else np.nan,
         {layer: Rows(tally.store, np.arange(tally.n)) for layer, tally in tallies.items()},
         {layer: (tally.total / tally.n).float() for layer, tally in tallies.items()},
-        {layer: tally.notes() for layer, tally in tallies.items()},
+        {layer: tally.notes() + remarks for layer, tally in tallies.items()},
     )
 
 
@@ -99,5 +103,9 @@ class _Tally:
     def notes(self) -> list[str]:
         if self._parallel and not self.total.any():
             return ["the target does not depend on this layer: every gradient is zero"]
-        notes = ["all inputs share one gradient, so each score can only be 0 or 1"] * self._parallel
-        return notes + ["only the CLS token has a gradient, and the patch tokens none"] * self._only_cls
+        notes = []
+        if self._parallel:
+            notes.append("all inputs share one gradient, so each score can only be 0 or 1")
+        if self._only_cls:
+            notes.append("only the CLS token has a gradient, and the patch tokens none")
+        return notes

@@ -1,5 +1,8 @@
 """What a CAV stands for: the images that it ranks highest, and where in an image it responds."""
 
+import math
+import warnings
+
 import numpy as np
 import pandas as pd
 import torch
@@ -8,8 +11,9 @@ from torch import nn
 from helpers.cavs.cav import CAV
 from helpers.data.images import Images, items_of
 from helpers.network.geometry import Geometry
-from helpers.network.models import Preprocess, card_of
-from helpers.network.probe import Device, DType, Probe, check_finite
+from helpers.network.models import Preprocess, card_of, has_weights
+from helpers.network.placing import Device, DType
+from helpers.network.probe import Probe, check_finite
 
 
 def rank_images(
@@ -43,17 +47,17 @@ def concept_maps(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The images as the model saw them, (n, height, width, channels) from 0 to 1, and maps, (n, rows, columns).
 
-    A cell holds the score that the image would get if every position looked like that one.
+    A cell holds the score that the image would get if every position looked like that one. Sequences have one axis of
+    positions, and volumes three.
     """
     layer = layer_of(cav, model)
     probe = Probe(model, layer, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
     items = items_of(images)
     views, maps = [], []
-    for start, batch in probe.batches(items, "Maps"):
-        values = probe.capture(batch)[layer].cpu()
+    for start, (inputs, values) in probe.each(lambda x: (x.main.cpu(), probe.capture(x)[layer].cpu()), items, "Maps"):
         check_finite("activations", items[start:], layer, values.flatten(1).sum(1))
         maps.append(_by_position(cav, probe.geometry[layer], values))
-        views.append(batch.cpu().float().movedim(1, -1))
+        views.append(inputs.float().movedim(1, -1))
     view = torch.cat(views)
     return ((view - view.min()) / (view.max() - view.min()).clamp(min=1e-12)).numpy(), torch.cat(maps).numpy()
 
@@ -61,19 +65,24 @@ def concept_maps(
 def layer_of(cav: CAV, model: nn.Module) -> str:
     if cav.layer is None:
         raise ValueError("This CAV does not record its layer. Pass layer= to fit_cav.")
-    if cav.model not in (None, card_of(model).name):
+    if cav.model not in (None, card_of(model).name, type(model).__name__):
         raise ValueError(f"This CAV was fitted on {cav.model!r}, not on {card_of(model).name!r}.")
+    if cav.weights and not has_weights(model, cav.weights):
+        warnings.warn(
+            "This CAV was fitted with other weights than this model's, so its direction may mean nothing here.",
+            stacklevel=3,
+        )
     return cav.layer
 
 
 def _by_position(cav: CAV, geometry: Geometry, values: torch.Tensor) -> torch.Tensor:
-    rows, columns = geometry.grid()
+    grid = geometry.grid()
     cav._check_dimension(geometry.pool(values[:1], cav.pool).numel())
     tokens, vector = geometry.by_position(values), cav.vector.to(values.dtype)
-    n_prefix = tokens.shape[1] - rows * columns
+    n_prefix = tokens.shape[1] - math.prod(grid)
     scores = torch.full((len(values), 1), cav.intercept)
     if cav.pool is None:
         weights = geometry.by_position(vector.reshape(1, *geometry.shape))[0]
         scores = scores + (tokens[:, :n_prefix] * weights[:n_prefix]).sum((1, 2))[:, None]
         vector = weights[n_prefix:].sum(0)
-    return (scores + tokens[:, n_prefix:] @ vector).reshape(-1, rows, columns)
+    return (scores + tokens[:, n_prefix:] @ vector).reshape(-1, *grid)

@@ -15,7 +15,7 @@ from helpers.files import StrPath, atomic, check_format, write_csv, write_json
 from helpers.scoring.evidence import Evidence
 from helpers.scoring.latex import latex_table
 
-FORMAT, VERSION = "conceptbook TCAV result", 1
+FORMAT, VERSION = "conceptbook TCAV result", 2  # in version 1, only the provenance has the weights' digest
 _FILES = ("result.json", "table.csv", "table.tex")
 _TABLES = ("table", "scores", "sensitivities")
 
@@ -77,7 +77,8 @@ class TCAVResult:
             tensors = safetensors.torch.load((index.parent / Path(content["vectors"]).name).read_bytes())
         except (json.JSONDecodeError, safetensors.SafetensorError) as error:
             raise ValueError(f"The result in {folder} is damaged: {error}") from error
-        cavs = {(c["concept"], c["layer"]): CAV(tensors[f"cav {i}"], **c) for i, c in enumerate(content["cavs"])}
+        fields = [{"weights": content["provenance"]["weights"]} | own for own in content["cavs"]]
+        cavs = {(own["concept"], own["layer"]): CAV(tensors[f"cav {i}"], **own) for i, own in enumerate(fields)}
         origins, controls = (
             {layer: tensors[f"{kind} {layer}"] for _, layer in cavs} for kind in ("origin", "controls")
         )

@@ -55,7 +55,7 @@ class LayerScores:
             between_random = derivatives[:, self._spans[-1].stop :]
             # Reversing a pair of random sets reverses its CAV.
             null = np.concatenate([(between_random > 0).mean(0), (between_random < 0).mean(0)])
-            low = [f"low input accuracy: {of_target.accuracy:.0%}"] * (of_target.accuracy < LOW_ACCURACY)
+            low = [f"low input accuracy: {of_target.accuracy:.0%}"] if of_target.accuracy < LOW_ACCURACY else []
             for contrast, span, accuracy in zip(self._plan.contrasts, self._spans, accuracies, strict=True):
                 keys = {
                     "target": of_target.target.label,

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,15 @@ from helpers.cavs.methods import METHODS, check_methods, need_rows
 from helpers.cavs.summary import summarise
 from helpers.data.sampling import Concepts, Groups, Random, make_plan
 from helpers.digests import weights_digest
+from helpers.files import StrPath
 from helpers.matrices import Budget
+from helpers.network.compiled import Compiled
 from helpers.network.models import Preprocess
-from helpers.network.probe import Device, DType, Layers, Probe
+from helpers.network.placing import Device, DType
+from helpers.network.probe import Layers, Probe
+from helpers.network.store import Store
 from helpers.network.targets import TargetSpec
+from helpers.network.wrappers import unwrapped
 from helpers.provenance import environment
 from helpers.scoring.evidence import Evidence
 from helpers.scoring.gradients import LOW_ACCURACY, Gradients, Inputs, load_inputs, take_gradients
@@ -57,6 +63,8 @@ def tcav(
     groups: Groups | None = None,
     correct_only: bool = False,
     memory_gb: float = 1.0,
+    path: StrPath | None = None,
+    compile: bool = False,
     device: Device = None,
     dtype: DType = None,
     batch_size: int | None = None,
@@ -74,6 +82,8 @@ def tcav(
     groups: a function from an image's path to its patient or source, whose images are then kept together.
     correct_only: use only the inputs that the model classifies as their target.
     memory_gb: gradients, and the activations that baselines need, go to a temporary file past this much.
+    path: a folder that keeps the concept and random images' activations, so that later calls skip their passes.
+    compile: run those passes in ONNX Runtime, which is faster on a CPU after a few seconds of setting up.
     """
     methods, budget = check_methods(method), Budget(memory_gb)
     probe = Probe(model, layers, pool=pool, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
@@ -82,6 +92,8 @@ def tcav(
     sampling: dict[str, Any] = {"n_sets": n_sets, "set_size": set_size, "seed": seed, "against": against}
     labelled = {f"the inputs of {target.label!r}": items for target, items in inputs_by_target.items()}
     plan = make_plan(concepts, random, notices, groups=groups, inputs=labelled, **sampling)
+    compiled = Compiled(probe) if compile else None
+    source = (compiled or probe) if path is None else Store(path, probe, compiled.capture if compiled else None)
     said = _warn(notices)
 
     gradients = [
@@ -90,7 +102,7 @@ def tcav(
     said += _warn(_about_inputs(gradients))
     onto = {layer: torch.stack([own.mean[layer] for own in gradients]) for layer in probe.layers}
     keep = range(len(plan.images) if need_rows(methods) else 0)
-    summaries = summarise(probe, plan, budget, keep=keep, onto=onto)
+    summaries = summarise(source, plan, budget, keep=keep, onto=onto)
     evidence = Evidence(
         torch.cat([summaries[layer].projections for layer in probe.layers], 1).cpu().double().numpy(),
         [(own.target.label, layer) for layer in probe.layers for own in gradients],
@@ -126,10 +138,12 @@ def tcav(
     settings |= {"methods": methods, "layers": probe.layers, "pool": pool, "correct_only": bool(correct_only)}
     settings |= {"n_sets": plan.n_sets, "grouped": groups is not None, "batch_size": int(probe.batch_size)}
     settings |= {"device": str(probe.device), "dtype": str(probe.dtype).removeprefix("torch.")}
+    settings["compiled"] = bool(compiled and compiled.in_use)
     settings |= {f"{name}_epochs": METHODS[name].epochs for name in methods if METHODS[name].epochs}
-    provenance = {"model": probe.card.name, "weights": weights_digest(model), "settings": settings}
+    weights = weights_digest(unwrapped(model))
+    provenance = {"model": probe.card.name, "weights": weights, "settings": settings}
     provenance |= {"data": plan.digests, "warnings": said} | environment()
-    cavs = {(cav.concept or "", layer.name): cav for layer in scored for cav in layer.cavs}
+    cavs = {(cav.concept or "", layer.name): replace(cav, weights=weights) for layer in scored for cav in layer.cavs}
     origins, controls = {x.name: x.origin for x in scored}, {x.name: x.controls for x in scored}
     return TCAVResult(table, scores, sensitivities, cavs, provenance, evidence, origins, controls)
 

@@ -1,7 +1,7 @@
 """Batches whose order and augmentation follow from the seed and the epoch, however many processes share them."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,11 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
+from helpers.data.entries import LABEL_KEYS, as_numbers, main_key
 from helpers.digests import bytes_of
 from helpers.messages import progress
+from helpers.network.calling import keywords
+from helpers.network.wrappers import unwrapped
 from helpers.randomness import seeded
 
 
@@ -76,9 +79,31 @@ class _Seeded(torch.utils.data.Dataset):
     def __getitem__(self, i: int) -> Any:
         with seeded(self.seed, self.epoch, i, 1):
             example = self.data[i]
+        if isinstance(example, Mapping) and (labels := [key for key in LABEL_KEYS if key in example]):
+            inputs = {key: value for key, value in example.items() if key not in LABEL_KEYS}
+            return Named({key: x for key, value in inputs.items() if (x := as_numbers(value)) is not None}), example[
+                labels[0]
+            ]
         if not isinstance(example, tuple | list) or len(example) != 2:
-            raise TypeError(f"Each example must be a pair of input and target, but example {i} is not.")
+            raise TypeError(
+                f"Each example must be a pair of input and target, or a dict with a 'label', but example {i} is not."
+            )
         return example
+
+
+class Named(dict[str, Any]):
+    """The inputs of a dict that also held the label. They reach the model as they do in `predict`."""
+
+
+def call(model: Callable[..., Any], network: torch.nn.Module, inputs: Any) -> Any:
+    """`model` is `network`, or a wrapper of it."""
+    if not isinstance(inputs, Named):
+        return model(inputs)
+    key = main_key(inputs, "A training example")
+    others = {name: value for name, value in inputs.items() if name != key}
+    keyword, taken = keywords(unwrapped(network), key, {name: value[0] for name, value in others.items()})
+    named = {name: others[name].float() if others[name].dtype == torch.float64 else others[name] for name in taken}
+    return model(**{keyword: inputs[key]}, **named) if keyword else model(inputs[key], **named)
 
 
 def to_device(value: Any, device: torch.device | str) -> Any:

@@ -16,11 +16,11 @@ from helpers.digests import weights_digest, without_addresses
 from helpers.files import StrPath
 from helpers.messages import check_count, progress
 from helpers.network.models import card_of
-from helpers.network.probe import Device, choose_device
-from helpers.network.targets import logits_of
+from helpers.network.outputs import logits_of
+from helpers.network.placing import Device, choose_device
 from helpers.randomness import seeded
 from helpers.training import checkpoints
-from helpers.training.batches import Batches, to_device
+from helpers.training.batches import Batches, call, to_device
 from helpers.training.recipe import Recipe, learning_rate, make_optimiser
 
 Loss = Callable[[Any, Any], torch.Tensor]
@@ -50,7 +50,7 @@ def train(
     workers: int = 0,
     device: Device = None,
 ) -> pd.DataFrame:
-    """Train `model` in place on (input, target) pairs. It ends on `device`, in evaluation mode.
+    """Train `model` in place on (input, target) pairs, or dicts with a label. It ends on `device`, in evaluation mode.
 
     Returns a row an epoch: `epoch`, `learning_rate`, `loss` and validation `score`. Epoch 0 is the model as given.
 
@@ -148,7 +148,7 @@ class _Run:
             rate = self.optimiser.param_groups[0]["lr"] = learning_rate(self.recipe, step, batches.steps)
             self.optimiser.zero_grad()
             with self._precision():
-                value = self.loss(self.shared(inputs), targets)
+                value = self.loss(call(self.shared, self.model, inputs), targets)
             self.scaler.scale(value).backward()
             self.scaler.step(self.optimiser)
             self.scaler.update()
@@ -169,7 +169,8 @@ class _Run:
 
         self.model.eval()
         with self._precision():
-            parts = [to_device((logits_of(self.model(x)).float(), y), "cpu") for x, y in batches.in_order()]
+            outputs = ((call(self.model, self.model, x), y) for x, y in batches.in_order())
+            parts = [to_device((logits_of(output).float(), y), "cpu") for output, y in outputs]
         return concatenate(gather_object(parts))
 
     def _precision(self) -> torch.autocast:

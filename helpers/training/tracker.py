@@ -6,9 +6,8 @@ import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -21,10 +20,14 @@ from helpers.data.images import Item
 from helpers.data.sampling import Concepts, Groups, Random, make_plan
 from helpers.digests import bytes_of, differences, weights_digest
 from helpers.files import StrPath, check_format, write_csv, write_json
-from helpers.matrices import Budget, Rows, Store
+from helpers.matrices import Budget, Rows
 from helpers.messages import check_count, progress
-from helpers.network.models import Preprocess, card_of, load_weights
-from helpers.network.probe import Device, DType, Layers, Probe
+from helpers.network.feeding import Batch
+from helpers.network.models import Preprocess, card_of
+from helpers.network.placing import Device, DType
+from helpers.network.probe import Layers, Probe
+from helpers.network.weights import load_weights, read_weights
+from helpers.network.wrappers import unwrapped
 from helpers.randomness import seeded
 from helpers.training.checkpoints import numbered
 
@@ -60,7 +63,8 @@ class ConceptTracker:
         batch_size: int | None = None,
         preprocess: Preprocess | None = None,
     ) -> None:
-        self._model, self._device, self._memory_gb = _unwrapped(model), device, memory_gb
+        preprocess = preprocess or card_of(model).preprocess
+        self._model, self._device, self._memory_gb = unwrapped(model), device, memory_gb
         self._options: dict[str, Any] = {"layers": layers, "pool": pool, "dtype": dtype, "batch_size": batch_size}
         self._folder = None if path is None else Path(path).expanduser()
         self._steps: dict[int, dict[str, Any]] = {}
@@ -72,17 +76,9 @@ class ConceptTracker:
             )
             if not any(len(c.held_out) for c in self._plan.contrasts):
                 raise ValueError(f"set_size={set_size} leaves no concept image to measure accuracy on. Lower it.")
-            digest = hashlib.sha256()
-            for start, batch in probe.batches(self._plan.images, "Decoding"):
-                if not start:
-                    probe.capture(batch)  # so that a bad layer shows now, and not after the first epoch
-                    self._shape, store = batch.shape[1:], budget.allocate(len(self._plan.images), batch[0].numel())
-                if batch.shape[1:] != self._shape:
-                    raise ValueError(f"{self._plan.images[start]} has another size than the images before it.")
-                store[np.arange(start, start + len(batch))] = rows = batch.flatten(1).cpu().float().contiguous()
-                digest.update(bytes_of(rows))
-        self._store, self._options["layers"] = store, probe.layers
-        self._key = {"layers": probe.layers, "pool": pool, "images": digest.hexdigest(), "sampling": self._plan.digest}
+            self._images = _Decoded(probe, self._plan.images, budget)
+        self._options["layers"] = probe.layers
+        self._key = {"layers": probe.layers, "pool": pool, "images": self._images.digest, "sampling": self._plan.digest}
         for notice in notices:
             warnings.warn(notice, stacklevel=2)
         if self._folder:
@@ -106,7 +102,7 @@ class ConceptTracker:
         files, model = numbered(checkpoints), copy.deepcopy(self._model)
         with progress("Checkpoints", len(files), "file") as bar:
             for step, path in files.items():
-                load_weights(model, path)
+                load_weights(model, read_weights(path), path)
                 self._record(model, step)
                 bar.update()
         return self.history
@@ -116,7 +112,7 @@ class ConceptTracker:
         weights, known = weights_digest(model), self._steps.get(step)
         if not known or known["weights"] != weights:
             with _undisturbed(model):
-                source = _Decoded(self._probe(model), self._store, self._shape)
+                source = self._images.through(self._probe(model))
                 summaries = summarise(source, self._plan, Budget(self._memory_gb))
                 rows = [row for layer, summary in summaries.items() for row in self._accuracies(layer, summary, step)]
             if known:
@@ -164,31 +160,45 @@ class ConceptTracker:
         self._steps = {int(step): entry for step, entry in content["steps"].items()}
 
 
-@dataclass(frozen=True)
 class _Decoded:
-    """The activations of images that were decoded before. Unlike a probe's own, they may hold NaN."""
+    """A source whose images are decoded once. Unlike a probe's own, its activations may hold NaN."""
 
-    probe: Probe
-    store: Store
-    shape: torch.Size
+    def __init__(self, probe: Probe, items: Sequence[Item], budget: Budget) -> None:
+        self.probe, digest = probe, hashlib.sha256()
+        self._feeder = probe.feeder
+        for start, batch in probe.batches(items, "Decoding"):
+            if not start:
+                probe.capture(batch[:2])  # so that a bad layer shows now, and not after the first epoch
+                self._like = batch[:1].map(lambda x: x.cpu().clone()).tensors
+                self._stores = {name: budget.allocate(len(items), x.numel()) for name, x in self._like.items()}
+            for name, like in self._like.items():
+                if name not in batch.tensors or batch.tensors[name].shape[1:] != like.shape[1:]:
+                    raise ValueError(f"{items[start]} has another size than the images before it.")
+                rows = batch.tensors[name].reshape(len(batch), -1).cpu().float().contiguous()
+                self._stores[name][np.arange(start, start + len(batch))] = rows
+                digest.update(bytes_of(rows))
+        self.digest = digest.hexdigest()
+
+    def through(self, probe: Probe) -> Self:
+        probe.feeder.call_as(self._feeder)
+        self.probe = probe
+        return self
 
     def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
         probe, n = self.probe, len(items)
         size = probe.batch_size * max(1, _BATCH // probe.batch_size)
         with progress("Tracking", n) as bar:
             for start in range(0, n, size):
-                images = Rows(self.store, np.arange(start, min(n, start + size))).read().unflatten(1, self.shape)
-                parts = [probe.capture(x) for x in images.to(probe.device, probe.input_dtype).split(probe.batch_size)]
+                rows = np.arange(start, min(n, start + size))
+                batch = Batch({name: self._read(name, rows) for name in self._like}).map(probe.feeder.placed)
+                parts = [part for _, part in probe.in_parts(probe.capture, batch)]
                 yield start, {layer: torch.cat([part.pop(layer) for part in parts]) for layer in probe.layers}
-                bar.update(len(images))
+                bar.update(len(rows))
 
-
-def _unwrapped(model: nn.Module) -> nn.Module:
-    """The network inside torch.compile or a parallel wrapper, whose forward pass would wait for other processes."""
-    card_of(model)
-    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return _unwrapped(model.module)
-    return _unwrapped(model._orig_mod) if hasattr(model, "_orig_mod") else model  # type: ignore[arg-type]
+    def _read(self, name: str, rows: np.ndarray) -> torch.Tensor:
+        like = self._like[name]
+        values = Rows(self._stores[name], rows).read().reshape(len(rows), *like.shape[1:])
+        return values if like.is_floating_point() else values.to(like.dtype)
 
 
 @contextmanager

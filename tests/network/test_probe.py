@@ -6,7 +6,6 @@ import torch
 from torch import nn
 
 import helpers
-from helpers.network.geometry import Geometry
 from tests import toys
 
 
@@ -125,16 +124,6 @@ def test_pooling(cnn):
         np.testing.assert_allclose(helpers.activations(model, layer, x, pool=pool)[layer], expected, atol=1e-5)
     with pytest.raises(ValueError, match="needs tokens"):
         helpers.activations(cnn, "one", x, pool="cls")
-
-
-@pytest.mark.parametrize(
-    ("shape", "aspect", "grid"),
-    [((64, 56, 56), 1, (56, 56)), ((56, 56, 96), 1, (56, 56)), ((64, 64, 32), 2, (64, 32)), ((7, 7, 7), 1, (7, 7))]
-    + [((64, 64, 96), 1, (64, 64)), ((96, 96, 128), 1, (96, 96))]
-    + [((197, 768), 1, (14, 14)), ((261, 384), 1, (16, 16)), ((196, 768), 1, (14, 14)), ((99, 8), 0.5, (7, 14))],
-)
-def test_positions_are_found(shape, aspect, grid):
-    assert Geometry("layer", shape, aspect).grid() == grid
 
 
 @pytest.mark.skipif(not (torch.cuda.is_available() or torch.backends.mps.is_available()), reason="needs a GPU")

@@ -115,7 +115,7 @@ def test_the_papers_own_table_passes_its_rules(tmp_path, n_models, verdict):
         grid = grid.assign(prefinal=True, inter_similarity_of_means=row.inter_similarity)
         write_csv(tmp_path / str(i) / "grid.csv", grid)
         runs.append(Run(str(i), "02", parameters, tmp_path / str(i)))
-    assert [claim.verdict for claim in judge(runs) if claim.pooled] == [verdict] * 2
+    assert [claim.verdict for claim in judge(runs) if claim.combined] == [verdict] * 2
 
 
 def test_a_sweeps_outdated_runs_do_not_count(tmp_path):

@@ -1,0 +1,58 @@
+"""Which of an entry's values a model takes, and under which names."""
+
+import inspect
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from helpers.data.entries import LABEL_KEYS, Entry, as_numbers
+
+_LIBRARIES = ("timm.", "torchvision.", "transformers.", "helpers.")
+
+
+def from_library(thing: object) -> bool:
+    return type(thing).__module__.startswith(_LIBRARIES)
+
+
+def arguments_of(model: nn.Module) -> dict[str, Any]:
+    """The named arguments of `forward`, with their defaults."""
+    try:
+        parameters = inspect.signature(model.forward).parameters.values()
+    except ValueError:  # TorchScript
+        return {}
+    return {x.name: x.default for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)}
+
+
+def keywords(model: nn.Module, key: str, others: Mapping[str, Any]) -> tuple[str | None, list[str]]:
+    """For a dict: the main input's keyword (None if it comes first), and the other keys that the model takes."""
+    named = arguments_of(model)
+    arrays = [name for name, value in others.items() if getattr(as_numbers(value), "ndim", 0)]
+    if not named:  # a wrapper that hands on whatever it gets
+        return None, arrays
+    first = next(iter(named))
+    main = key if key in named else next((name for name in named if name not in others), first)
+    taken = [name for name in others if name in named and name != main]
+    unfilled = {name: default for name, default in named.items() if name not in (main, *taken)}
+    if missing := [name for name, default in unfilled.items() if default is inspect.Parameter.empty]:
+        raise ValueError(f"The model also needs {missing}, but the dicts hold {[key, *others]}. Rename their keys.")
+    optional = [name for name, default in unfilled.items() if default is None and name not in LABEL_KEYS]
+    if (ignored := [name for name in arrays if name not in taken]) and optional:
+        warnings.warn(f"The dicts' {ignored} are not used. The model's other inputs are {optional}.", stacklevel=1)
+    return None if main == first else main, taken
+
+
+def check_rest(model: nn.Module, entry: Entry) -> None:
+    """What follows an input in a tuple is taken for its label. Refuse where it may be a second input."""
+    first, *later = arguments_of(model).items() or [("", None)]
+    if not later or later[0][0] in LABEL_KEYS:
+        return
+    name, default = later[0]
+    is_ids = not getattr(entry.main, "is_floating_point", lambda: True)()
+    is_array = bool(entry.rest and getattr(as_numbers(entry.rest[0]), "ndim", 0))
+    if default is inspect.Parameter.empty or default is None and is_array and (is_ids or not from_library(model)):
+        raise ValueError(
+            f"The model takes a second input, {name!r}, and a tuple's second value may as well be a label. "
+            f"Give each input as a dict: {{{first[0]!r}: ..., {name!r}: ...}}. Labels go under 'label'."
+        )

@@ -1,0 +1,116 @@
+"""The pass that needs no gradient, run by ONNX Runtime."""
+
+import io
+import os
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from helpers.data.images import Item
+from helpers.network.feeding import Batch
+from helpers.network.hooks import evaluating
+from helpers.network.probe import Probe
+
+
+class Compiled:
+    """A source like the probe's own. Whatever it cannot take goes to the probe, with a warning."""
+
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._session: Any = None
+        self._like: Batch | None = None  # the shapes that it was traced with
+
+    @property
+    def in_use(self) -> bool:
+        return self._session is not None
+
+    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+        return self._probe.activations(items, self.capture)
+
+    def capture(self, batch: Batch) -> dict[str, torch.Tensor]:
+        if self._like is None:
+            return self._begin(batch)
+        if not self.in_use or _shapes(batch) != _shapes(self._like):
+            return self._probe.capture(batch)
+        return self._run(batch)
+
+    def _begin(self, batch: Batch) -> dict[str, torch.Tensor]:
+        """PyTorch answers the first batch, and the compiled network must agree with it."""
+        probe, expected = self._probe, self._probe.capture(batch)
+        self._like = batch[[0] * min(probe.batch_size, 4)]
+        try:
+            if probe.device.type != "cpu" or probe.dtype != torch.float32:
+                raise ValueError("it serves only float32 on a CPU")
+            with _RefusingBranches():
+                probe.capture(batch[:1])
+            self._session = _session(probe, self._like)
+            for layer, values in self._run(batch[-len(self._like) :]).items():
+                own = expected[layer][-len(values) :]
+                if not (values - own).norm() <= 1e-3 * own.norm():
+                    raise ValueError(f"its activations at {layer!r} differ from PyTorch's")
+        except Exception as error:  # exporters and runtimes fail in many ways
+            self._session, reason = None, str(error).strip().partition("\n")[0][:200]
+            warnings.warn(f"compile=True is not used, and PyTorch runs the network: {reason}", stacklevel=1)
+        return expected
+
+    def _run(self, batch: Batch) -> dict[str, torch.Tensor]:
+        """In parts of the traced size, the last of them padded."""
+        assert self._like
+        n, size, used = len(batch), len(self._like), {x.name for x in self._session.get_inputs()}
+        parts = []
+        for start in range(0, n, size):
+            tensors = batch[[min(i, n - 1) for i in range(start, start + size)]].tensors.values()
+            feed = {f"input{i}": x.contiguous().numpy() for i, x in enumerate(tensors) if f"input{i}" in used}
+            parts.append(self._session.run(None, feed))
+        by_layer = zip(self._probe.layers, zip(*parts, strict=True), strict=True)
+        return {layer: torch.cat(list(map(torch.from_numpy, arrays)))[:n] for layer, arrays in by_layer}
+
+
+class _Layers(nn.Module):
+    """The model up to the deepest layer, with the pooled layers as its outputs."""
+
+    def __init__(self, probe: Probe, names: list[str]) -> None:
+        super().__init__()
+        self.model, self._probe, self._names = probe.model, probe, names
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        probe, by_layer = self._probe, {}
+
+        def keep(layer: str, values: torch.Tensor) -> None:
+            by_layer[layer] = probe.geometry[layer].pool(values, probe.pool)
+
+        probe.run(Batch(dict(zip(self._names, tensors, strict=True))), keep, stop=True)
+        return tuple(by_layer[layer] for layer in probe.layers)
+
+
+class _RefusingBranches(TorchDispatchMode):
+    """A trace follows one path, and would silently keep it for the images that take another."""
+
+    def __torch_dispatch__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.data_dependent_output in getattr(func, "tags", ()):
+            raise ValueError("the model's Python code reads the values of a tensor")
+        return func(*args, **kwargs or {})
+
+
+def _session(probe: Probe, like: Batch) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    graph, names = io.BytesIO(), [f"input{i}" for i in range(len(like.tensors))]
+    with warnings.catch_warnings(), evaluating(probe.model):
+        warnings.simplefilter("ignore")  # of shapes that the trace fixes, as we do, and of a newer, slower exporter
+        layers = _Layers(probe, list(like.tensors)).eval()
+        torch.onnx.export(layers, tuple(like.map(torch.clone).tensors.values()), graph, input_names=names, dynamo=False)  # type: ignore[arg-type]
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # PyTorch needs the cores between runs
+    return onnxruntime.InferenceSession(graph.getvalue(), options, ["CPUExecutionProvider"])
+
+
+def _shapes(batch: Batch) -> dict[str, torch.Size]:
+    return {name: x.shape[1:] for name, x in batch.tensors.items()}

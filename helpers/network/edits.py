@@ -1,0 +1,121 @@
+"""Change one layer's output, and see what the model answers. Only the rest of the network runs again."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from helpers.data.images import Item
+from helpers.network.feeding import Batch
+from helpers.network.geometry import Geometry
+from helpers.network.hooks import hooked, tensors_in
+from helpers.network.outputs import Output
+from helpers.network.probe import Probe, check_finite
+from helpers.network.targets import Target
+from helpers.network.wrappers import is_scripted
+
+Edit = Callable[[torch.Tensor, Geometry], torch.Tensor]  # from a layer's output to a new tensor of that shape
+
+
+def target_values(probe: Probe, layer: str, target: Target, items: Sequence[Item], edits: Sequence[Edit]) -> np.ndarray:
+    """(1 + edits, inputs): the target as it is, and after each edit."""
+    editor = Editor(probe, layer)
+
+    def step(batch: Batch) -> torch.Tensor:
+        return torch.stack([target.value(output).detach() for output in editor.outputs(batch, edits)]).cpu().double()
+
+    values = torch.cat([part for _, part in probe.each(step, items, f"Editing {layer}")], 1)
+    check_finite("outputs", items, layer, values.sum(0))
+    return values.numpy()
+
+
+class Editor:
+    """Modules that finish before the layer cannot depend on it, so they hand back what they gave the first time."""
+
+    def __init__(self, probe: Probe, layer: str) -> None:
+        self._probe, self._layer = probe, layer
+        self._earlier: dict[str, nn.Module] | None = None
+
+    def outputs(self, batch: Batch, edits: Iterable[Edit]) -> Iterator[Output]:
+        """The output as it is, and after each edit."""
+        is_first = self._earlier is None
+        if self._earlier is None:
+            self._earlier = self._finishing_earlier(batch[:1])
+        replays: dict[str, _Replay] = {}
+        with hooked(self._earlier, lambda name, output: replays.update({name: _Replay(output)})):
+            plain = self._probe.output(batch)
+        yield plain
+        if is_first and not self._repeats(batch, replays, plain):  # a module has some effect besides its output
+            self._earlier = {}
+        for edit in edits:
+            with _replaying(self._earlier, replays):
+                output = self._probe.output(batch, partial(self._apply, edit))
+            yield output
+
+    def _apply(self, edit: Edit, layer: str, values: torch.Tensor) -> torch.Tensor | None:
+        return edit(values, self._probe.geometry[layer]).to(values.dtype) if layer == self._layer else None
+
+    def _finishing_earlier(self, batch: Batch) -> dict[str, nn.Module]:
+        """The outermost modules that run once, finish no later than the layer, and hide no other watched layer."""
+        probe, order, last = self._probe, [], []  # type: ignore[var-annotated]
+        modules = {name: x for name, x in probe.model.named_modules() if name and not is_scripted(x)}
+        probe.output(batch)  # so that the pass below is not begun twice
+        with hooked(modules, lambda name, output: order.append(name)):
+            probe.output(batch, lambda layer, values: last.append(len(order)) if layer == self._layer else None)
+        calls, watched = Counter(order), [probe.module(layer) for layer in probe.layers]
+        earlier: dict[str, nn.Module] = {}
+        for name in reversed(order[: last[0]]):
+            hides = any(inner in watched for inner in modules[name].modules() if inner is not modules[name])
+            if calls[name] == 1 and not hides and not name.startswith(tuple(f"{outer}." for outer in earlier)):
+                earlier[name] = modules[name]
+        return earlier
+
+    def _repeats(self, batch: Batch, replays: Mapping[str, "_Replay"], plain: Output) -> bool:
+        try:
+            with _replaying(self._earlier or {}, replays):
+                again = self._probe.output(batch)
+        except torch.OutOfMemoryError:
+            self._earlier = None
+            raise
+        except Exception:
+            return False
+        pairs = list(zip(tensors_in(plain.raw), tensors_in(again.raw), strict=False))
+        return bool(pairs) and all(a.shape == b.shape and torch.allclose(a, b, 1e-4, 1e-5) for a, b in pairs)
+
+
+class _Replay:
+    """A module's output. Later code may write to it in place, and only then is it copied anew."""
+
+    def __init__(self, output: Any) -> None:
+        self._original = tree_map_only(torch.Tensor, torch.clone, output)
+        self._copy: Any = None
+        self._versions: list[int] | None = None
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._versions != _versions(self._copy):
+            self._copy = tree_map_only(torch.Tensor, torch.clone, self._original)
+            self._versions = _versions(self._copy)
+        return tree_map_only(torch.Tensor, lambda tensor: tensor, self._copy)  # in new lists, which code may append to
+
+
+def _versions(output: Any) -> list[int]:
+    return [x._version for x in tree_leaves(output) if isinstance(x, torch.Tensor)]
+
+
+@contextmanager
+def _replaying(modules: Mapping[str, nn.Module], replays: Mapping[str, _Replay]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for name, module in modules.items():
+            own = vars(module)
+            if "forward" in own:
+                stack.callback(own.update, forward=own["forward"])
+            else:
+                stack.callback(own.pop, "forward")
+            own["forward"] = replays[name]
+        yield

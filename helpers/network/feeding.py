@@ -1,0 +1,209 @@
+"""From items to batches as the model takes them. The next batch is prepared while the network runs."""
+
+import random
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from helpers.data.entries import Entry, as_numbers
+from helpers.data.images import Item, opened
+from helpers.digests import bytes_of
+from helpers.network.axes import CONVOLUTIONS
+from helpers.network.calling import arguments_of, check_rest, from_library, keywords
+from helpers.network.hooks import evaluating
+from helpers.network.models import Preprocess
+from helpers.threads import workers
+
+MAIN = ""  # the main input's name among a batch's tensors
+_Example = tuple[dict[str, torch.Tensor], str]  # one input's tensors, and their digest if it is wanted
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`tensors` has the main input under MAIN, and any others under their keywords."""
+
+    tensors: dict[str, torch.Tensor]
+    digests: Sequence[str] = field(default=(), repr=False)
+
+    def __len__(self) -> int:
+        return len(self.main)
+
+    def __getitem__(self, rows: slice | list[int]) -> "Batch":
+        digests = np.array(self.digests)[rows].tolist() if self.digests else ()
+        return Batch({name: x[rows] for name, x in self.tensors.items()}, digests)
+
+    @property
+    def main(self) -> torch.Tensor:
+        return self.tensors[MAIN]
+
+    def map(self, function: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
+        with torch.inference_mode(False):
+            return Batch({name: function(x) for name, x in self.tensors.items()})
+
+
+class Feeder:
+    """How one model gets its inputs. It learns that from the first one."""
+
+    def __init__(
+        self, model: nn.Module, preprocess: Preprocess | None, device: torch.device, dtype: torch.dtype
+    ) -> None:
+        self.model, self.preprocess, self.device, self.dtype = model, preprocess, device, dtype
+        self.hashing = False
+        self._keyword: str | None = None  # of the main input
+        self._dict_key: str | None = None  # its key, if the model takes one whole dict
+        self._grey: bool | None = None
+        self._bound: dict[tuple[str, ...], list[str]] = {}  # for each set of keys, those that the model takes
+        # A user's own function may hold state, so it runs on one thread at a time.
+        steps = getattr(preprocess, "transforms", [preprocess])
+        is_ours = isinstance(steps, list) and all(from_library(x) and "Lambda" not in type(x).__name__ for x in steps)
+        self._turn: AbstractContextManager[Any] = nullcontext() if is_ours else threading.Lock()
+
+    def call(self, batch: Batch) -> Any:
+        others = {name: x for name, x in batch.tensors.items() if name != MAIN}
+        if self._dict_key:
+            return self.model({self._dict_key: batch.main, **others})
+        return (
+            self.model(**{self._keyword: batch.main}, **others) if self._keyword else self.model(batch.main, **others)
+        )
+
+    def call_as(self, other: "Feeder") -> None:
+        """For batches that another feeder made, for the same kind of model."""
+        self._keyword, self._dict_key = other._keyword, other._dict_key
+
+    def batches(self, items: Sequence[Item], size: int) -> Iterator[Batch]:
+        """The first is made on this thread. If that draws no random number, other threads may make the rest."""
+        chunks = [items[start : start + size] for start in range(0, len(items), size)]
+        is_random = False
+
+        def here(work: Callable[[Item], Any], chunk: Sequence[Item]) -> list[Any]:
+            nonlocal is_random
+            with torch.random.fork_rng(devices=[]), torch.inference_mode(False):
+                before = _random_state()
+                results = list(map(work, chunk))
+                if before != _random_state():
+                    is_random = True
+                    message = "The preprocessing is random, so results will not repeat. Use evaluation transforms."
+                    warnings.warn(message, stacklevel=1)
+            return results
+
+        def begin(chunk: Sequence[Item]) -> list[Future[_Example]]:
+            if all(item.shareable for item in chunk):
+                return [threads.submit(self._example, item) for item in chunk]
+            entries = zip(chunk, here(Item.entry, chunk), strict=True)
+            return [threads.submit(self._example, item, entry) for item, entry in entries]
+
+        with workers() as threads:
+            ahead: list[Future[_Example]] = []
+            for chunk, following in zip(chunks, [*chunks[1:], []], strict=False):
+                examples = [future.result() for future in ahead] or here(self._example, chunk)
+                ahead = [] if is_random else begin(following)
+                yield self._stack(chunk, examples)
+
+    def _example(self, item: Item, entry: Entry | None = None) -> _Example:
+        entry = entry or item.entry()
+        tensors = {MAIN: self._prepare(opened(entry.main), item)}
+        if entry.key is None:
+            if entry.rest or not self._bound:
+                check_rest(self.model, entry)
+                self._bound[()] = []
+        else:
+            for name in self._taken(entry, tensors[MAIN]):
+                value = entry.others[name]
+                numbers = self._prepare(value, item) if isinstance(value, Image.Image) else as_numbers(value)
+                if numbers is None:
+                    raise TypeError(f"{name!r} of {item} is a {type(value).__name__}, not numbers or a PIL image.")
+                tensors[name] = numbers
+        if not self.hashing:
+            return tensors, ""
+        digest = sha256(repr([(name, x.shape, x.dtype) for name, x in tensors.items()]).encode())
+        for tensor in tensors.values():
+            digest.update(bytes_of(tensor))
+        return tensors, digest.hexdigest()
+
+    def _taken(self, entry: Entry, main: torch.Tensor) -> list[str]:
+        assert entry.key
+        if (keys := (entry.key, *entry.others)) not in self._bound:
+            if len(arguments_of(self.model)) == 1 and self._fails(main, (TypeError, IndexError, AttributeError)):
+                self._dict_key = entry.key
+                self._bound[keys] = [name for name, value in entry.others.items() if as_numbers(value) is not None]
+            else:
+                self._keyword, self._bound[keys] = keywords(self.model, entry.key, entry.others)
+        return self._bound[keys]
+
+    def _prepare(self, picture: Image.Image | torch.Tensor, item: Item) -> torch.Tensor:
+        if isinstance(picture, torch.Tensor):
+            self._check_range(picture)
+            return picture
+        if self.preprocess is None:
+            raise ValueError(f"Give preprocess=, a function from a PIL image to this model's input, for {item}.")
+        with self._turn:
+            tensor = torch.as_tensor(self.preprocess(picture.convert("L") if self._grey else picture)).detach()
+        if self._grey is None:  # files are decoded to RGB, which a model of one channel may or may not convert itself
+            first = next((x for x in self.model.modules() if isinstance(x, CONVOLUTIONS)), None)
+            may_be_grey = getattr(first, "in_channels", 1) == 1 and 3 in (tensor.shape[:1] + tensor.shape[-1:])
+            self._grey = may_be_grey and self._fails(tensor, (RuntimeError, ValueError, AssertionError))
+            return self._prepare(picture, item) if self._grey else tensor
+        return tensor
+
+    def _fails(self, main: torch.Tensor, errors: tuple[type[Exception], ...]) -> bool:
+        try:
+            with evaluating(self.model):
+                self.model(self.placed(main[None]).clone())
+        except Exception as error:  # any other is for the real pass to report
+            return isinstance(error, errors)
+        return False
+
+    def _check_range(self, tensor: torch.Tensor) -> None:
+        """A tensor is taken as the model's input, and pixels that were never normalised run just as well."""
+        if tensor.ndim != 3 or not tensor.is_floating_point() or not tensor.min() >= 0:
+            return
+        if tensor.max() > 20 and self._white < 10:
+            warnings.warn(
+                "Some inputs look like raw pixels, from 0 to 255, but this model expects normalised values. "
+                "Pass PIL images (Image.fromarray), or preprocess them.",
+                stacklevel=1,
+            )
+
+    @cached_property
+    def _white(self) -> float:
+        """The largest value of a preprocessed white picture, or infinity if that is unknown."""
+        if self.preprocess is None:
+            return 1 if from_library(self.model) else np.inf
+        with self._turn:
+            return float(torch.as_tensor(self.preprocess(Image.new("RGB", (256, 256), "white"))).max())
+
+    def _stack(self, items: Sequence[Item], examples: list[_Example]) -> Batch:
+        shapes = [{name: tuple(x.shape) for name, x in tensors.items()} for tensors, _ in examples]
+        for item, own in zip(items, shapes, strict=True):
+            if own != shapes[0]:
+                raise ValueError(
+                    f"{item} has shape {_shown(own)}, but {items[0]} has {_shown(shapes[0])}. "
+                    "Preprocessing must bring all images to one size."
+                )
+        with torch.inference_mode(False):
+            stacked = {name: self.placed(torch.stack([x[name] for x, _ in examples])) for name in shapes[0]}
+        return Batch(stacked, [digest for _, digest in examples if digest])
+
+    def placed(self, tensor: torch.Tensor) -> torch.Tensor:
+        is_pixels = tensor.dtype == torch.uint8 and tensor.ndim > 3
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() or is_pixels else None)
+
+
+def _random_state() -> tuple[Any, ...]:
+    _, keys, position, *_ = np.random.get_state()  # noqa: NPY002
+    return torch.get_rng_state().numpy().tobytes(), random.getstate(), np.asarray(keys).tobytes(), position
+
+
+def _shown(shapes: Mapping[str, tuple[int, ...]]) -> object:
+    return shapes[MAIN] if len(shapes) == 1 else {name or "input": shape for name, shape in shapes.items()}

@@ -1,0 +1,147 @@
+"""Activations on disk, a file an image and layer, named for the content of all that made them."""
+
+import json
+import shutil
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from helpers.data.images import Item
+from helpers.digests import digest_of_facts, weights_digest, without_addresses
+from helpers.files import StrPath, atomic, check_format, write_json
+from helpers.network.feeding import Batch
+from helpers.network.probe import Capture, Probe
+
+FORMAT, VERSION = "conceptbook activations", 1
+SPARE_BYTES = 10**9  # left free on the disk
+
+
+class Store:
+    """A source that runs the network only on the images that it has not seen.
+
+    A file is named for the input as the network gets it, after preprocessing, since no name or description of a
+    function shows all that it does. Files are written whole and never changed, so processes may share a store.
+    """
+
+    def __init__(self, path: StrPath, probe: Probe, capture: Capture | None = None, *, quiet: bool = False) -> None:
+        self._root, self._probe, self._compute = Path(path).expanduser() / "activations", probe, capture
+        self._quiet, self._writing = quiet, True
+        self._root.mkdir(parents=True, exist_ok=True)
+        if (index := self._root / "store.json").exists():
+            with suppress(json.JSONDecodeError):
+                check_format(index, json.loads(index.read_bytes()), FORMAT, VERSION)
+        else:
+            with suppress(OSError):  # a full disk is reported when the first activations are refused
+                write_json(index, {"format": FORMAT, "format_version": VERSION})
+        self._shelves: dict[str, dict[str, tuple[Path, torch.Tensor]]] = {}  # by input shape and layer
+        self._network = [weights_digest(probe.model), without_addresses(probe.model), probe.pool, probe.dtype]
+        self._n_left, self._announced = 0, False
+        self.n_served = 0
+        probe.feeder.hashing = True
+
+    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+        self._n_left, self._announced = len(items), False
+        return self._probe.activations(items, self.capture)
+
+    def capture(self, batch: Batch) -> dict[str, torch.Tensor]:
+        shelves = self._shelves_for(batch)
+        rows = {layer: like.new_empty(len(batch), *like.shape) for layer, (_, like) in shelves.items()}
+        missing = [
+            i
+            for i, digest in enumerate(batch.digests)
+            if not all(_read(folder / digest, rows[layer][i]) for layer, (folder, _) in shelves.items())
+        ]
+        rows = {layer: x.to(self._probe.device) for layer, x in rows.items()} if len(missing) < len(batch) else {}
+        if missing:
+            self._announce(sum(like.nbytes for _, like in shelves.values()))
+            fresh = (self._compute or self._probe.capture)(batch[missing])
+            for layer, values in fresh.items():
+                for i, row in zip(missing, values.cpu(), strict=True):
+                    self._write(shelves[layer][0] / batch.digests[i], row)
+                if layer in rows:
+                    rows[layer][missing] = values
+            rows = rows or fresh
+        self._n_left -= len(batch)
+        self.n_served += len(batch) - len(missing)
+        return rows
+
+    def _shelves_for(self, batch: Batch) -> dict[str, tuple[Path, torch.Tensor]]:
+        """By layer: its folder, and a tensor like one image's activations.
+
+        Weights and a printed architecture do not show a change in a model's code. So each folder keeps the answer
+        to one fixed input, and a model that now answers otherwise gets the next folder.
+        """
+        shapes = repr([(name, x.shape[1:], x.dtype) for name, x in batch.tensors.items()])
+        if shapes not in self._shelves:
+            self._shelves[shapes] = {}
+            for layer, (answer,) in self._probe.capture(batch[:1].map(_fixed)).items():
+                answer, key = answer.cpu(), digest_of_facts([*self._network, shapes, layer])[:24]
+                folders = (self._root / f"{key}-{i}" for i in count())
+                folder = next(x for x in folders if not x.exists() or _is_close(x / "witness", answer))
+                if not folder.exists():
+                    self._write(folder / "witness", answer)
+                self._shelves[shapes][layer] = folder, answer
+        return self._shelves[shapes]
+
+    def _announce(self, bytes_an_image: int) -> None:
+        if self._announced or not self._writing:
+            return
+        self._announced = True
+        needed, free = self._n_left * bytes_an_image, shutil.disk_usage(self._root).free
+        sizes = f"up to {_size(needed)} for {self._n_left:,} images, and {_size(free)} is free"
+        if needed + min(needed, SPARE_BYTES) > free:
+            self._give_up(f"they need {sizes}")
+        elif not self._quiet:
+            print(f"Keeping activations on disk: {sizes}.", file=sys.stderr)
+
+    def _write(self, path: Path, row: torch.Tensor) -> None:
+        try:
+            if self._writing:
+                with atomic(path) as partial, partial.open("wb") as file:
+                    file.write(row.numpy().data)
+                    file.write(_checksum(row))
+        except OSError as error:
+            self._give_up(error.strerror or str(error))
+
+    def _give_up(self, reason: str) -> None:
+        self._writing = False
+        if not self._quiet:
+            warnings.warn(
+                f"No more activations are kept in {self._root}: {reason}. Results are the same.", stacklevel=1
+            )
+
+
+def _read(path: Path, row: torch.Tensor) -> bool:
+    """Fill `row`, and say whether the file was there and whole."""
+    try:
+        with path.open("rb") as file:
+            return file.readinto(row.numpy().data) == row.nbytes and file.read() == _checksum(row)
+    except OSError:
+        return False
+
+
+def _checksum(row: torch.Tensor) -> bytes:
+    """A plain sum, which runs at the speed of memory. It is inverted, so that a file of zeros does not pass."""
+    return (~row.numpy().view(np.uint32).sum(dtype=np.uint32)).tobytes()
+
+
+def _is_close(path: Path, answer: torch.Tensor) -> bool:
+    stored = torch.empty_like(answer)
+    tolerance = 1e-4 * float(answer.nan_to_num().abs().mean())  # devices and thread counts round differently
+    return _read(path, stored) and torch.allclose(stored, answer, 1e-4, tolerance, equal_nan=True)
+
+
+def _fixed(like: torch.Tensor) -> torch.Tensor:
+    if not like.is_floating_point():
+        return torch.ones_like(like)
+    return torch.randn(like.shape, generator=torch.Generator().manual_seed(0)).to(like)
+
+
+def _size(n_bytes: int) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 10**9 else f"{n_bytes / 1e6:.3g} MB"
