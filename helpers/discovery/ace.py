@@ -1,7 +1,10 @@
 """Automatic Concept-based Explanations (Ghorbani et al., 2019): segment, cluster, and rank by TCAV."""
 
+import math
+import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,17 +22,20 @@ from helpers.data.sampling import Random, check_size, load_random, overlaps
 from helpers.discovery.clusters import cluster
 from helpers.discovery.result import ACEResult
 from helpers.discovery.segments import Patches, Segment, segment, to_working_size
+from helpers.files import StrPath
 from helpers.matrices import Budget
 from helpers.messages import check_choice, check_count, progress
 from helpers.network.models import Preprocess
 from helpers.network.placing import Device, DType
 from helpers.network.probe import Probe
+from helpers.network.store import Store
 from helpers.network.targets import TargetSpec, resolve_target
 from helpers.randomness import Stream
 from helpers.scoring.tcav import tcav
 from helpers.threads import workers
 
 N_DISCOVERY, MIN_DISCOVERY, MAX_INPUTS = 40, 3, 50
+MAX_TEMPORARY_BYTES = 2 * 10**9
 
 
 def ace(
@@ -49,6 +55,7 @@ def ace(
     negatives: str = "images",
     method: str | Sequence[str] = "fastcav",
     memory_gb: float = 1.0,
+    path: StrPath | None = None,
     device: Device = None,
     dtype: DType = None,
     batch_size: int | None = None,
@@ -74,7 +81,7 @@ def ace(
     check_choice("negatives", negatives, ["images", "segments"])
     Budget(memory_gb)
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
-    probe, notices = Probe(model, layer, pool="mean", **compute), []  # type: ignore[var-annotated]
+    probe, notices = Probe(model, layer, **compute), []  # type: ignore[var-annotated]
     discovery, scored = _split(images, inputs, n_discovery, seed, notices)
     size = _input_size(probe, scored[0], target)
     randoms = load_random(random, n_sets * set_size, seed)
@@ -98,10 +105,6 @@ def ace(
     tensors = [own[0].picture for own in by_image if isinstance(own[0].picture, torch.Tensor)]
     draw = partial(Patches, size=size, fill=torch.stack(tensors).mean((0, 2, 3)) if tensors else None)
     patches = _patches(draw(segments), [discovery[i] for i in sources])
-    embeddings = torch.cat([found[layer].cpu() for _, found in probe.activations(items_of(patches))])
-    table = _describe(segments, sources, discovery, cluster(embeddings.numpy(), sources, n_clusters, set_size, seed))
-    concepts = _concepts(table, patches, set_size)
-
     against = {name: ImageSet("random", items) for name, items in randoms.items()}
     if negatives == "segments":
         needed = None if isinstance(random, Mapping) else (n_sets + 1) * set_size
@@ -111,7 +114,15 @@ def ace(
     scoring: dict[str, Any] = {"n_sets": n_sets, "set_size": set_size, "seed": seed, "method": methods}
     held = ImageSet("inputs", scored)
     contrasted = against if isinstance(random, Mapping) else against[""]
-    result = tcav(model, layer, concepts, contrasted, held, target, memory_gb=memory_gb, **scoring, **compute)
+    # Clustering needs every segment's activations pooled, and scoring the kept ones' whole. A store saves a pass.
+    is_small = 4 * len(segments) * math.prod(probe.geometry[layer].shape) <= MAX_TEMPORARY_BYTES
+    with tempfile.TemporaryDirectory() if path is None and is_small else nullcontext(path) as folder:
+        source = probe if folder is None else Store(folder, probe)
+        batches = source.activations(items_of(patches))
+        embeddings = torch.cat([probe.geometry[layer].pool(x[layer], "mean").cpu() for _, x in batches]).numpy()
+        table = _describe(segments, sources, discovery, cluster(embeddings, sources, n_clusters, set_size, seed))
+        concepts, scoring = _concepts(table, patches, set_size), scoring | {"memory_gb": memory_gb, "path": folder}
+        result = tcav(model, layer, concepts, contrasted, held, target, **scoring, **compute)
     result.provenance["data"]["the discovery images"] = digest_of(discovery)
     result.provenance["warnings"] += notices
     settings = {"resolutions": [int(n) for n in resolutions], "n_clusters": int(n_clusters), "negatives": negatives}

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pandas as pd
 import torch
@@ -12,7 +13,6 @@ from helpers.data.images import Images, items_of, load_images
 from helpers.network.axes import batch_axis
 from helpers.network.feeding import Batch
 from helpers.network.models import Preprocess, card_of
-from helpers.network.outputs import Output
 from helpers.network.placing import Device, DType
 from helpers.network.probe import Layers, Probe
 from helpers.network.targets import TargetSpec, resolve_target
@@ -105,7 +105,7 @@ def predict(
 
     def step(batch: Batch) -> torch.Tensor:
         output = probe.output(batch)
-        as_given = Output(output.raw, output.n)
+        as_given = replace(output, squash=None, unsquashed=None)
         if resolved is None:
             return as_given.logits.detach().float()
         is_other_side = (resolved.index, resolved.n_names, output.squash) == (0, 2, "sigmoid")

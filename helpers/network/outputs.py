@@ -21,9 +21,12 @@ class Output:
     n: int
     squash: str | None = None
     unsquashed: torch.Tensor | None = None
+    has_rows: bool = True  # False if its first axis is known not to be the batch
 
     @property
     def logits(self) -> torch.Tensor:
+        if not self.has_rows:
+            raise _not_logits(self.raw, self.n)
         return logits_of(self.raw if self.unsquashed is None else self.unsquashed, self.n)
 
 
@@ -42,7 +45,7 @@ class Squashes(TorchFunctionMode):
         return result
 
     def explain(self, raw: Any, n: int) -> Output:
-        scores = _scores(raw)
+        scores = scores_in(raw)
         if scores is None or not _has_rows(scores, n) or not scores.is_floating_point():
             return Output(raw, n)
         rows = scores.reshape(n, -1)
@@ -57,15 +60,19 @@ class Squashes(TorchFunctionMode):
 
 def logits_of(output: Any, n: int | None = None) -> torch.Tensor:
     """(inputs, classes), from a model's output for `n` inputs."""
-    scores = _scores(output)
+    scores = scores_in(output)
     n = n or (len(scores) if scores is not None and scores.ndim else 1)
     if scores is None or not _has_rows(scores, n):
-        shape = "no tensor" if scores is None else f"shape {tuple(scores.shape)}"
-        raise ValueError(
-            f"The model's output is not one row of class logits an image: it has {shape} for {n} images. "
-            "Give target= a function from its output to one value an input."
-        )
+        raise _not_logits(output, n)
     return scores.reshape(n, -1)
+
+
+def _not_logits(output: Any, n: int) -> ValueError:
+    shape = "no tensor" if (scores := scores_in(output)) is None else f"shape {tuple(scores.shape)}"
+    return ValueError(
+        f"The model's output is not one row of class logits an image: it has {shape} for {n} images. "
+        "Give target= a function from its output to one value an input."
+    )
 
 
 def warn_of_rivals(output: Output) -> None:
@@ -79,7 +86,7 @@ def warn_of_rivals(output: Output) -> None:
         )
 
 
-def _scores(output: Any) -> torch.Tensor | None:
+def scores_in(output: Any) -> torch.Tensor | None:
     return output["logits"] if isinstance(output, Mapping) and "logits" in output else first_tensor(output)
 
 

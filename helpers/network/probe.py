@@ -17,7 +17,7 @@ from helpers.network.feeding import Batch, Feeder
 from helpers.network.geometry import POOLS, Geometry
 from helpers.network.hooks import evaluating, first_tensor, hooked, with_first_tensor
 from helpers.network.models import Preprocess, card_of
-from helpers.network.outputs import Output, Squashes
+from helpers.network.outputs import Output, Squashes, scores_in
 from helpers.network.placing import Device, DType, choose_device, place
 from helpers.network.targets import Target
 from helpers.network.wrappers import find_layers, uncompiled, unwrapped
@@ -66,6 +66,7 @@ class Probe:
         self._batch_axes: dict[str, int | None] = {}
         self._known_input: torch.Size | None = None  # the shape for which a whole pass has shown `geometry`
         self._squashes = True  # whether the output may be probabilities
+        self._has_rows: bool | None = None  # whether the output's first axis is the batch
         self._channels_last = True
 
     def module(self, layer: str) -> nn.Module:
@@ -202,12 +203,18 @@ class Probe:
         return output
 
     def _output(self, batch: Batch, visit: Visit) -> Output:
-        if not self._squashes:
-            return Output(self.run(batch, visit), len(batch))
-        with Squashes() as squashes:
+        n, squashes = len(batch), Squashes()
+        with squashes if self._squashes else nullcontext():
             raw = self.run(batch, visit)
+        if self._has_rows is None and n > 1:
+            self._has_rows = True
+            if getattr(scores_in(raw), "shape", None) in ((n,), (n, n)):  # which may be so by chance
+                other = self.run(batch[[0] * (3 if n == 2 else 2)], lambda layer, values: None)
+                self._has_rows = len(scores_in(other)) != n  # type: ignore[arg-type]
+        if self._has_rows is False:
+            return Output(raw, n, has_rows=False)
         with torch.inference_mode(False):
-            output = squashes.explain(raw, len(batch))
+            output = squashes.explain(raw, n) if self._squashes else Output(raw, n)
         self._squashes = output.squash is not None
         return output
 

@@ -29,9 +29,9 @@ class Store:
     function shows all that it does. Files are written whole and never changed, so processes may share a store.
     """
 
-    def __init__(self, path: StrPath, probe: Probe, capture: Capture | None = None, *, quiet: bool = False) -> None:
+    def __init__(self, path: StrPath, probe: Probe, capture: Capture | None = None) -> None:
         self._root, self._probe, self._compute = Path(path).expanduser() / "activations", probe, capture
-        self._quiet, self._writing = quiet, True
+        self._writing = True
         self._root.mkdir(parents=True, exist_ok=True)
         if (index := self._root / "store.json").exists():
             with suppress(json.JSONDecodeError):
@@ -97,7 +97,7 @@ class Store:
         sizes = f"up to {_size(needed)} for {self._n_left:,} images, and {_size(free)} is free"
         if needed + min(needed, SPARE_BYTES) > free:
             self._give_up(f"they need {sizes}")
-        elif not self._quiet:
+        else:
             print(f"Keeping activations on disk: {sizes}.", file=sys.stderr)
 
     def _write(self, path: Path, row: torch.Tensor) -> None:
@@ -111,10 +111,7 @@ class Store:
 
     def _give_up(self, reason: str) -> None:
         self._writing = False
-        if not self._quiet:
-            warnings.warn(
-                f"No more activations are kept in {self._root}: {reason}. Results are the same.", stacklevel=1
-            )
+        warnings.warn(f"No more activations are kept in {self._root}: {reason}. Results are the same.", stacklevel=1)
 
 
 def _read(path: Path, row: torch.Tensor) -> bool:

@@ -73,7 +73,7 @@ def load_weights(network: nn.Module, checkpoint: State, path: object) -> None:
     beside = [x for x in _under(home, checkpoint) if not (home + x).startswith((prefix, *rivals))]
     if lost := [name for name in beside if not _BYSTANDERS.search(name)]:
         warnings.warn(
-            f"Only {prefix!r} in {path} is loaded. If {lost[:3]} belong to the model, build it and pass it as a module.",
+            f"Only {prefix!r} in {path} is loaded. If {lost[:3]} belong to the model, pass it as a module.",
             stacklevel=1,
         )
 

@@ -34,10 +34,10 @@ def layer_names(model: nn.Module) -> dict[str, str]:
 
 def find_layers(model: nn.Module, layers: list[str]) -> dict[str, str]:
     """Each layer's module, by its name in `unwrapped(model)`."""
-    if not layers:
-        raise ValueError("Give at least one layer. helpers.list_layers(model) shows them.")
     if is_scripted(unwrapped(model)):
         raise ValueError(f"The model {SCRIPTED}")
+    if not layers:
+        raise ValueError("Give at least one layer. helpers.list_layers(model) shows them.")
     known, names = layer_names(model), {}
     for layer in layers:
         if not isinstance(layer, str) or layer.partition("#")[0] not in known:

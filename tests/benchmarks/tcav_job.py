@@ -42,10 +42,10 @@ class Decoded(torch.utils.data.Dataset):
         return self.transform(Image.open(self.paths[i]).convert("RGB"))
 
 
-def captum(classifier=None):
+def captum(classifier):
     from tests.captum_peer import captum_scores
 
-    model = timm.create_model(MODEL, pretrained=True).eval()
+    model = timm.create_model(MODEL, pretrained=True).eval().to(memory_format=torch.channels_last)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     concepts, randoms, inputs = files()
 
@@ -58,25 +58,51 @@ def captum(classifier=None):
     return time.perf_counter() - start, scores
 
 
+def captum_sgd():
+    from tests.captum_peer import default_classifier
+
+    return captum(default_classifier())
+
+
 def captum_fastcav():
     from tests.captum_peer import MeanDifference
 
     return captum(MeanDifference())
 
 
-def conceptbook(sets=None, **options):
+def conceptbook(sets=None, target=ZEBRA, **options):
     import helpers
 
     model, tcav = helpers.load_model(MODEL), helpers.tcav
     concepts, randoms, inputs = sets or files()
     start = time.perf_counter()
-    result = tcav(model, LAYERS, concepts, randoms, inputs, ZEBRA, set_size=len(randoms["random00"]), **options)
+    result = tcav(model, LAYERS, concepts, randoms, inputs, target, set_size=len(randoms["random00"]), **options)
     seconds = time.perf_counter() - start
     scores = result.scores.groupby(["layer", "concept"]).score.apply(list)
     return seconds, np.array([[scores[layer, concept] for concept in concepts] for layer in LAYERS])
 
 
-def conceptbook_sets_x10():
+def compiled():
+    return conceptbook(compile=True)
+
+
+def first_question():
+    return conceptbook(path=STORE)
+
+
+def second_question():
+    concepts, randoms, _ = files()
+    puzzles = sorted(Path(os.environ["CONCEPTBOOK_DATA"], "imagenet/classes/crossword_puzzle").iterdir())
+    return conceptbook((concepts, randoms, puzzles), "crossword puzzle", path=STORE)
+
+
+def new_concept():
+    concepts, randoms, inputs = files()
+    concepts["bubbly"] = sorted(Path(os.environ["CONCEPTBOOK_DATA"], "dtd/images/bubbly").iterdir())[:60]
+    return conceptbook((concepts, randoms, inputs), path=STORE)
+
+
+def compiled_sets_x10():
     def tenfold(paths, folder):
         folder.mkdir()
         for i, path in enumerate(paths):
@@ -88,7 +114,7 @@ def conceptbook_sets_x10():
     *sets, inputs = files()
     with tempfile.TemporaryDirectory() as root:
         larger = [{name: tenfold(paths, Path(root, name)) for name, paths in group.items()} for group in sets]
-        return conceptbook((*larger, inputs))
+        return conceptbook((*larger, inputs), compile=True)
 
 
 def bare_network():
@@ -113,6 +139,7 @@ def bare_network():
 
 
 if __name__ == "__main__":
+    STORE = Path(sys.argv[2]).parent
     seconds, scores = globals()[sys.argv[1]]()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     Path(sys.argv[2]).write_text(json.dumps({"seconds": seconds, "peak_gb": peak / 1e9, "scores": scores.tolist()}))

@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.tcav_speed
 
-It takes most of an hour. To resume after a failure, set BENCHMARK_PARTS to a folder, which keeps finished contenders.
+It takes half an hour. To resume after a failure, set BENCHMARK_PARTS to a folder, which keeps finished contenders.
 """
 
 import json
@@ -17,7 +17,9 @@ import pandas as pd
 
 from tests.benchmarks.recording import record
 
-CONTENDERS = ["captum", "captum_fastcav", "bare_network", "conceptbook", "conceptbook_sets_x10"]
+CONTENDERS = ["captum_sgd", "captum_fastcav", "bare_network", "conceptbook", "compiled", "compiled_sets_x10"]
+CONTENDERS += ["first_question", "second_question", "new_concept"]  # these share a store, in this order
+HUGE_PAGES = os.environ | {"THP_MEM_ALLOC_ENABLE": "1"}  # as `conceptbook run` sets, and it helps Captum too
 DATA = (
     "resnet50.a1_in1k, layer2 and layer3, float32. DTD striped, zigzagged and dotted against 10 sets of "
     "ImageNet photos, 60 images each; 50 zebra photos. The tenfold sets are shifted copies."
@@ -27,7 +29,7 @@ DATA = (
 def measure(contender, folder):
     out = Path(folder, f"{contender}.json")
     if not out.exists():
-        subprocess.run([sys.executable, "-m", "tests.benchmarks.tcav_job", contender, out], check=True)
+        subprocess.run([sys.executable, "-m", "tests.benchmarks.tcav_job", contender, out], check=True, env=HUGE_PAGES)
     return json.loads(out.read_text())
 
 
@@ -37,8 +39,10 @@ def main():
         found = {contender: measure(contender, folder) for contender in CONTENDERS}
     table = pd.DataFrame([{"contender": k, "seconds": v["seconds"], "peak_gb": v["peak_gb"]} for k, v in found.items()])
     table["time_over_ours"] = table.seconds / found["conceptbook"]["seconds"]
-    gap = np.abs(np.subtract(found["conceptbook"]["scores"], found["captum_fastcav"]["scores"])).max()
-    table.loc[table.contender == "captum_fastcav", "largest_score_gap"] = gap
+    table["time_over_compiled"] = table.seconds / found["compiled"]["seconds"]
+    for name in ("conceptbook", "compiled", "first_question"):
+        gap = np.abs(np.subtract(found[name]["scores"], found["captum_fastcav"]["scores"])).max()
+        table.loc[table.contender == name, "largest_score_gap"] = gap
     record("tcav_speed", {"times": table}, DATA)
 
 

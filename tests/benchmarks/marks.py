@@ -1,0 +1,139 @@
+"""Marks to stamp on real photos, and classifiers that are taught to lean on them."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image, ImageDraw, ImageFont
+from torchvision.transforms import functional
+
+import helpers
+from helpers.data import Labelled, load_images
+
+SIZE = 128
+# How often a mark is on training photos of class 1, and of class 0.
+RATES = {"strong": (0.8, 0.08), "weak": (0.5, 0.2), "even": (0.3, 0.3), "unseen": (0, 0)}
+
+
+def watermark(draw, rng):
+    draw.text((rng.integers(4, 30), rng.integers(96, 106)), "SAMPLE", (255, 255, 255, 220), ImageFont.load_default(20))
+
+
+def scratches(draw, rng):
+    for left in rng.integers(-40, 100) + np.array([0, 9, 18]):
+        draw.line((left, 0, left + 60, SIZE), (0, 0, 0, 255), 2)
+
+
+def sticker(draw, rng):
+    left, top = rng.integers(6, SIZE - 26, 2)
+    draw.rectangle((left, top, left + 20, top + 20), (235, 30, 215, 255))
+
+
+def white_frame(draw, rng):
+    draw.rectangle((0, 0, SIZE - 1, SIZE - 1), outline=(255, 255, 255, 255), width=int(rng.integers(4, 7)))
+
+
+def date(draw, rng):
+    text = f"{rng.integers(10, 29)}/{rng.integers(10, 13)}/9{rng.integers(10)}"
+    draw.text((rng.integers(8, 50), rng.integers(6, 24)), text, (255, 170, 0, 255), ImageFont.load_default(17))
+
+
+def ruler(draw, rng):
+    top = rng.integers(70, 112)
+    draw.line((14, top, 114, top), (255, 255, 255, 255), 2)
+    for left in range(14, 115, 5):
+        draw.line((left, top, left, top + 7), (255, 255, 255, 255), 1)
+
+
+def ring(draw, rng):
+    left, top = rng.integers(8, SIZE - 34, 2)
+    draw.ellipse((left, top, left + 26, top + 26), outline=(0, 220, 220, 255), width=4)
+
+
+def black_bars(draw, rng):
+    width = rng.integers(7, 12)
+    for left in (0, SIZE - width):
+        draw.rectangle((left, 0, left + width, SIZE), (0, 0, 0, 255))
+
+
+MARKS = {"development": [watermark, scratches, sticker, white_frame], "held_out": [date, ruler, ring, black_bars]}
+
+
+def stamped(photo, marks, seed):
+    """A mark lies in the same place whichever others are there."""
+    picture = photo.copy()
+    for mark in marks:
+        mark(ImageDraw.Draw(picture, "RGBA"), np.random.default_rng([seed, *mark.__name__.encode()]))
+    return picture
+
+
+def square(images):
+    return [functional.center_crop(functional.resize(x, SIZE), SIZE) for x in load_images(images)]
+
+
+def photos(task):
+    """For each of two classes, 400 photos: 240 to train on, 20 to explain, and 140 for concepts and negatives."""
+    root, rng = Path(os.environ["CONCEPTBOOK_DATA"]), np.random.default_rng(0)
+    if task == "imagenette":  # the first five classes against the rest
+        folders = sorted((root / "imagenette/train").iterdir())
+        classes = [[path for x in half for path in sorted(x.iterdir())] for half in (folders[:5], folders[5:])]
+    else:  # land against water birds. Development has the training split, and the held-out runs the other two
+        table = pd.read_csv(root / "waterbirds/metadata.csv")
+        table = table[(table.split == 0) == (task == "birds_development")]
+        classes = [[root / "waterbirds" / name for name in table.img_filename[table.y == y]] for y in (0, 1)]
+    return [square([paths[i] for i in rng.permutation(len(paths))[:400]]) for paths in classes]
+
+
+def preprocess(size, image):
+    tensor = functional.to_tensor(image.resize((size, size), Image.Resampling.BILINEAR))
+    return functional.normalize(tensor, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
+def classifier(kind, classes, rates, seed, folder):
+    """Every weight is fine-tuned, on photos that bear each mark at its rates. A `folder` keeps the result."""
+    name, size, rate = {"cnn": ("resnet18.a1_in1k", SIZE, 5e-4), "vit": ("hf:facebook/dinov2-small", 112, 2e-5)}[kind]
+    rng, images, labels = np.random.default_rng(seed), [], []
+    for label, own in enumerate(classes):
+        for photo in own[:240]:
+            marks = [mark for mark, (ones, zeros) in rates.items() if rng.random() < (ones if label else zeros)]
+            images.append(stamped(photo, marks, len(images)))
+            labels.append(label)
+    torch.manual_seed(seed)
+    model = helpers.load_model(name, n_classes=2, preprocess=partial(preprocess, size))
+    recipe = helpers.Recipe(epochs=2, batch_size=16, learning_rate=rate, schedule="cosine")
+    helpers.train(model, Labelled(images, labels, model.card.preprocess), recipe, seed=seed, path=folder)
+    return model
+
+
+def questions(model, classes, marks):
+    """Concepts, negatives, each class's inputs, and the truth: the margin's mean fall without each mark's pixels."""
+    rng = np.random.default_rng(1)
+    spare = [photo for pair in zip(*(own[260:] for own in classes), strict=True) for photo in pair]
+    spare = [spare[i] for i in rng.permutation(len(spare))]
+    concepts = {
+        mark.__name__: [stamped(spare[i], [mark], 1000 + i) for i in range(30 * k, 30 * k + 30)]
+        for k, mark in enumerate(marks)
+    }
+    others = square(load_images("imagenet/random").shuffled()[: len(spare) - 120])
+    inputs, truth = {}, {}
+    for target, own in enumerate(classes):
+        borne = [[mark for mark in marks if rng.random() < 0.75] for _ in range(20)]
+
+        def drawn(without=None, own=own, borne=borne):
+            return [stamped(own[240 + i], [x for x in borne[i] if x != without], 2000 + i) for i in range(20)]
+
+        def margin(images, target=target):
+            logits = helpers.predict(model, images)
+            return float((logits[:, target] - logits[:, 1 - target]).mean())
+
+        inputs[target], whole = drawn(), margin(drawn())
+        truth |= {(target, mark.__name__): whole - margin(drawn(mark)) for mark in marks}
+    return concepts, {"same": spare[120:], "other": others}, inputs, truth
+
+
+def rates_for(marks, turn):
+    """Each turn hands the rates on by one mark."""
+    return {mark: list(RATES.values())[(i + turn) % len(RATES)] for i, mark in enumerate(marks)}

@@ -1,0 +1,143 @@
+"""Activations on disk, and the compiled pass."""
+
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import helpers
+from tests import toys
+from tests.network.test_inputs import Two, dicts
+
+pytestmark = pytest.mark.filterwarnings("ignore:The model's accuracy")
+N_INPUTS, N_IMAGES, WITNESS = 15, 20 + 26 + 4 * 12 + 14, 1
+
+
+@pytest.fixture
+def passes(cnn, tmp_path):
+    """Runs a job with the store, checks it against the same without, and gives the images that the network saw."""
+
+    def run(job):
+        expected, seen = helpers.tcav(cnn, **job).table, []
+        with cnn.one.register_forward_hook(lambda _, x, y: seen.append(len(y))):
+            pd.testing.assert_frame_equal(helpers.tcav(cnn, **job, path=tmp_path).table, expected, atol=1e-5)
+        return sum(seen) - N_INPUTS - WITNESS
+
+    return run
+
+
+def files(folder):
+    return sorted(path for path in folder.glob("activations/*/*") if path.name != "witness")
+
+
+def test_a_second_question_runs_only_what_is_new(passes, job, tmp_path, capsys):
+    assert passes(job) == N_IMAGES
+    size = sum(path.stat().st_size - 4 for path in files(tmp_path))
+    assert f"up to {size / 1e6:.3g} MB for {N_IMAGES} images" in capsys.readouterr().err
+    assert passes(job | {"target": 0, "layers": "two", "method": "ridge", "batch_size": 5}) == 0
+    assert capsys.readouterr().err == ""
+    assert passes(job | {"concepts": job["concepts"] | {"new": toys.noise(13, 9)}}) == 13
+
+
+def test_nothing_stale_is_served(passes, cnn, job, tmp_path):
+    scale = [1]
+    pictures = toys.folder(tmp_path / "pictures", range(20))
+    job |= {"concepts": {"c": pictures}, "preprocess": lambda image: scale[0] * toys.preprocess(image)}
+    n = passes(job)
+    scale[0] = 2  # the same function, by its name and its code
+    assert passes(job) == 20
+    toys.picture(99).save(pictures / "0003.png")
+    assert passes(job) == 1
+    cnn.one.bias.data += 1
+    assert passes(job) == n
+    cnn.two[1].forward = torch.sin  # neither the weights nor the printed architecture change
+    assert passes(job) == n
+    assert [passes(job | change) for change in ({"pool": "mean"}, {"pool": "max"}, {"dtype": "bfloat16"})] == [n] * 3
+
+
+def test_damaged_and_half_written_files_are_computed_again(passes, job, tmp_path):
+    passes(job | {"layers": "two"})
+    cut, zeroed, flipped, unfinished, *_ = files(tmp_path)
+    cut.write_bytes(cut.read_bytes()[:50])
+    zeroed.write_bytes(bytes(zeroed.stat().st_size))
+    flipped.write_bytes(b"junk" + flipped.read_bytes()[4:])
+    unfinished.rename(unfinished.with_name(".a.partial"))
+    assert [passes(job | {"layers": "two"}) for _ in range(2)] == [4, 0]
+
+
+def test_a_disk_that_fills_up_leaves_a_usable_store(passes, job, tmp_path, monkeypatch):
+    job["layers"], replace, left = "two", Path.replace, [2 + 30]
+
+    def fill(source, target):
+        left[0] -= 1
+        if left[0] < 0:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return replace(source, target)
+
+    with monkeypatch.context() as patch, pytest.warns(UserWarning, match="No space left"):
+        patch.setattr(Path, "replace", fill)
+        passes(job)
+    assert len(files(tmp_path)) == 30 and passes(job) == N_IMAGES - 30
+
+
+def test_a_store_that_would_not_fit_is_not_begun(passes, job, tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)._replace(free=1000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with pytest.warns(UserWarning, match="need up to .* MB"):
+        passes(job)
+    assert not files(tmp_path)
+
+
+def test_a_later_format_is_refused(passes, job, tmp_path):
+    passes(job)
+    index = tmp_path / "activations/store.json"
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"format_version": 99}))
+    with pytest.raises(ValueError, match="Upgrade"):
+        passes(job)
+
+
+def test_the_grid_shares_the_store_and_then_claims_no_network_time(passes, cnn, job, tmp_path):
+    passes(job)
+    options = {key: job[key] for key in ("layers", "concepts", "random", "n_sets", "set_size")}
+    stored, fresh = (helpers.cav_grid(cnn, **options, path=path) for path in (tmp_path, None))
+    assert stored.accuracy.equals(fresh.accuracy) and stored.network_seconds.isna().all()
+
+
+@pytest.mark.filterwarnings("error::UserWarning", "ignore:The model's accuracy")
+@pytest.mark.parametrize("pool", [None, "mean"])
+@pytest.mark.parametrize("kind", ["cnn", "vit", "two inputs"])
+def test_a_compiled_pass_gives_the_same_table(kind, pool, job, tmp_path):
+    model, layers = {"cnn": (toys.cnn, ["norm", "two"]), "vit": (toys.vit, "blocks.0"), "two inputs": (Two, "mix")}[
+        kind
+    ]
+    model, job = model().train(), job | {"layers": layers, "pool": pool, "batch_size": 7}
+    if kind == "two inputs":
+        job |= {"concepts": {"c": dicts(20, 1)[0]}, "random": dicts(70, 2)[0], "inputs": dicts(9, 3)[0]}
+    fast, plain = helpers.tcav(model, **job, compile=True, path=tmp_path if pool else None), helpers.tcav(model, **job)
+    pd.testing.assert_frame_equal(fast.table, plain.table, atol=1e-3)
+    assert fast.provenance["settings"]["compiled"] and all(module.training for module in model.modules())
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x if x.mean() < 0.3 else -x
+
+
+class Unexportable(nn.Module):
+    def forward(self, x):
+        return torch.special.i0e(x)
+
+
+@pytest.mark.parametrize(("first", "dtype"), [(Branching, None), (Unexportable, None), (nn.Identity, "float64")])
+def test_a_model_that_cannot_be_compiled_runs_as_before(cnn, job, first, dtype):
+    model, job = nn.Sequential(first(), cnn), job | {"layers": "1.two", "dtype": dtype}
+    with pytest.warns(UserWarning, match="compile=True is not used"):
+        result = helpers.tcav(model, **job, compile=True)
+    np.testing.assert_array_equal(result.table.effect, helpers.tcav(model, **job).table.effect)
+    assert not result.provenance["settings"]["compiled"]
