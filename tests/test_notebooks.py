@@ -44,7 +44,9 @@ def test_a_notebook_keeps_the_conventions(notebook):
 )
 def test_a_recorded_run_can_be_repeated(path):
     record = json.loads(path.with_name("record.json").read_text())
-    assert resolve(find_notebook(record["command"].split()[2]), str(path), []) == record["parameters"]
+    notebook = find_notebook(record["command"].split()[2])
+    defaults = resolve(notebook, "demo", [])  # for the parameters that a notebook has gained since
+    assert resolve(notebook, str(path), []) == defaults | record["parameters"]
     assert record["commit"] and record["hardware"] and record["data"]
 
 

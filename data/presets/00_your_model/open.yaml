@@ -9,3 +9,4 @@ random: imagenette/train
 inputs: imagenette/val/n03445777
 target: golf ball
 n_inputs: 50
+store_dir: runs/store  # several GB, and yours to delete

@@ -9,3 +9,4 @@ random: imagenet/random
 inputs: imagenet/classes/zebra
 target: zebra
 n_sets: 30
+store_dir: runs/store  # several GB, and yours to delete

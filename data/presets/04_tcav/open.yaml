@@ -34,3 +34,4 @@ n_inputs: 50
 n_sets: 20
 set_size: 60
 n_random_cavs: 10
+store_dir: runs/store  # several GB, and yours to delete

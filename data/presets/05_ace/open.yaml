@@ -19,3 +19,4 @@ n_sets: 20
 set_size: 20
 n_removed: 5
 n_painted: 20
+store_dir: runs/store  # several GB, and yours to delete

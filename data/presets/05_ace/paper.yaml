@@ -16,3 +16,4 @@ set_size: 20
 n_removed: 10
 n_orders: 10
 n_painted: 40
+store_dir: runs/store  # several GB, and yours to delete
