@@ -22,8 +22,9 @@ def bytes_of(tensor: "torch.Tensor") -> memoryview:
 def weights_digest(model: "torch.nn.Module") -> str:
     digest = hashlib.sha256()
     for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
-        digest.update(name.encode())
-        digest.update(bytes_of(tensor))
+        if name not in getattr(model, "not_weights", ()):
+            digest.update(name.encode())
+            digest.update(bytes_of(tensor))
     return digest.hexdigest()
 
 

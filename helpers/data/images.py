@@ -50,19 +50,23 @@ class Item:
 
     @property
     def digest(self) -> str:
-        if "_digest" not in vars(self):  # cached_property would make all threads share one lock on Python 3.11
-            vars(self)["_digest"] = _digest(self.entry())
-        return vars(self)["_digest"]
+        """One image with two sets of features is two inputs."""
+        return self._digests()[1]
 
+    @property
+    def image_digest(self) -> str:
+        return self._digests()[0]
 
-def _digest(entry: Entry) -> str:
-    """One image with two sets of features is two inputs. A whole number beside it is more likely an index."""
-    digest = decoding.inspect(entry.main) if isinstance(entry.main, Path) else _of_values(entry.main)
-    for value in entry.others.values():
-        numbers = as_numbers(value)
-        if isinstance(value, Image.Image) or numbers is not None and (numbers.ndim or numbers.is_floating_point()):
-            digest = digest_of_facts([digest, _of_values(value if numbers is None else numbers)])
-    return digest
+    def _digests(self) -> tuple[str, str]:
+        if "_known" not in vars(self):  # cached_property would make all threads share one lock on Python 3.11
+            entry = self.entry()
+            image = whole = decoding.inspect(entry.main) if isinstance(entry.main, Path) else _of_values(entry.main)
+            for key, value in entry.others.items():
+                values = value if isinstance(value, Image.Image) else as_numbers(value)
+                if values is not None and key not in ("id", "idx", "index", "image_id"):
+                    whole = digest_of_facts([whole, _of_values(values)])
+            vars(self)["_known"] = image, whole
+        return vars(self)["_known"]
 
 
 def _of_values(picture: Picture) -> str:
@@ -232,7 +236,8 @@ def _listed(source: Any, label: str) -> list[Item]:
         entry = entry[0] if isinstance(entry, tuple) else entry
         if isinstance(entry, str | os.PathLike) and entries is source:
             path = locate(entry)
-            items.append(Item(str(entry), [path], 0, path))
+            rest = source[i][1:] if isinstance(source[i], tuple) else ()
+            items.append(Item(str(entry), [(path, *rest)], 0, path))
         else:
             file = entry if isinstance(entry, str) else getattr(entry, "filename", None)
             items.append(Item(str(file or f"{label}[{i}]"), source, i, Path(file) if file else None))

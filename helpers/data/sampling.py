@@ -209,7 +209,8 @@ def overlaps(sources: Mapping[str, list[Item]]) -> list[str]:
     files: dict[Path, str] = {}  # a file and a PIL image opened from it have different digests
     for label, items in sources.items():
         for item in items:
-            homes[files.setdefault(item.path.resolve(), item.digest) if item.path else item.digest][label] = item.name
+            digest = item.image_digest
+            homes[files.setdefault(item.path.resolve(), digest) if item.path else digest][label] = item.name
     shared = [(pair, names[pair[0]]) for names in homes.values() for pair in combinations(names, 2)]
     examples = dict(shared)
     counts = Counter(pair for pair, _ in shared).most_common()

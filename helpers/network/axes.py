@@ -18,7 +18,7 @@ class Clues:
     """Convolutions put their channels first, and linear layers last. This notes them during a pass."""
 
     def __init__(self, model: nn.Module, input_shape: tuple[int, ...]) -> None:
-        self.modules = {name: x for name, x in model.named_modules() if isinstance(x, CONVOLUTIONS + _CHANNELS_LAST)}
+        self.modules = {name: x for name, x in model.named_modules() if _is_clue(x)}
         self._sides = input_shape[1:]
         self._latest: tuple[bool, torch.Size, tuple[int, ...]] | None = None  # channels first?, shape, strides
         self._grids: set[tuple[int, ...]] = set()
@@ -50,7 +50,8 @@ class Clues:
             if len(known) == output.ndim:  # the same order in memory: no axis has moved since
                 axes = [i for i in range(output.ndim) if known[i] > 1 and output.shape[i] > 1]
                 if sorted(axes, key=strides.__getitem__) == sorted(axes, key=output.stride):
-                    votes += 1 if first else -1
+                    order = 1 if first else -1
+                    votes = 0 if len(shape) == 2 and votes * order < 0 else votes + order  # two sizes can mislead
         elif self.modules and not votes and shape[1:] == self._sides:  # the input, on its way to the first of them
             votes = 1 if isinstance(next(iter(self.modules.values())), CONVOLUTIONS) else -1
         return "first" if votes > 0 else "last" if votes < 0 else None
@@ -67,6 +68,11 @@ class Clues:
         fitting = [grid for grid, n in spare.items() if 0 <= n <= (_MAX_PREFIX if grid in grids else 2)]
         closest = [grid for grid in fitting if spare[grid] == min(map(spare.__getitem__, fitting))]
         return closest[0] if len(closest) == 1 else None
+
+
+def _is_clue(module: nn.Module) -> bool:
+    is_norm = type(module) is nn.LayerNorm and len(module.normalized_shape) == 1  # subclasses often move the channels
+    return is_norm or isinstance(module, CONVOLUTIONS + _CHANNELS_LAST)
 
 
 def batch_axis(first: torch.Size, second: torch.Size, sizes: tuple[int, int]) -> int | None:

@@ -32,27 +32,34 @@ def keywords(model: nn.Module, key: str, others: Mapping[str, Any]) -> tuple[str
     if not named:  # a wrapper that hands on whatever it gets
         return None, arrays
     first = next(iter(named))
-    main = key if key in named else next((name for name in named if name not in others), first)
+    needed = [name for name, default in named.items() if default is inspect.Parameter.empty and name not in others]
+    optional = [name for name, default in named.items() if default is None and name not in (*others, *LABEL_KEYS)]
+    main = key if key in named else [*needed, *(optional if first in arrays else []), first][0]
     taken = [name for name in others if name in named and name != main]
-    unfilled = {name: default for name, default in named.items() if name not in (main, *taken)}
-    if missing := [name for name, default in unfilled.items() if default is inspect.Parameter.empty]:
+    if missing := [name for name in needed if name != main]:
         raise ValueError(f"The model also needs {missing}, but the dicts hold {[key, *others]}. Rename their keys.")
-    optional = [name for name, default in unfilled.items() if default is None and name not in LABEL_KEYS]
-    if (ignored := [name for name in arrays if name not in taken]) and optional:
+    takes_any = not from_library(model) and inspect.getfullargspec(model.forward).varkw is not None
+    ignored, optional = [name for name in arrays if name not in named], [name for name in optional if name != main]
+    if takes_any and key == "input_ids":  # what a tokenizer gives belongs together
+        taken += ignored
+    elif ignored and (optional or takes_any):
         warnings.warn(f"The dicts' {ignored} are not used. The model's other inputs are {optional}.", stacklevel=1)
     return None if main == first else main, taken
 
 
 def check_rest(model: nn.Module, entry: Entry) -> None:
-    """What follows an input in a tuple is taken for its label. Refuse where it may be a second input."""
+    """What follows an input in a tuple is taken for its label. Say so, or refuse, where it may be a second input."""
     first, *later = arguments_of(model).items() or [("", None)]
     if not later or later[0][0] in LABEL_KEYS:
         return
     name, default = later[0]
     is_ids = not getattr(entry.main, "is_floating_point", lambda: True)()
-    is_array = bool(entry.rest and getattr(as_numbers(entry.rest[0]), "ndim", 0))
-    if default is inspect.Parameter.empty or default is None and is_array and (is_ids or not from_library(model)):
-        raise ValueError(
-            f"The model takes a second input, {name!r}, and a tuple's second value may as well be a label. "
-            f"Give each input as a dict: {{{first[0]!r}: ..., {name!r}: ...}}. Labels go under 'label'."
+    rest = [x for x in map(as_numbers, entry.rest) if x is not None and (x.ndim or x.is_floating_point())]
+    if default is inspect.Parameter.empty or default is None and rest and (is_ids or not from_library(model)):
+        message = (
+            f"The model takes a second input, {name!r}, but what follows the first in a tuple is taken for a label. "
+            f"To pass both, give dicts: {{{first[0]!r}: ..., {name!r}: ...}}. Labels go under 'label'."
         )
+        if default is not None or is_ids or any(x.ndim and not ((x == 0) | (x == 1)).all() for x in rest):
+            raise ValueError(message)
+        warnings.warn(message, stacklevel=1)

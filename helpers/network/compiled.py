@@ -8,12 +8,15 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.overrides import TorchFunctionMode
 
 from helpers.data.images import Item
 from helpers.network.feeding import Batch
 from helpers.network.hooks import evaluating
 from helpers.network.probe import Probe
+
+_READS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
+_READS |= {f"__{name}__" for name in ("array", "bool", "int", "float", "index", "contains")}
 
 
 class Compiled:
@@ -87,11 +90,11 @@ class _Layers(nn.Module):
         return tuple(by_layer[layer] for layer in probe.layers)
 
 
-class _RefusingBranches(TorchDispatchMode):
+class _RefusingBranches(TorchFunctionMode):
     """A trace follows one path, and would silently keep it for the images that take another."""
 
-    def __torch_dispatch__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.Tag.data_dependent_output in getattr(func, "tags", ()):
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "") in _READS:
             raise ValueError("the model's Python code reads the values of a tensor")
         return func(*args, **kwargs or {})
 

@@ -59,7 +59,7 @@ class Feeder:
         self, model: nn.Module, preprocess: Preprocess | None, device: torch.device, dtype: torch.dtype
     ) -> None:
         self.model, self.preprocess, self.device, self.dtype = model, preprocess, device, dtype
-        self.hashing = False
+        self.hashing, self._caller = False, threading.get_ident()
         self._keyword: str | None = None  # of the main input
         self._dict_key: str | None = None  # its key, if the model takes one whole dict
         self._grey: bool | None = None
@@ -134,7 +134,8 @@ class Feeder:
     def _taken(self, entry: Entry, main: torch.Tensor) -> list[str]:
         assert entry.key
         if (keys := (entry.key, *entry.others)) not in self._bound:
-            if len(arguments_of(self.model)) == 1 and self._fails(main, (TypeError, IndexError, AttributeError)):
+            may_be_whole = not self._bound and len(arguments_of(self.model)) == 1
+            if self._dict_key or may_be_whole and self._fails(main, (TypeError, IndexError, AttributeError)):
                 self._dict_key = entry.key
                 self._bound[keys] = [name for name, value in entry.others.items() if as_numbers(value) is not None]
             else:
@@ -157,6 +158,8 @@ class Feeder:
         return tensor
 
     def _fails(self, main: torch.Tensor, errors: tuple[type[Exception], ...]) -> bool:
+        if threading.get_ident() != self._caller:  # the model may be in the middle of a pass
+            return False
         try:
             with evaluating(self.model):
                 self.model(self.placed(main[None]).clone())

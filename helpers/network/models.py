@@ -99,8 +99,10 @@ def _from_timm(name: str, pretrained: bool, n_classes: int | None, state: State 
     if not known and not name.startswith(("hf-hub:", "hf_hub:", "local-dir:")):
         hint = suggest(name, timm.list_pretrained() + timm.list_models())
         raise ValueError(f"timm has no model {name!r}.{hint} Other libraries need 'hf:' or 'torchvision:' in front.")
-    is_grey = next((x.shape[1] == 1 for x in (state or {}).values() if x.ndim == 4), False)
-    network = timm.create_model(name, pretrained=pretrained, num_classes=n_classes, in_chans=1 if is_grey else None)
+    network = timm.create_model(name, pretrained=pretrained, num_classes=n_classes)
+    stem = next((f"{key}.weight" for key, x in network.named_modules() if isinstance(x, nn.Conv2d)), "")
+    if is_grey := bool(state and stem in state and state[stem].shape[1:2] == (1,)):
+        network = timm.create_model(name, num_classes=n_classes, in_chans=1)
     config: Any = network.pretrained_cfg
     names = config.get("label_names")
     if not names and (subset := timm.data.infer_imagenet_subset(network)):

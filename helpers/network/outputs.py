@@ -38,10 +38,11 @@ class Squashes(TorchFunctionMode):
         self._calls: list[tuple[str, torch.Tensor, torch.Tensor]] = []
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **kwargs or {})
-        name = _SQUASHES.get(getattr(func, "__name__", ""))
-        if name and args and result.squeeze().ndim <= 2:
-            self._calls.append((name, args[0], result))
+        name = _SQUASHES.get(getattr(func, "__name__", "").rstrip("_"))
+        if not (name and args and args[0].squeeze().ndim <= 2):
+            return func(*args, **kwargs or {})
+        before, result = args[0].clone(), func(*args, **kwargs or {})
+        self._calls.append((name, before, result))
         return result
 
     def explain(self, raw: Any, n: int) -> Output:
@@ -52,6 +53,10 @@ class Squashes(TorchFunctionMode):
         for name, before, after in reversed(self._calls):
             if after.numel() == rows.numel() and torch.allclose(after.reshape(n, -1).float(), rows.float(), atol=1e-3):
                 return Output(raw, n, name, before.reshape(n, -1))
+            if name == "softmax" and rows.shape[1] == 1 and after.shape == (n, 2):  # one side of a binary choice
+                for side in (side for side in (0, 1) if torch.equal(after[:, side], rows[:, 0])):
+                    with torch.set_grad_enabled(scores.requires_grad):
+                        return Output(raw, n, "sigmoid", (before[:, side] - before[:, 1 - side])[:, None])
         if rows.shape[1] > 1 and rows.min() >= 0 and (rows.sum(1) - 1).abs().max() < 1e-4:  # written out by hand
             with torch.set_grad_enabled(scores.requires_grad):
                 return Output(raw, n, "softmax", scores.reshape(n, -1).clamp(min=torch.finfo(rows.dtype).tiny).log())

@@ -12,7 +12,7 @@ from torch import nn
 
 from helpers.data.images import Item
 from helpers.messages import check_choice, check_count, progress
-from helpers.network.axes import CONVOLUTIONS, Clues, batch_axis
+from helpers.network.axes import Clues, batch_axis
 from helpers.network.feeding import Batch, Feeder
 from helpers.network.geometry import POOLS, Geometry
 from helpers.network.hooks import evaluating, first_tensor, hooked, with_first_tensor
@@ -243,7 +243,7 @@ class Probe:
         axis = None
         if values is not None and values.ndim > 1:
             if layer not in self._batch_axes and n in values.shape:
-                is_map = values.ndim > 3 and any(isinstance(x, CONVOLUTIONS) for x in self.module(layer).modules())
+                is_map = values.ndim == 4 and any(isinstance(x, nn.Conv2d) for x in self.module(layer).modules())
                 if len(values) != n or n > 1 and n in values.shape[1:] and not is_map:
                     raise _UnclearAxis
                 if n > 1:

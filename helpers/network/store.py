@@ -4,13 +4,16 @@ import json
 import shutil
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
+from safetensors import SafetensorError
 
 from helpers.data.images import Item
 from helpers.digests import digest_of_facts, weights_digest, without_addresses
@@ -40,7 +43,7 @@ class Store:
             with suppress(OSError):  # a full disk is reported when the first activations are refused
                 write_json(index, {"format": FORMAT, "format_version": VERSION})
         self._shelves: dict[str, dict[str, tuple[Path, torch.Tensor]]] = {}  # by input shape and layer
-        self._network = [weights_digest(probe.model), without_addresses(probe.model), probe.pool, probe.dtype]
+        self._network = [weights_digest(probe.model), _settings(probe.model), probe.pool, probe.dtype]
         self._n_left, self._announced = 0, False
         self.n_served = 0
         probe.feeder.hashing = True
@@ -63,7 +66,7 @@ class Store:
             fresh = (self._compute or self._probe.capture)(batch[missing])
             for layer, values in fresh.items():
                 for i, row in zip(missing, values.cpu(), strict=True):
-                    self._write(shelves[layer][0] / batch.digests[i], row)
+                    self._write(shelves[layer][0] / batch.digests[i], row.numpy().data, _checksum(row))
                 if layer in rows:
                     rows[layer][missing] = values
             rows = rows or fresh
@@ -74,20 +77,40 @@ class Store:
     def _shelves_for(self, batch: Batch) -> dict[str, tuple[Path, torch.Tensor]]:
         """By layer: its folder, and a tensor like one image's activations.
 
-        Weights and a printed architecture do not show a change in a model's code. So each folder keeps the answer
-        to one fixed input, and a model that now answers otherwise gets the next folder.
+        Weights and settings do not show a change in a model's code. So each folder keeps its first input with the
+        answer to it, and a model that now answers otherwise gets the next folder.
         """
         shapes = repr([(name, x.shape[1:], x.dtype) for name, x in batch.tensors.items()])
         if shapes not in self._shelves:
-            self._shelves[shapes] = {}
-            for layer, (answer,) in self._probe.capture(batch[:1].map(_fixed)).items():
-                answer, key = answer.cpu(), digest_of_facts([*self._network, shapes, layer])[:24]
-                folders = (self._root / f"{key}-{i}" for i in count())
-                folder = next(x for x in folders if not x.exists() or _is_close(x / "witness", answer))
-                if not folder.exists():
-                    self._write(folder / "witness", answer)
-                self._shelves[shapes][layer] = folder, answer
+            answers: dict[str, dict[str, torch.Tensor]] = {}  # by the input's digest, so that layers share a pass
+
+            def answer(one: Batch, layer: str) -> torch.Tensor:
+                if one.digests[0] not in answers:
+                    answers[one.digests[0]] = self._probe.capture(one.map(self._probe.feeder.placed))
+                return answers[one.digests[0]][layer][0].cpu()
+
+            self._shelves[shapes] = {
+                layer: self._shelf(
+                    digest_of_facts([*self._network, shapes, layer]), batch[:1], partial(answer, layer=layer)
+                )
+                for layer in self._probe.layers
+            }
         return self._shelves[shapes]
+
+    def _shelf(self, key: str, first: Batch, answer: Callable[[Batch], torch.Tensor]) -> tuple[Path, torch.Tensor]:
+        folders = (self._root / f"{key[:24]}-{i}" for i in count())
+        while (folder := next(folders)).exists():
+            with suppress(OSError, SafetensorError, KeyError):
+                tensors = safetensors.torch.load((folder / "witness").read_bytes())
+                stored, digest = tensors.pop("answer"), tensors.pop("digest").numpy().tobytes().hex()
+                now = answer(Batch({name: tensors[f"input {name}"] for name in first.tensors}, [digest]))
+                tolerance = 1e-4 * float(now.abs().mean())  # devices and thread counts round differently
+                if stored.shape == now.shape and torch.allclose(stored, now, 1e-4, tolerance):
+                    return folder, now
+        witness = {f"input {name}": x.cpu().contiguous() for name, x in first.tensors.items()}
+        witness |= {"answer": answer(first), "digest": torch.tensor([*bytes.fromhex(first.digests[0])]).byte()}
+        self._write(folder / "witness", safetensors.torch.save(witness))
+        return folder, witness["answer"]
 
     def _announce(self, bytes_an_image: int) -> None:
         if self._announced or not self._writing:
@@ -100,12 +123,11 @@ class Store:
         else:
             print(f"Keeping activations on disk: {sizes}.", file=sys.stderr)
 
-    def _write(self, path: Path, row: torch.Tensor) -> None:
+    def _write(self, path: Path, *parts: bytes | memoryview) -> None:
         try:
             if self._writing:
-                with atomic(path) as partial, partial.open("wb") as file:
-                    file.write(row.numpy().data)
-                    file.write(_checksum(row))
+                with atomic(path) as unfinished, unfinished.open("wb") as file:
+                    file.writelines(parts)
         except OSError as error:
             self._give_up(error.strerror or str(error))
 
@@ -128,16 +150,11 @@ def _checksum(row: torch.Tensor) -> bytes:
     return (~row.numpy().view(np.uint32).sum(dtype=np.uint32)).tobytes()
 
 
-def _is_close(path: Path, answer: torch.Tensor) -> bool:
-    stored = torch.empty_like(answer)
-    tolerance = 1e-4 * float(answer.nan_to_num().abs().mean())  # devices and thread counts round differently
-    return _read(path, stored) and torch.allclose(stored, answer, 1e-4, tolerance, equal_nan=True)
-
-
-def _fixed(like: torch.Tensor) -> torch.Tensor:
-    if not like.is_floating_point():
-        return torch.ones_like(like)
-    return torch.randn(like.shape, generator=torch.Generator().manual_seed(0)).to(like)
+def _settings(model: torch.nn.Module) -> list[object]:
+    """Plain attributes, such as a threshold. Whole numbers are left to the witness, since they may count calls."""
+    attributes = (pair for module in model.modules() for pair in vars(module).items())
+    plain = [(name, x) for name, x in attributes if isinstance(x, float | bool | str | tuple) and name != "training"]
+    return [without_addresses(x) for x in (model, plain)]
 
 
 def _size(n_bytes: int) -> str:

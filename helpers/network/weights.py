@@ -99,7 +99,8 @@ def _under(prefix: str, checkpoint: State) -> State:
 
 
 def _plain(name: str) -> str:
-    return name.replace("_orig_mod.", "")
+    """Less what torch.compile and DataParallel add when they wrap a part of a model."""
+    return name.replace("_orig_mod.", "").replace(".module.", ".")
 
 
 def _tensors_in(content: Any, way: str) -> Iterator[tuple[str, torch.Tensor]]:

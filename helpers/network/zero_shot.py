@@ -12,6 +12,7 @@ class ZeroShot(nn.Module):
 
     prompts: torch.Tensor
     bias: torch.Tensor
+    not_weights = ("prompts",)  # so that CAVs and stored activations serve for other prompts too
 
     def __init__(self, pair: Any, embeddings: torch.Tensor) -> None:
         super().__init__()

@@ -53,11 +53,13 @@ def take_gradients(probe: Probe, target: Target, items: list[Item], correct_only
     right: list[bool] = []
     names: list[str] = []
     remarks: list[str] = []
+    is_bounded = not target.function
     step = partial(probe.gradients, value=target.value, target=target)
     for start, (output, _, gradients) in probe.each(step, items, "Gradients"):
         own, correct = items[start : start + output.n], target.correct(output)
         right += [] if correct is None else correct.tolist()
         keep = np.flatnonzero(right[start:]) if correct_only else np.arange(output.n)
+        is_bounded = is_bounded and not output.squash and bool(((output.logits - 0.5).abs() <= 0.5).all())
         if output.squash and not target.function:
             remarks = [f"the model ends in a {output.squash}, so the logits before its probabilities are explained"]
         for layer, gradient in gradients.items():
@@ -68,6 +70,8 @@ def take_gradients(probe: Probe, target: Target, items: list[Item], correct_only
                 tallies[layer] = _Tally(budget.allocate(len(items), rows.shape[1]), geometry)
             tallies[layer].add(rows, gradient)
         names += [own[i].name for i in keep]
+    if is_bounded and len(items) >= 10:
+        remarks = ["every output lies between 0 and 1, but is read as a logit: for probabilities, use torch.sigmoid"]
     if not names:
         raise ValueError(f"correct_only left no inputs: the model calls none of the {len(items)} {target.label!r}.")
     return Gradients(

@@ -15,7 +15,7 @@ from helpers.data import Labelled, load_images
 
 SIZE = 128
 # How often a mark is on training photos of class 1, and of class 0.
-RATES = {"strong": (0.8, 0.08), "weak": (0.5, 0.2), "even": (0.3, 0.3), "unseen": (0, 0)}
+RATES = {"strong": (0.8, 0), "weak": (0.4, 0.04), "even": (0.3, 0.3), "unseen": (0, 0)}
 
 
 def watermark(draw, rng):
@@ -94,7 +94,7 @@ def preprocess(size, image):
 
 def classifier(kind, classes, rates, seed, folder):
     """Every weight is fine-tuned, on photos that bear each mark at its rates. A `folder` keeps the result."""
-    name, size, rate = {"cnn": ("resnet18.a1_in1k", SIZE, 5e-4), "vit": ("hf:facebook/dinov2-small", 112, 2e-5)}[kind]
+    name, size, rate = {"cnn": ("resnet18.a1_in1k", SIZE, 1e-3), "vit": ("hf:facebook/dinov2-small", 112, 2e-5)}[kind]
     rng, images, labels = np.random.default_rng(seed), [], []
     for label, own in enumerate(classes):
         for photo in own[:240]:

@@ -108,3 +108,11 @@ def test_what_cannot_be_worked_out_is_refused():
     queries = nn.Sequential(nn.Conv2d(3, 4, 1), Do(lambda x: x.flatten(2).mT[:, :40]), nn.Linear(4, 4))
     with pytest.raises(ValueError, match="no known grid"):
         maps(queries, "2", noise(4, 0))
+
+
+def test_coincidences_of_size_do_not_decide():
+    doubled = nn.Sequential(nn.Conv1d(3, 8, 1), Do(lambda x: x.repeat(1, 2, 1)), nn.MaxPool1d(2))
+    with pytest.raises(ValueError, match="which axis"):
+        pooled(doubled, "2", noise(4, 0, shape=(3, 16)))
+    frames = nn.Sequential(nn.Sequential(nn.Conv2d(3, 2, 1), Do(lambda x: torch.stack([t * x for t in range(8)]))))
+    assert_close(helpers.activations(frames, "0", noise(8, 0))["0"], frames(noise(8, 0)).transpose(0, 1).flatten(1))

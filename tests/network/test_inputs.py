@@ -66,6 +66,7 @@ def test_a_dicts_values_reach_the_model(kind, key):
     assert_close(helpers.predict(kind(), items), Two()(images, ages))
 
 
+@pytest.mark.filterwarnings("ignore:Overlap")
 def test_the_second_input_counts_in_the_tracker_the_grid_and_the_store(tmp_path):
     one_image = noise(1, 0)[0]  # so that only the ages tell the sets apart
     old, random = ([{"image": one_image, "age": x} for x in noise(40, i, 3 * i, (4,))] for i in (1, 0))
@@ -96,7 +97,19 @@ def test_a_second_input_is_never_dropped_in_silence():
         helpers.predict(Two(), misnamed)
     with pytest.raises(ValueError, match="also needs"):
         helpers.predict(Reversed(), misnamed)
+    for rest in (5.0,), (1, torch.tensor([0, 1.0])):  # more likely labels
+        with pytest.warns(UserWarning, match="taken for a label"):
+            helpers.predict(Two(), [(x, *rest) for x in images])
     assert_close(helpers.predict(Two(), [(x, 1) for x in images]), Two()(images))
+
+
+def test_what_lies_beside_an_image_neither_hides_nor_displaces_it(cnn, job):
+    boxed = [[{"image": x, "box": [i, 2], "x": 3} for x in job["random"]] for i in range(2)]
+    boxed[1][17]["note"] = "a key that the others lack"
+    with pytest.warns(UserWarning, match="Overlap: 20 images"):
+        helpers.tcav(cnn, **job | {"concepts": {"c": boxed[0][:20]}, "random": boxed[1]})
+    with pytest.warns(UserWarning, match="'box'.* not used"):
+        assert_close(helpers.predict(Two(), boxed[1]), Two()(job["random"]))
 
 
 def test_token_ids_and_their_mask():

@@ -31,6 +31,8 @@ def table(model, job, target=0, **card):
     [
         (1, nn.Sigmoid()),
         (1, Do(lambda x: x.sigmoid().squeeze().clamp(1e-7, 1 - 1e-7))),
+        (1, Do(torch.sigmoid_)),
+        (1, Do(lambda x: torch.cat([0 * x, x], 1).softmax(1)[:, 1])),
         (3, nn.Softmax(1)),
         (3, nn.LogSoftmax(1)),
         (3, Do(lambda x: {"logits": x.softmax(-1)[:, None]})),
@@ -46,6 +48,7 @@ def test_a_softmax_written_by_hand_is_noticed_and_a_gate_is_not(job):
     assert (
         table(network(3, Do(lambda x: x.exp() / x.exp().sum(1, keepdim=True))), job).note.str.contains("softmax").all()
     )
+    assert table(network(1, Do(lambda x: 1 / (1 + x.exp()))), job).note.str.contains("between 0 and 1").all()
     assert not table(network(3, Do(lambda x: x * x.sigmoid())), job).note.str.contains("sigmoid").any()
 
 

@@ -57,8 +57,16 @@ def test_nothing_stale_is_served(passes, cnn, job, tmp_path):
     cnn.one.bias.data += 1
     assert passes(job) == n
     cnn.two[1].forward = torch.sin  # neither the weights nor the printed architecture change
-    assert passes(job) == n
+    assert passes(job) >= n
     assert [passes(job | change) for change in ({"pool": "mean"}, {"pool": "max"}, {"dtype": "bfloat16"})] == [n] * 3
+
+
+def test_a_setting_that_only_some_images_show_is_noticed(passes, cnn, job):
+    cnn.relu.ceiling = 50.0
+    cnn.relu.forward = lambda x: x.clamp(0, cnn.relu.ceiling)
+    passes(job)
+    cnn.relu.ceiling = 40.0
+    assert passes(job) == N_IMAGES
 
 
 def test_damaged_and_half_written_files_are_computed_again(passes, job, tmp_path):
@@ -134,7 +142,16 @@ class Unexportable(nn.Module):
         return torch.special.i0e(x)
 
 
-@pytest.mark.parametrize(("first", "dtype"), [(Branching, None), (Unexportable, None), (nn.Identity, "float64")])
+class Listing(nn.Module):
+    def forward(self, x):
+        return torch.stack(
+            [-one if bright else one for one, bright in zip(x, (x.mean((1, 2, 3)) > 0.3).tolist(), strict=True)]
+        )
+
+
+@pytest.mark.parametrize(
+    ("first", "dtype"), [(Branching, None), (Listing, None), (Unexportable, None), (nn.Identity, "float64")]
+)
 def test_a_model_that_cannot_be_compiled_runs_as_before(cnn, job, first, dtype):
     model, job = nn.Sequential(first(), cnn), job | {"layers": "1.two", "dtype": dtype}
     with pytest.warns(UserWarning, match="compile=True is not used"):

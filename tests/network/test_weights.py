@@ -11,6 +11,7 @@ import pytest
 import timm
 import torch
 import transformers
+from safetensors.torch import save_file
 from torch import nn
 from torch.testing import assert_close
 
@@ -148,3 +149,9 @@ def test_siglip_is_a_zero_shot_classifier():
     assert logits.argmax(1).tolist() == [0, 1]
     job = {"s": "synthetic:striped:3"}, {"r": "synthetic:random:2", "q": "synthetic:red:2"}, images[:1], "a zebra"
     assert helpers.tcav(model, "vision_model.encoder.layers.9", *job, set_size=2).table.input_accuracy[0] == 1
+
+
+def test_a_depthwise_kernel_or_a_parallel_part_does_not_mislead(tmp_path):
+    state = timm.create_model("test_efficientnet", num_classes=2).state_dict()
+    save_file({name.replace("blocks.", "blocks.module."): x for name, x in state.items()}, tmp_path / "w.safetensors")
+    assert_close(helpers.load_model("test_efficientnet", weights=tmp_path / "w.safetensors").state_dict(), state)
