@@ -4,6 +4,7 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -13,7 +14,8 @@ from torch.overrides import TorchFunctionMode
 from helpers.data.images import Item
 from helpers.network.feeding import Batch
 from helpers.network.hooks import evaluating
-from helpers.network.probe import Probe
+from helpers.network.probe import Capture, Probe
+from helpers.threads import torch_threads
 
 _READS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
 _READS |= {f"__{name}__" for name in ("array", "bool", "int", "float", "index", "contains")}
@@ -23,7 +25,7 @@ class Compiled:
     """A source like the probe's own. Whatever it cannot take goes to the probe, with a warning."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe = probe
+        self._probe, self._threads = probe, torch.get_num_threads()
         self._session: Any = None
         self._like: Batch | None = None  # the shapes that it was traced with
 
@@ -31,8 +33,14 @@ class Compiled:
     def in_use(self) -> bool:
         return self._session is not None
 
-    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
-        return self._probe.activations(items, self.capture)
+    def activations(
+        self, items: Sequence[Item], capture: Capture | None = None
+    ) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+        with ExitStack() as stack:
+            for i, batch in enumerate(self._probe.activations(items, capture or self.capture)):
+                if self.in_use and not i:  # the runtime has threads of its own
+                    stack.enter_context(torch_threads(1))
+                yield batch
 
     def capture(self, batch: Batch) -> dict[str, torch.Tensor]:
         if self._like is None:
@@ -50,7 +58,7 @@ class Compiled:
                 raise ValueError("it serves only float32 on a CPU")
             with _RefusingBranches():
                 probe.capture(batch[:1])
-            self._session = _session(probe, self._like)
+            self._session = _session(probe, self._like, self._threads)
             for layer, values in self._run(batch[-len(self._like) :]).items():
                 own = expected[layer][-len(values) :]
                 if not (values - own).norm() <= 1e-3 * own.norm():
@@ -99,7 +107,7 @@ class _RefusingBranches(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _session(probe: Probe, like: Batch) -> Any:
+def _session(probe: Probe, like: Batch, threads: int) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
     import onnxruntime
 
@@ -110,7 +118,7 @@ def _session(probe: Probe, like: Batch) -> Any:
         layers = _Layers(probe, list(like.tensors)).eval()
         torch.onnx.export(layers, tuple(like.map(torch.clone).tensors.values()), graph, input_names=names, dynamo=False)  # type: ignore[arg-type]
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
     options.add_session_config_entry("session.force_spinning_stop", "1")  # PyTorch needs the cores between runs
     return onnxruntime.InferenceSession(graph.getvalue(), options, ["CPUExecutionProvider"])
 

@@ -1,5 +1,6 @@
 """From items to batches as the model takes them. The next batch is prepared while the network runs."""
 
+import inspect
 import random
 import threading
 import warnings
@@ -9,6 +10,8 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
+from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +19,10 @@ import torch
 from PIL import Image
 from torch import nn
 
+from helpers.data import decoding, dicom
 from helpers.data.entries import Entry, as_numbers
 from helpers.data.images import Item, opened
-from helpers.digests import bytes_of
+from helpers.digests import bytes_of, digest_of_facts
 from helpers.network.axes import CONVOLUTIONS
 from helpers.network.calling import arguments_of, check_rest, from_library, keywords
 from helpers.network.hooks import evaluating
@@ -26,6 +30,8 @@ from helpers.network.models import Preprocess
 from helpers.threads import workers
 
 MAIN = ""  # the main input's name among a batch's tensors
+_STANDARD_STEPS = {"Resize", "CenterCrop", "Grayscale", "ToTensor", "MaybeToTensor", "Normalize"}
+_STANDARD_STEPS |= {"ImageClassification", "_Processor"}  # torchvision's presets, and transformers'
 _Example = tuple[dict[str, torch.Tensor], str]  # one input's tensors, and their digest if it is wanted
 
 
@@ -110,6 +116,25 @@ class Feeder:
                 ahead = [] if is_random else begin(following)
                 yield self._stack(chunk, examples)
 
+    def name_of(self, item: Item) -> str | None:
+        """A digest of a file as the model will get it, where that can be had without decoding the file."""
+        if not (self._recipe and item.shareable and item.path):
+            return None
+        entry = item.entry()
+        if not isinstance(entry.main, Path) or entry.key or entry.rest:
+            return None
+        return sha256(self._recipe.encode() + entry.main.read_bytes()).hexdigest()
+
+    @cached_property
+    def _recipe(self) -> str | None:
+        """All that the preprocessing does, if it is only standard steps. Nothing shows all that a function does."""
+        steps = self.preprocess.transforms if type(self.preprocess).__name__ == "Compose" else [self.preprocess]  # type: ignore[union-attr]
+        if not all(from_library(step) and type(step).__name__ in _STANDARD_STEPS for step in steps):
+            return None
+        settings = [[type(x), *(y.tolist() if torch.is_tensor(y) else y for y in vars(x).values())] for x in steps]
+        versions = [metadata.version(name) for name in ("pillow", "torchvision", "pydicom")]
+        return digest_of_facts([settings, versions, *(inspect.getsource(module) for module in (decoding, dicom))])
+
     def _example(self, item: Item, entry: Entry | None = None) -> _Example:
         entry = entry or item.entry()
         tensors = {MAIN: self._prepare(opened(entry.main), item)}
@@ -126,6 +151,8 @@ class Feeder:
                 tensors[name] = numbers
         if not self.hashing:
             return tensors, ""
+        if name := self.name_of(item):
+            return tensors, name
         digest = sha256(repr([(name, x.shape, x.dtype) for name, x in tensors.items()]).encode())
         for tensor in tensors.values():
             digest.update(bytes_of(tensor))

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +18,10 @@ from safetensors import SafetensorError
 from helpers.data.images import Item
 from helpers.digests import digest_of_facts, weights_digest, without_addresses
 from helpers.files import StrPath, atomic, check_format, write_json
+from helpers.network.compiled import Compiled
 from helpers.network.feeding import Batch
-from helpers.network.probe import Capture, Probe
+from helpers.network.probe import Probe
+from helpers.threads import torch_threads, workers
 
 FORMAT, VERSION = "conceptbook activations", 1
 SPARE_BYTES = 10**9  # left free on the disk
@@ -28,12 +30,12 @@ SPARE_BYTES = 10**9  # left free on the disk
 class Store:
     """A source that runs the network only on the images that it has not seen.
 
-    A file is named for the input as the network gets it, after preprocessing, since no name or description of a
-    function shows all that it does. Files are written whole and never changed, so processes may share a store.
+    A file is named for the input as the network gets it, so the preprocessing counts.
+    Files are written whole and never changed, so processes may share a store.
     """
 
-    def __init__(self, path: StrPath, probe: Probe, capture: Capture | None = None) -> None:
-        self._root, self._probe, self._compute = Path(path).expanduser() / "activations", probe, capture
+    def __init__(self, path: StrPath, probe: Probe, compiled: Compiled | None = None) -> None:
+        self._root, self._probe, self._compiled = Path(path).expanduser() / "activations", probe, compiled
         self._writing = True
         self._root.mkdir(parents=True, exist_ok=True)
         if (index := self._root / "store.json").exists():
@@ -49,8 +51,41 @@ class Store:
         probe.feeder.hashing = True
 
     def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
-        self._n_left, self._announced = len(items), False
-        return self._probe.activations(items, self.capture)
+        self._n_left, self._announced, size = len(items), False, self._probe.batch_size
+        yield from self._decoded(items, 0, size)  # the first batch shows which folders to look in
+        for is_kept, run in groupby(range(size, len(items), size), lambda i: self._has(items[i : i + size])):
+            starts = list(run)
+            yield from (self._kept if is_kept else self._decoded)(items, starts[0], starts[-1] + size)
+
+    def _decoded(self, items: Sequence[Item], start: int, stop: int) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+        for offset, rows in (self._compiled or self._probe).activations(items[start:stop], self.capture):
+            yield start + offset, rows
+
+    def _has(self, items: Sequence[Item]) -> bool:
+        folders = [folder for folder, _ in next(iter(self._shelves.values())).values()]
+        names = map(self._probe.feeder.name_of, items)
+        return all(name and all((folder / name).exists() for folder in folders) for name in names)
+
+    def _kept(self, items: Sequence[Item], start: int, stop: int) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+        """Files that need not even be decoded. The next batch is read while the caller works."""
+        shelves, size = next(iter(self._shelves.values())), self._probe.batch_size
+
+        def read(first: int) -> dict[str, torch.Tensor] | None:
+            names = list(map(self._probe.feeder.name_of, items[first : min(first + size, stop)]))
+            rows = {layer: like.new_empty(len(names), *like.shape) for layer, (_, like) in shelves.items()}
+            files = ((shelves[x][0] / str(name), rows[x][i]) for x in rows for i, name in enumerate(names))
+            return rows if all(_read(*file) for file in files) else None
+
+        with workers() as threads, torch_threads(1):
+            ahead = threads.submit(read, start)
+            for first in range(start, min(stop, len(items)), size):
+                rows, ahead = ahead.result(), threads.submit(read, first + size)
+                if rows is None:  # a damaged file
+                    yield from self._decoded(items, first, min(first + size, stop))
+                    continue
+                n = len(next(iter(rows.values())))
+                self._n_left, self.n_served = self._n_left - n, self.n_served + n
+                yield first, {layer: x.to(self._probe.device) for layer, x in rows.items()}
 
     def capture(self, batch: Batch) -> dict[str, torch.Tensor]:
         shelves = self._shelves_for(batch)
@@ -63,10 +98,11 @@ class Store:
         rows = {layer: x.to(self._probe.device) for layer, x in rows.items()} if len(missing) < len(batch) else {}
         if missing:
             self._announce(sum(like.nbytes for _, like in shelves.values()))
-            fresh = (self._compute or self._probe.capture)(batch[missing])
+            fresh = (self._compiled or self._probe).capture(batch[missing])
             for layer, values in fresh.items():
                 for i, row in zip(missing, values.cpu(), strict=True):
-                    self._write(shelves[layer][0] / batch.digests[i], row.numpy().data, _checksum(row))
+                    if row.sum().isfinite():
+                        self._write(shelves[layer][0] / batch.digests[i], row.numpy().data, _checksum(row))
                 if layer in rows:
                     rows[layer][missing] = values
             rows = rows or fresh

@@ -93,7 +93,7 @@ def tcav(
     labelled = {f"the inputs of {target.label!r}": items for target, items in inputs_by_target.items()}
     plan = make_plan(concepts, random, notices, groups=groups, inputs=labelled, **sampling)
     compiled = Compiled(probe) if compile else None
-    source = (compiled or probe) if path is None else Store(path, probe, compiled.capture if compiled else None)
+    source = (compiled or probe) if path is None else Store(path, probe, compiled)
     said = _warn(notices)
 
     gradients = [

@@ -10,8 +10,10 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn
+from torchvision import transforms
 
 import helpers
+from helpers.data import decoding, load_images
 from tests import toys
 from tests.network.test_inputs import Two, dicts
 
@@ -59,6 +61,25 @@ def test_nothing_stale_is_served(passes, cnn, job, tmp_path):
     cnn.two[1].forward = torch.sin  # neither the weights nor the printed architecture change
     assert passes(job) >= n
     assert [passes(job | change) for change in ({"pool": "mean"}, {"pool": "max"}, {"dtype": "bfloat16"})] == [n] * 3
+
+
+def test_files_with_standard_preprocessing_are_not_even_decoded(passes, cnn, job, tmp_path, monkeypatch):
+    def standard(mean):
+        return transforms.Compose([transforms.ToTensor(), transforms.Normalize(torch.tensor([mean]), [0.5])])
+
+    pictures = toys.folder(tmp_path / "c", range(20))
+    job |= {"concepts": {"c": load_images(pictures)}, "random": toys.folder(tmp_path / "r", range(100, 170))}
+    job["preprocess"], threads = standard(0.5), torch.get_num_threads()
+    n, decoded, decode = passes(job), [], decoding.decode
+    monkeypatch.setattr(decoding, "decode", lambda path: decoded.append(path) or decode(path))
+    helpers.tcav(cnn, **job, path=tmp_path)
+    assert len(decoded) == 8 and torch.get_num_threads() == threads
+    for path in files(tmp_path)[:2]:
+        path.write_bytes(b"damaged")
+    assert passes(job) == 2
+    toys.picture(99).save(pictures / "0003.png")
+    assert passes(job) == 1
+    assert passes(job | {"preprocess": standard(0.50001)}) == n
 
 
 def test_a_setting_that_only_some_images_show_is_noticed(passes, cnn, job):
