@@ -17,7 +17,7 @@ class Source(Protocol):
     """A network, the store on disk, or the tracker's decoded images."""
 
     def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
-        """Each batch's position, and its activations by layer, which are the caller's to overwrite."""
+        """Each batch's position, and its activations by layer, which are the caller's until it asks for more."""
 
 
 def summarise(

@@ -60,6 +60,8 @@ class Probe:
         # On a CPU, small batches stay in the cache and run faster.
         self.batch_size = (8 if self.device.type == "cpu" else 64) if batch_size is None else batch_size
         check_count("batch_size", self.batch_size)
+        # A backward pass holds every layer's output, and on a CPU gains nothing from a larger batch.
+        self.gradient_batch_size = 4 if self.device.type == "cpu" and batch_size is None else self.batch_size
         self.model, input_dtype, self.dtype = place(unwrapped(model), self.device, dtype)
         self.feeder = Feeder(self.model, preprocess or self.card.preprocess, self.device, input_dtype)
         self.geometry: dict[str, Geometry] = {}
@@ -72,18 +74,20 @@ class Probe:
     def module(self, layer: str) -> nn.Module:
         return self.model.get_submodule(self._homes[layer])
 
-    def batches(self, items: Sequence[Item], description: str) -> Iterator[tuple[int, Batch]]:
+    def batches(self, items: Sequence[Item], description: str, size: int | None = None) -> Iterator[tuple[int, Batch]]:
         """The position of each batch's first image, and the batch, on the device."""
         with progress(description, len(items)) as bar:
             start = 0
-            for batch in self.feeder.batches(items, self.batch_size):
+            for batch in self.feeder.batches(items, size or self.batch_size):
                 yield start, batch
                 start += len(batch)
                 bar.update(len(batch))
 
-    def each(self, step: Callable[[Batch], T], items: Sequence[Item], description: str) -> Iterator[tuple[int, T]]:
+    def each(
+        self, step: Callable[[Batch], T], items: Sequence[Item], description: str, size: int | None = None
+    ) -> Iterator[tuple[int, T]]:
         """Each batch's position, and what `step` makes of it."""
-        for start, batch in self.batches(items, description):
+        for start, batch in self.batches(items, description, size):
             for offset, result in self.in_parts(step, batch):
                 yield start + offset, result
 

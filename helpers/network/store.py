@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -67,19 +68,24 @@ class Store:
         return all(name and all((folder / name).exists() for folder in folders) for name in names)
 
     def _kept(self, items: Sequence[Item], start: int, stop: int) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
-        """Files that need not even be decoded. The next batch is read while the caller works."""
+        """Files that need not even be decoded."""
         shelves, size = next(iter(self._shelves.values())), self._probe.batch_size
+
+        stop = min(stop, len(items))
+        # New memory costs as much as the reading, so three batches take turns: the caller's, and two being read.
+        turns = [{x: like.new_empty(size, *like.shape) for x, (_, like) in shelves.items()} for _ in range(3)]
 
         def read(first: int) -> dict[str, torch.Tensor] | None:
             names = list(map(self._probe.feeder.name_of, items[first : min(first + size, stop)]))
-            rows = {layer: like.new_empty(len(names), *like.shape) for layer, (_, like) in shelves.items()}
+            rows = {layer: x[: len(names)] for layer, x in turns[first // size % 3].items()}
             files = ((shelves[x][0] / str(name), rows[x][i]) for x in rows for i, name in enumerate(names))
             return rows if all(_read(*file) for file in files) else None
 
         with workers() as threads, torch_threads(1):
-            ahead = threads.submit(read, start)
-            for first in range(start, min(stop, len(items)), size):
-                rows, ahead = ahead.result(), threads.submit(read, first + size)
+            ahead = deque(threads.submit(read, first) for first in (start, start + size))
+            for first in range(start, stop, size):
+                rows = ahead.popleft().result()
+                ahead.append(threads.submit(read, first + 2 * size))
                 if rows is None:  # a damaged file
                     yield from self._decoded(items, first, min(first + size, stop))
                     continue

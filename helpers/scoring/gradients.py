@@ -55,7 +55,7 @@ def take_gradients(probe: Probe, target: Target, items: list[Item], correct_only
     remarks: list[str] = []
     is_bounded = not target.function
     step = partial(probe.gradients, value=target.value, target=target)
-    for start, (output, _, gradients) in probe.each(step, items, "Gradients"):
+    for start, (output, _, gradients) in probe.each(step, items, "Gradients", probe.gradient_batch_size):
         own, correct = items[start : start + output.n], target.correct(output)
         right += [] if correct is None else correct.tolist()
         keep = np.flatnonzero(right[start:]) if correct_only else np.arange(output.n)
