@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from helpers.medical.labeller import label_reports
     from helpers.network.layers import activations, list_layers, predict
     from helpers.network.models import load_model
+    from helpers.reliance.auditing import audit
+    from helpers.reliance.report import AuditReport
     from helpers.scoring.ablation import ablate
     from helpers.scoring.meaning import concept_maps, rank_images
     from helpers.scoring.result import TCAVResult
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "ACEResult",
+    "AuditReport",
     "CAV",
     "ConceptTracker",
     "Recipe",
@@ -34,6 +37,7 @@ __all__ = [
     "ablate",
     "ace",
     "activations",
+    "audit",
     "cav_grid",
     "concept_maps",
     "fit_cav",
@@ -48,6 +52,7 @@ __all__ = [
 
 _HOMES = {
     "ACEResult": "discovery.result",
+    "AuditReport": "reliance.report",
     "CAV": "cavs.cav",
     "ConceptTracker": "training.tracker",
     "Recipe": "training.recipe",
@@ -55,6 +60,7 @@ _HOMES = {
     "ablate": "scoring.ablation",
     "ace": "discovery.ace",
     "activations": "network.layers",
+    "audit": "reliance.auditing",
     "cav_grid": "cavs.grid",
     "concept_maps": "scoring.meaning",
     "fit_cav": "cavs.fitting",

@@ -29,6 +29,8 @@ class Stream(IntEnum):
     CONCEPT_DATA_SPLIT = 12
     SCENES = 13
     CONCEPT_DATA_SAMPLE = 14
+    GROUP_WEIGHTS = 15
+    PLACEBOS = 16
 
 
 @contextmanager

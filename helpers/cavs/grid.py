@@ -76,7 +76,7 @@ def cav_grid(
     parts = Parts(path, probe, plan.images, [seed, n_fits, timed_svms, plan.digest])
     names = [(layer, method, c.concept) for layer in probe.layers for method in methods for c in plan.contrasts]
     if missing := [name for name in names if parts.get(*name) is None]:
-        probe.layers = list(dict.fromkeys(layer for layer, _, _ in missing))
+        probe.layers[:] = list(dict.fromkeys(layer for layer, _, _ in missing))
         for name, table in _tables(missing, probe, path, plan, n_fits, timed_svms, seed, budget):
             parts.put(table, *name)
     table = pd.concat([parts.get(*name) for name in names], ignore_index=True)

@@ -2,5 +2,6 @@
 
 from helpers.data.images import ImageSet, load_concepts, load_images
 from helpers.data.labelled import Labelled
+from helpers.data.twins import pairs
 
-__all__ = ["ImageSet", "Labelled", "load_concepts", "load_images"]
+__all__ = ["ImageSet", "Labelled", "load_concepts", "load_images", "pairs"]

@@ -33,6 +33,7 @@ class Item:
     index: int
     path: Path | None = None
     group: Hashable = None  # where it is known without `groups=`, as a segment's source image is
+    twin: "Item | None" = None  # the same image without the concept
 
     def __str__(self) -> str:
         return str(self.path or self.name)

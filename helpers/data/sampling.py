@@ -86,24 +86,12 @@ def make_plan(
     check_count("set_size", set_size, 2)
     check_count("seed", seed, 0)
     check_choice("against", against, ["random", "others"])
-    named = load_named(concepts, "concept")
+    needed = n_sets * set_size if against == "random" else None
+    named, given, sources = load_sets(concepts, random, notices, needed, seed, groups, inputs or {})
     if against == "others" and len(named) < 2:
         raise ValueError("against='others' needs at least two concepts.")
-    given = load_random(random, n_sets * set_size, seed) if against == "random" else {}
-
-    named = {name: distinct(items, f"concept {name!r}", notices) for name, items in named.items()}
-    sampler = _Sampler(set_size, seed, groups)
     check_size({f"concept {name!r}": items for name, items in named.items()}, set_size)
-    given = {name: distinct(items, f"random images {name}".strip(), notices) for name, items in given.items()}
-    sources = {f"concept {name!r}": items for name, items in named.items()}
-    if given:
-        sources["the random images"] = list(chain(*given.values()))
-    if groups and not any(item.path for item in chain(*sources.values())):
-        raise ValueError("groups= is a function of an image's path, but none of these images has one.")
-    if groups and (pathless := [label for label, items in sources.items() if not all(item.path for item in items)]):
-        notices.append(f"groups= cannot apply to {' or '.join(pathless)}: images with no path count as independent.")
-    sources |= inputs or {}
-    notices += overlaps(sources)
+    sampler = _Sampler(set_size, seed, groups)
 
     spare: list[Item] = []
     if given and not isinstance(random, Mapping):
@@ -122,6 +110,49 @@ def make_plan(
     return _number(named, splits, given, spare, sampler.group, digests)
 
 
+def load_sets(
+    concepts: Concepts,
+    random: Random | None,
+    notices: list[str],
+    n_needed: int | None,
+    seed: int,
+    groups: Groups | None,
+    inputs: Mapping[str, list[Item]],
+) -> tuple[dict[str, list[Item]], dict[str, list[Item]], dict[str, list[Item]]]:
+    """The checked and distinct images: of the concepts; the random ones, if any are needed; and all, by label."""
+    named = load_named(concepts, "concept")
+    given = {} if n_needed is None else load_random(random, n_needed, seed)
+    named = {name: distinct(items, f"concept {name!r}", notices) for name, items in named.items()}
+    given = {name: distinct(items, f"random images {name}".strip(), notices) for name, items in given.items()}
+    sources = {f"concept {name!r}": items for name, items in named.items()}
+    if given:
+        sources["the random images"] = list(chain(*given.values()))
+    if groups and not any(item.path for item in chain(*sources.values())):
+        raise ValueError("groups= is a function of an image's path, but none of these images has one.")
+    if groups and (pathless := [label for label, items in sources.items() if not all(item.path for item in items)]):
+        notices.append(f"groups= cannot apply to {' or '.join(pathless)}: images with no path count as independent.")
+    sources |= inputs
+    notices += overlaps(sources)
+    return named, given, sources
+
+
+def group_of(item: Item, groups: Groups | None) -> Hashable:
+    if groups and item.path:
+        return groups(item.path)
+    return item.digest if item.group is None else item.group
+
+
+def group_keys(items: Sequence[Item], groups: Groups | None, seed: int) -> np.ndarray:
+    """A number for each image's group, which is the same in every set, and puts the groups in a seeded order."""
+    digests = (hashlib.sha256(f"{seed} {group_of(item, groups)}".encode()).digest() for item in items)
+    return np.array([int.from_bytes(digest[:7]) for digest in digests], np.int64)
+
+
+def folds_of(keys: np.ndarray, n_folds: int) -> np.ndarray:
+    """Each image's fold. Groups are dealt out whole."""
+    return np.unique(keys, return_inverse=True)[1] % n_folds
+
+
 @dataclass(frozen=True)
 class _Sampler:
     set_size: int
@@ -129,9 +160,7 @@ class _Sampler:
     groups: Groups | None
 
     def group(self, item: Item) -> Hashable:
-        if self.groups and item.path:
-            return self.groups(item.path)
-        return item.digest if item.group is None else item.group
+        return group_of(item, self.groups)
 
     def bundles(self, items: list[Item], stream: Stream) -> list[list[Item]]:
         """The images by group, in a seeded order.

@@ -4,9 +4,12 @@ import io
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
@@ -52,14 +55,14 @@ class Compiled:
     def _begin(self, batch: Batch) -> dict[str, torch.Tensor]:
         """PyTorch answers the first batch, and the compiled network must agree with it."""
         probe, expected = self._probe, self._probe.capture(batch)
-        self._like = batch[[0] * min(probe.batch_size, 4)]
+        self._like = batch[:1]
         try:
             if probe.device.type != "cpu" or probe.dtype != torch.float32:
                 raise ValueError("it serves only float32 on a CPU")
             with _RefusingBranches():
                 probe.capture(batch[:1])
-            self._session = _session(probe, self._like, self._threads)
-            for layer, values in self._run(batch[-len(self._like) :]).items():
+            self._session = _session(probe, self._like)
+            for layer, values in self._run(batch[-2:]).items():
                 own = expected[layer][-len(values) :]
                 if not (values - own).norm() <= 1e-3 * own.norm():
                     raise ValueError(f"its activations at {layer!r} differ from PyTorch's")
@@ -69,16 +72,14 @@ class Compiled:
         return expected
 
     def _run(self, batch: Batch) -> dict[str, torch.Tensor]:
-        """In parts of the traced size, the last of them padded."""
-        assert self._like
-        n, size, used = len(batch), len(self._like), {x.name for x in self._session.get_inputs()}
-        parts = []
-        for start in range(0, n, size):
-            tensors = batch[[min(i, n - 1) for i in range(start, start + size)]].tensors.values()
-            feed = {f"input{i}": x.contiguous().numpy() for i, x in enumerate(tensors) if f"input{i}" in used}
-            parts.append(self._session.run(None, feed))
-        by_layer = zip(self._probe.layers, zip(*parts, strict=True), strict=True)
-        return {layer: torch.cat(list(map(torch.from_numpy, arrays)))[:n] for layer, arrays in by_layer}
+        """An image to a thread: each then stays in one core's cache, and no thread waits for another."""
+        used = {x.name for x in self._session.get_inputs()}
+        arrays = {f"input{i}": x.contiguous().numpy() for i, x in enumerate(batch.tensors.values())}
+        feeds = [{name: x[i : i + 1] for name, x in arrays.items() if name in used} for i in range(len(batch))]
+        with ThreadPoolExecutor(self._threads) as threads:
+            by_image = list(threads.map(partial(self._session.run, None), feeds))
+        by_layer = zip(self._probe.layers, zip(*by_image, strict=True), strict=True)
+        return {layer: torch.from_numpy(np.concatenate(rows)) for layer, rows in by_layer}
 
 
 class _Layers(nn.Module):
@@ -107,7 +108,7 @@ class _RefusingBranches(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
-def _session(probe: Probe, like: Batch, threads: int) -> Any:
+def _session(probe: Probe, like: Batch) -> Any:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
     import onnxruntime
 
@@ -118,8 +119,7 @@ def _session(probe: Probe, like: Batch, threads: int) -> Any:
         layers = _Layers(probe, list(like.tensors)).eval()
         torch.onnx.export(layers, tuple(like.map(torch.clone).tensors.values()), graph, input_names=names, dynamo=False)  # type: ignore[arg-type]
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # PyTorch needs the cores between runs
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     return onnxruntime.InferenceSession(graph.getvalue(), options, ["CPUExecutionProvider"])
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,13 @@ Edit = Callable[[torch.Tensor, Geometry], torch.Tensor]  # from a layer's output
 
 def target_values(probe: Probe, layer: str, target: Target, items: Sequence[Item], edits: Sequence[Edit]) -> np.ndarray:
     """(1 + edits, inputs): the target as it is, and after each edit."""
-    editor = Editor(probe, layer)
+    editor = Editor(probe)
 
     def step(batch: Batch) -> torch.Tensor:
-        return torch.stack([target.value(output).detach() for output in editor.outputs(batch, edits)]).cpu().double()
+        with editor.recording(batch):
+            plain = probe.output(batch)
+        outputs = chain([plain], editor.outputs(batch, plain, layer, edits))
+        return torch.stack([target.value(output).detach() for output in outputs]).cpu().double()
 
     values = torch.cat([part for _, part in probe.each(step, items, f"Editing {layer}")], 1)
     check_finite("outputs", items, layer, values.sum(0))
@@ -36,64 +40,68 @@ def target_values(probe: Probe, layer: str, target: Target, items: Sequence[Item
 
 
 class Editor:
-    """Modules that finish before the layer cannot depend on it, so they hand back what they gave the first time."""
+    """Modules that finish before a layer cannot depend on it, so they hand back what they gave the first time."""
 
-    def __init__(self, probe: Probe, layer: str) -> None:
-        self._probe, self._layer = probe, layer
-        self._earlier: dict[str, nn.Module] | None = None
+    def __init__(self, probe: Probe) -> None:
+        self._probe = probe
+        self._earlier: dict[str, dict[str, nn.Module]] = {}  # by layer
+        self._checked: set[str] = set()
+        self._replays: dict[str, _Replay] = {}
 
-    def outputs(self, batch: Batch, edits: Iterable[Edit]) -> Iterator[Output]:
-        """The output as it is, and after each edit."""
-        is_first = self._earlier is None
-        if self._earlier is None:
-            self._earlier = self._finishing_earlier(batch[:1])
-        replays: dict[str, _Replay] = {}
-        with hooked(self._earlier, lambda name, output: replays.update({name: _Replay(output)})):
-            plain = self._probe.output(batch)
-        yield plain
-        if is_first and not self._repeats(batch, replays, plain):  # a module has some effect besides its output
-            self._earlier = {}
+    @contextmanager
+    def recording(self, batch: Batch) -> Iterator[None]:
+        """Within the block, make one pass of `batch` with no edit."""
+        self._earlier, self._replays = self._earlier or self._finishing_earlier(batch[:2]), {}
+        modules = {name: module for own in self._earlier.values() for name, module in own.items()}
+        with hooked(modules, lambda name, output: self._replays.update({name: _Replay(output)})):
+            yield
+
+    def outputs(self, batch: Batch, plain: Output, layer: str, edits: Iterable[Edit]) -> Iterator[Output]:
+        """The output after each edit, for the batch that was recorded last and gave `plain`."""
+        if layer not in self._checked and not self._repeats(batch, plain, layer):
+            self._earlier[layer] = {}  # a module has some effect besides its output
+        self._checked.add(layer)
         for edit in edits:
-            with _replaying(self._earlier, replays):
-                output = self._probe.output(batch, partial(self._apply, edit))
+            with _replaying(self._earlier[layer], self._replays):
+                output = self._probe.output(batch, partial(self._apply, edit, layer))
             yield output
 
-    def _apply(self, edit: Edit, layer: str, values: torch.Tensor) -> torch.Tensor | None:
-        return edit(values, self._probe.geometry[layer]).to(values.dtype) if layer == self._layer else None
+    def _apply(self, edit: Edit, wanted: str, layer: str, values: torch.Tensor) -> torch.Tensor | None:
+        return edit(values, self._probe.geometry[layer]).to(values.dtype) if layer == wanted else None
 
-    def _finishing_earlier(self, batch: Batch) -> dict[str, nn.Module]:
-        """The outermost modules that run once, finish no later than the layer, and hide no other watched layer."""
-        probe, order, last = self._probe, [], []  # type: ignore[var-annotated]
+    def _finishing_earlier(self, batch: Batch) -> dict[str, dict[str, nn.Module]]:
+        """The outermost modules that run once, finish no later than each layer, and hide no watched layer."""
+        probe, order, ends = self._probe, [], {}  # type: ignore[var-annotated]
         modules = {name: x for name, x in probe.model.named_modules() if name and not is_scripted(x)}
         probe.output(batch)  # so that the pass below is not begun twice
         with hooked(modules, lambda name, output: order.append(name)):
-            probe.output(batch, lambda layer, values: last.append(len(order)) if layer == self._layer else None)
+            probe.output(batch, lambda layer, values: ends.update({layer: len(order)}))
         calls, watched = Counter(order), [probe.module(layer) for layer in probe.layers]
-        earlier: dict[str, nn.Module] = {}
-        for name in reversed(order[: last[0]]):
-            hides = any(inner in watched for inner in modules[name].modules() if inner is not modules[name])
-            if calls[name] == 1 and not hides and not name.startswith(tuple(f"{outer}." for outer in earlier)):
-                earlier[name] = modules[name]
+        hiding = {name for name, x in modules.items() if any(y in watched for y in x.modules() if y is not x)}
+        earlier: dict[str, dict[str, nn.Module]] = {layer: {} for layer in probe.layers}
+        for layer, own in earlier.items():
+            for name in reversed(order[: ends[layer]]):
+                if calls[name] == 1 and name not in hiding and not name.startswith(tuple(f"{x}." for x in own)):
+                    own[name] = modules[name]
         return earlier
 
-    def _repeats(self, batch: Batch, replays: Mapping[str, "_Replay"], plain: Output) -> bool:
+    def _repeats(self, batch: Batch, plain: Output, layer: str) -> bool:
         try:
-            with _replaying(self._earlier or {}, replays):
+            with _replaying(self._earlier[layer], self._replays):
                 again = self._probe.output(batch)
         except torch.OutOfMemoryError:
-            self._earlier = None
             raise
         except Exception:
             return False
         pairs = list(zip(tensors_in(plain.raw), tensors_in(again.raw), strict=False))
-        return bool(pairs) and all(a.shape == b.shape and torch.allclose(a, b, 1e-4, 1e-5) for a, b in pairs)
+        return bool(pairs) and all(a.shape == b.shape and torch.allclose(a, b, 1e-4, 1e-4) for a, b in pairs)
 
 
 class _Replay:
     """A module's output. Later code may write to it in place, and only then is it copied anew."""
 
     def __init__(self, output: Any) -> None:
-        self._original = tree_map_only(torch.Tensor, torch.clone, output)
+        self._original = tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), output)
         self._copy: Any = None
         self._versions: list[int] | None = None
 

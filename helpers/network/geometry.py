@@ -1,5 +1,6 @@
 """Where positions and channels lie in a layer's output, and how pooling treats them."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -29,6 +30,15 @@ class Geometry:
                 "Choose another layer, or use it flat (pool=None)."
             )
         return self.layout == "last"
+
+    @property
+    def n_positions(self) -> int:
+        return math.prod(self.shape) // self.shape[-1 if self.channels_last else 0]
+
+    @property
+    def n_prefix(self) -> int:
+        """The tokens that stand for no place in the image."""
+        return self.shape[0] - math.prod(self.token_grid) if self.is_tokens and self.token_grid else 0
 
     def by_position(self, values: torch.Tensor) -> torch.Tensor:
         """(n, *shape) as (n, positions, channels)."""

@@ -1,5 +1,6 @@
 """Images through a network in batches, for the activations or gradients of several layers in one pass."""
 
+import copy
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +28,8 @@ Visit = Callable[[str, torch.Tensor], torch.Tensor | None]
 Capture = Callable[[Batch], dict[str, torch.Tensor]]
 T = TypeVar("T")
 
+LOGITS = ""  # stands for the output among the layers
+
 
 class _DeepEnough(Exception):
     """Ends a pass at the last layer that was asked for."""
@@ -52,6 +55,7 @@ class Probe:
     ) -> None:
         self.card = card_of(model)
         self.layers = [] if layers is ... else list(dict.fromkeys([layers] if isinstance(layers, str) else layers))
+        self.captured = self.layers
         self._homes = {} if layers is ... else find_layers(model, self.layers)
         if pool is not None:
             check_choice("pool", pool, POOLS)
@@ -70,6 +74,12 @@ class Probe:
         self._squashes = True  # whether the output may be probabilities
         self._has_rows: bool | None = None  # whether the output's first axis is the batch
         self._channels_last = True
+
+    def with_logits(self) -> "Probe":
+        """One that runs to the end, and captures the logits too."""
+        other = copy.copy(self)
+        other.captured = [*self.layers, LOGITS]
+        return other
 
     def module(self, layer: str) -> nn.Module:
         return self.model.get_submodule(self._homes[layer])
@@ -126,8 +136,11 @@ class Probe:
         def keep(layer: str, values: torch.Tensor) -> None:
             by_layer[layer] = self.geometry[layer].pool(values, self.pool)
 
-        self._attempt(lambda x: self.run(x, keep, stop=True), batch)
-        return {layer: by_layer[layer] for layer in self.layers}
+        if LOGITS in self.captured:
+            by_layer[LOGITS] = self.output(batch, keep).logits.float().clone()
+        else:
+            self._attempt(lambda x: self.run(x, keep, stop=True), batch)
+        return {layer: by_layer[layer] for layer in self.captured}
 
     def output(self, batch: Batch, edit: Visit = lambda layer, values: None) -> Output:
         """The model's output, with each layer's values replaced by what `edit` returns for them, if anything."""

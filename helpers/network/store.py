@@ -135,7 +135,7 @@ class Store:
                 layer: self._shelf(
                     digest_of_facts([*self._network, shapes, layer]), batch[:1], partial(answer, layer=layer)
                 )
-                for layer in self._probe.layers
+                for layer in self._probe.captured
             }
         return self._shelves[shapes]
 

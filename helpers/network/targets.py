@@ -31,13 +31,25 @@ class Target:
             raise ValueError(f"The target function must give a tensor of one value an input: ({n},), not {given}.")
         return value.reshape(n)
 
+    def margin(self, output: Output) -> torch.Tensor:
+        """The logit less the mean of the others: adding one number to all the logits changes no answer."""
+        if self.function:
+            return self.value(output)
+        logits, column = self._logits(output)
+        if _stands_alone(output):
+            return logits[:, column]
+        return logits[:, column] - (logits.sum(1) - logits[:, column]) / (logits.shape[1] - 1)
+
+    def answer(self, output: Output) -> torch.Tensor | None:
+        """The class that the model chose or, where this one stands alone, whether it did."""
+        return self.correct(output) if self.function or _stands_alone(output) else output.logits.argmax(1)
+
     def correct(self, output: Output) -> torch.Tensor | None:
         """Whether the model chose this class. A lone logit, or one of several sigmoids, does by being positive."""
         if self.index is None:
             return None
         logits, column = self._logits(output)
-        is_alone = logits.shape[1] == 1 or output.squash == "sigmoid"
-        return logits[:, column] > 0 if is_alone else logits.argmax(1) == column
+        return logits[:, column] > 0 if _stands_alone(output) else logits.argmax(1) == column
 
     def _logits(self, output: Output) -> tuple[torch.Tensor, int]:
         """The logits, and this target's column."""
@@ -54,6 +66,10 @@ class Target:
                 f"Target {self.label!r} is class {self.index}, but the model has {n_outputs} outputs.{hint}"
             )
         return logits, self.index
+
+
+def _stands_alone(output: Output) -> bool:
+    return output.logits.shape[1] == 1 or output.squash == "sigmoid"
 
 
 def resolve_target(target: TargetSpec, class_names: Sequence[str] | None) -> Target:

@@ -2,6 +2,16 @@
 
 from helpers.plots.concepts import concept_grids, explanation
 from helpers.plots.pictures import gallery, heat_maps, outlines
-from helpers.plots.tables import ablation, effects, scores
+from helpers.plots.tables import ablation, effects, reliance, scores
 
-__all__ = ["ablation", "concept_grids", "effects", "explanation", "gallery", "heat_maps", "outlines", "scores"]
+__all__ = [
+    "ablation",
+    "concept_grids",
+    "effects",
+    "explanation",
+    "gallery",
+    "heat_maps",
+    "outlines",
+    "reliance",
+    "scores",
+]

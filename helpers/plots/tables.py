@@ -1,6 +1,7 @@
-"""Figures of TCAV's tables."""
+"""Figures of the tables that `tcav`, `ablate` and `audit` give."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -16,6 +17,7 @@ from helpers.plots.style import legend, literal
 from helpers.scoring.statistics import ALPHA
 
 _METHODS = {"fastcav": "FastCAV", "svm": "SVM-CAV"}
+VERDICT_COLOURS = {"relies": "#c45000", "opposes": "#0173b2", "negligible": "#027a5a", "unclear": "#707070"}
 
 
 def scores(table: pd.DataFrame) -> Figure:
@@ -60,6 +62,32 @@ def ablation(table: pd.DataFrame) -> Figure:
             x = layers.index(row.layer)
             ax.fill_between([x - 0.45, x + 0.45], row.random_low, row.random_high, color="0.8", zorder=0)
     legend(figure, _colours(table.concept), {"random CAVs": Patch(color="0.8")})
+    return figure
+
+
+def reliance(table: pd.DataFrame) -> Figure:
+    """An audit's table, in a panel for each target. For several audits, join their tables with a column `model`."""
+    models = list(table.model.unique()) if "model" in table else [None]
+    targets, markers = list(dict.fromkeys(table.target)), dict(zip(models, cycle("oDs^v")))
+    height = 0.7 + 0.2 * (1 + len(models)) * table.concept.nunique() * (1 if table.concept.nunique() < 8 else 0.6)
+    figure, axes = _panels(len(targets), 1, (5.5, max(height, 1.8)), sharex=True)
+    for ax, target in zip(axes.flat, targets, strict=True):
+        part = table[table.target == target]
+        concepts = list(part.concept.unique())
+        ax.axvspan(-part.placebo.max(), part.placebo.max(), color="0.87", lw=0)
+        ax.axvline(0, color="0.3", lw=1)
+        for row in part.itertuples():
+            model, colour = getattr(row, "model", None), VERDICT_COLOURS[row.verdict]
+            y = concepts.index(row.concept) + 0.7 * ((models.index(model) + 0.5) / len(models) - 0.5)
+            ax.hlines(y, row.reliance_low, row.reliance_high, colour)
+            ax.plot(row.reliance, y, markers[model], color=colour)
+        ax.set_yticks(range(len(concepts)), map(literal, concepts))
+        ax.set(title=literal(target), ylim=(len(concepts) - 0.5, -0.5))
+    axes[-1, 0].set_xlabel("fall in the margin without the concept (95% interval)")
+    extra: dict[str, Any] = {"placebos": Patch(color="0.87")}
+    if len(models) > 1:
+        extra |= {literal(name): Line2D([], [], marker=x, ls="", color="0.2") for name, x in markers.items()}
+    legend(figure, {name: x for name, x in VERDICT_COLOURS.items() if name in set(table.verdict)}, extra)
     return figure
 
 

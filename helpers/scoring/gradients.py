@@ -8,13 +8,15 @@ import numpy as np
 import torch
 
 from helpers.data.images import Images, Item, distinct, items_of
-from helpers.matrices import Budget, Rows, Store
+from helpers.data.sampling import folds_of
+from helpers.matrices import Budget, Rows, Store, combine
 from helpers.network.geometry import Geometry
 from helpers.network.probe import Probe, check_finite
 from helpers.network.targets import Target, TargetSpec, resolve_target
 
 Inputs = Images | Mapping[TargetSpec, Images]
 LOW_ACCURACY = 0.5
+N_FOLDS = 8
 
 
 def load_inputs(
@@ -39,11 +41,17 @@ class Gradients:
     """For one target. By layer: the gradients, their mean, and what a reader should know about them."""
 
     target: Target
-    names: list[str]
+    items: list[Item]
     accuracy: float
     rows: dict[str, Rows]
     mean: dict[str, torch.Tensor]
     notes: dict[str, list[str]]
+
+    def jackknife(self, layer: str, keys: np.ndarray) -> torch.Tensor:
+        """The mean gradient without each of several folds of the inputs, whose groups have these `keys`."""
+        folds = folds_of(keys, N_FOLDS)
+        kept = folds != np.unique(folds)[:, None]
+        return combine(kept / kept.sum(1, keepdims=True).clip(min=1), self.rows[layer])
 
 
 def take_gradients(probe: Probe, target: Target, items: list[Item], correct_only: bool, budget: Budget) -> Gradients:
@@ -51,7 +59,7 @@ def take_gradients(probe: Probe, target: Target, items: list[Item], correct_only
         raise ValueError("correct_only needs a class as the target, not a function.")
     tallies: dict[str, _Tally] = {}
     right: list[bool] = []
-    names: list[str] = []
+    kept: list[Item] = []
     remarks: list[str] = []
     is_bounded = not target.function
     step = partial(probe.gradients, value=target.value, target=target)
@@ -69,14 +77,14 @@ def take_gradients(probe: Probe, target: Target, items: list[Item], correct_only
             if layer not in tallies:
                 tallies[layer] = _Tally(budget.allocate(len(items), rows.shape[1]), geometry)
             tallies[layer].add(rows, gradient)
-        names += [own[i].name for i in keep]
+        kept += [own[i] for i in keep]
     if is_bounded and len(items) >= 10:
         remarks = ["every output lies between 0 and 1, but is read as a logit: for probabilities, use torch.sigmoid"]
-    if not names:
+    if not kept:
         raise ValueError(f"correct_only left no inputs: the model calls none of the {len(items)} {target.label!r}.")
     return Gradients(
         target,
-        names,
+        kept,
         float(np.mean(right)) if right else np.nan,
         {layer: Rows(tally.store, np.arange(tally.n)) for layer, tally in tallies.items()},
         {layer: (tally.total / tally.n).float() for layer, tally in tallies.items()},

@@ -66,7 +66,11 @@ class LayerScores:
                 own = derivatives[:, span]
                 scores = (own > 0).mean(0)
                 by_set = {"random_set": list(contrast.negatives), "score": scores, "accuracy": accuracy}
-                by_input = {"input": of_target.names, "sensitivity": own.mean(1), "share_positive": (own > 0).mean(1)}
+                by_input = {
+                    "input": [item.name for item in of_target.items],
+                    "sensitivity": own.mean(1),
+                    "share_positive": (own > 0).mean(1),
+                }
                 row = {
                     "score": scores.mean(),
                     "score_std": pd.Series(scores).std(),

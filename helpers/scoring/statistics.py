@@ -95,6 +95,16 @@ class TwoSamples:
         return np.where(np.isfinite(effect), effect, np.nan)
 
 
+def error_over_inputs(projections: np.ndarray, members: np.ndarray, reference: np.ndarray) -> float:
+    """Half of the effect's 95% interval over inputs, by the jackknife: each column lacks one fold of them."""
+    n, others = projections.shape[1], projections[reference[~np.isin(reference, members)]]
+    if min(n, len(others)) < 2:
+        return math.nan
+    with np.errstate(divide="ignore", invalid="ignore"):
+        effects = (projections[members].mean(0) - others.mean(0)) / others.std(0, ddof=1)
+        return float(stats.t.isf(ALPHA / 2, n - 1) * np.sqrt((n - 1) * effects.var()))
+
+
 def holm(p_values: np.ndarray) -> np.ndarray:
     """Holm's adjustment. A NaN is not a test, and stays NaN."""
     order = np.argsort(p_values)[: np.isfinite(p_values).sum()]

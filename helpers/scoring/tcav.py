@@ -12,7 +12,7 @@ from torch import nn
 
 from helpers.cavs.methods import METHODS, check_methods, need_rows
 from helpers.cavs.summary import summarise
-from helpers.data.sampling import Concepts, Groups, Random, make_plan
+from helpers.data.sampling import Concepts, Groups, Random, group_keys, make_plan
 from helpers.digests import weights_digest
 from helpers.files import StrPath
 from helpers.matrices import Budget
@@ -28,21 +28,13 @@ from helpers.scoring.evidence import Evidence
 from helpers.scoring.gradients import LOW_ACCURACY, Gradients, Inputs, load_inputs, take_gradients
 from helpers.scoring.result import TCAVResult
 from helpers.scoring.scores import LayerScores
+from helpers.scoring.statistics import error_over_inputs
 
 KEYS = ["target", "concept", "layer", "method"]
 COLUMNS = [
     *(*KEYS, "score", "score_std", "accuracy", "effect", "effect_low", "effect_high"),
-    *(
-        "p_value",
-        "p_adjusted",
-        "significant",
-        "p_classic",
-        "n_concept",
-        "n_random",
-        "n_inputs",
-        "input_accuracy",
-        "note",
-    ),
+    *("p_value", "p_adjusted", "significant", "p_classic", "n_concept", "n_random", "n_inputs", "input_accuracy"),
+    *("note", "overall_low", "overall_high"),
 ]
 
 
@@ -100,11 +92,23 @@ def tcav(
         take_gradients(probe, target, items, correct_only, budget) for target, items in inputs_by_target.items()
     ]
     said += _warn(_about_inputs(gradients))
-    onto = {layer: torch.stack([own.mean[layer] for own in gradients]) for layer in probe.layers}
+    keys = [group_keys(own.items, groups, seed) for own in gradients]
+    onto, widths = {}, []
+    for layer in probe.layers:  # each target's mean gradient, and then each one's without a fold of its inputs
+        partial_means = [own.jackknife(layer, x) for own, x in zip(gradients, keys, strict=True)]
+        onto[layer] = torch.cat([torch.stack([own.mean[layer] for own in gradients]), *partial_means])
+        widths = [len(gradients), *map(len, partial_means)]
     keep = range(len(plan.images) if need_rows(methods) else 0)
     summaries = summarise(source, plan, budget, keep=keep, onto=onto)
+    projections = {layer: summaries[layer].projections.cpu().double().split(widths, 1) for layer in probe.layers}
+    errors = {
+        (own.target.label, c.concept, layer): error_over_inputs(part.numpy(), c.members, c.reference)
+        for layer in probe.layers
+        for own, part in zip(gradients, projections[layer][1:], strict=True)
+        for c in plan.contrasts
+    }
     evidence = Evidence(
-        torch.cat([summaries[layer].projections for layer in probe.layers], 1).cpu().double().numpy(),
+        torch.cat([projections[layer][0] for layer in probe.layers], 1).numpy(),
         [(own.target.label, layer) for layer in probe.layers for own in gradients],
         plan.groups,
         {contrast.concept: contrast.members for contrast in plan.contrasts},
@@ -124,7 +128,7 @@ def tcav(
         _in_order([part for layer in scored for part in getattr(layer, name)], order)
         for name in ("rows", "scores", "sensitivities")
     )
-    table = _with_tests(table, evidence)
+    table = _with_tests(table, evidence, errors)
     if unfair := [
         c.concept for c in plan.contrasts if len(c.held_out) and table.accuracy[table.concept == c.concept].isna().all()
     ]:
@@ -157,9 +161,12 @@ def _about_inputs(gradients: list[Gradients]) -> list[str]:
     ]
 
 
-def _with_tests(table: pd.DataFrame, evidence: Evidence) -> pd.DataFrame:
+def _with_tests(table: pd.DataFrame, evidence: Evidence, errors: dict[tuple[Any, str, str], float]) -> pd.DataFrame:
     """The test is of the mean difference whatever the method, so methods share it and Holm counts it once."""
     table = table.merge(evidence.tests(), "left", on=KEYS[:3])
+    error = np.array([errors[key] for key in zip(table.target, table.concept, table.layer, strict=True)])
+    table["overall_low"] = table.effect - np.hypot(table.effect - table.effect_low, error)
+    table["overall_high"] = table.effect + np.hypot(table.effect_high - table.effect, error)
     extra = np.where(table.testable, "", "; too few independent images or groups to test")
     return table.assign(note=(table.note + extra).str.removeprefix("; "))[COLUMNS]
 

@@ -109,7 +109,7 @@ def classifier(kind, classes, rates, seed, folder):
 
 
 def questions(model, classes, marks):
-    """Concepts, negatives, each class's inputs, and the truth: the margin's mean fall without each mark's pixels."""
+    """Concepts, negatives, the inputs, and the truth: the margin's mean fall without each mark's pixels."""
     rng = np.random.default_rng(1)
     spare = [photo for pair in zip(*(own[260:] for own in classes), strict=True) for photo in pair]
     spare = [spare[i] for i in rng.permutation(len(spare))]
@@ -118,19 +118,21 @@ def questions(model, classes, marks):
         for k, mark in enumerate(marks)
     }
     others = square(load_images("imagenet/random").shuffled()[: len(spare) - 120])
+    # By name and class: the marks on each input.
+    borne = {(mark.__name__, 1): [[mark]] * 16 for mark in marks}
+    borne[("together", 1)] = [[mark for mark in marks if rng.random() < 0.75] for _ in range(16)]
     inputs, truth = {}, {}
-    for target, own in enumerate(classes):
-        borne = [[mark for mark in marks if rng.random() < 0.75] for _ in range(20)]
+    for (name, target), own in borne.items():
 
-        def drawn(without=None, own=own, borne=borne):
-            return [stamped(own[240 + i], [x for x in borne[i] if x != without], 2000 + i) for i in range(20)]
+        def drawn(without=None, own=own, target=target):
+            return [stamped(classes[target][240 + i], [x for x in own[i] if x != without], 2000 + i) for i in range(16)]
 
         def margin(images, target=target):
             logits = helpers.predict(model, images)
             return float((logits[:, target] - logits[:, 1 - target]).mean())
 
-        inputs[target], whole = drawn(), margin(drawn())
-        truth |= {(target, mark.__name__): whole - margin(drawn(mark)) for mark in marks}
+        inputs[name, target], whole = drawn(), margin(drawn())
+        truth |= {(name, x.__name__): whole - margin(drawn(x)) for x in marks if any(x in some for some in own)}
     return concepts, {"same": spare[120:], "other": others}, inputs, truth
 
 

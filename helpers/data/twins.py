@@ -1,0 +1,23 @@
+"""The same images with and without a concept."""
+
+from dataclasses import replace
+from pathlib import PurePath
+
+from helpers.data.images import Images, ImageSet, items_of
+
+
+def pairs(with_concept: Images, without: Images) -> ImageSet:
+    """A concept whose images each have a twin that lacks it, in the same order or, for files, of the same name.
+
+    `audit` takes the concept's pattern from the differences, so nothing else in the images can pass for it.
+    Other functions use only the images with the concept.
+    """
+    items, twins = items_of(with_concept, "with_concept"), items_of(without, "without")
+    if len(items) != len(twins):
+        raise ValueError(f"There are {len(items)} images with the concept, but {len(twins)} without it.")
+    stems, other_stems = ([PurePath(x.name).stem for x in side if x.path] for side in (items, twins))
+    if stems != other_stems and set(stems) & set(other_stems):
+        if sorted(stems) != sorted(other_stems) or len(set(stems)) < len(items):
+            raise ValueError("Some files have a twin of the same name and some do not. Give each exactly one.")
+        twins = [twins[other_stems.index(stem)] for stem in stems]
+    return ImageSet("pairs", [replace(item, twin=twin) for item, twin in zip(items, twins, strict=True)])

@@ -1,0 +1,47 @@
+"""Choose a few layers of any network: the ends of its last stages, or blocks from its middle."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from torch import nn
+
+from helpers.data.images import Item
+from helpers.network.layers import layer_table
+from helpers.network.probe import Probe
+from helpers.network.wrappers import is_scripted, unwrapped
+
+
+def choose_layers(model: nn.Module, example: Sequence[Item], **compute: Any) -> list[str]:
+    """Up to three. A transformer's last blocks are left out, since by then the answer has left the patches."""
+    probe = Probe(model, list(_trunk(unwrapped(model), "")), **compute)
+    [(_, batch)] = probe.batches(example[:1], "Choosing layers")
+    names = [name for name in layer_table(probe, batch).name if "#" not in name]
+    if not names:
+        raise ValueError("No layer could be chosen. Give layers=; helpers.list_layers(model) shows them.")
+    probe = Probe(model, names, **compute)
+    probe.capture(next(probe.batches(example[:1], "Choosing layers"))[1])
+    sizes = {name: x.n_positions for name in names if (x := probe.geometry[name]).layout and x.n_positions > 1}
+    if not sizes:  # the last of them is the output
+        return names[-4:-1] or names
+    ends = set({size: name for name, size in sizes.items()}.values())
+    if len(ends) >= 3:
+        return [name for name in sizes if name in ends][-3:]
+    kind, n = Counter(type(probe.module(name)) for name in sizes).most_common(1)[0]
+    blocks = [name for name in sizes if n < 4 or type(probe.module(name)) is kind]
+    if n < 4:
+        return blocks[-3:]
+    return list(dict.fromkeys(blocks[round(twelfths * n / 12) - 1] for twelfths in (5, 7, 9)))
+
+
+def _trunk(module: nn.Module, prefix: str) -> Iterator[str]:
+    """A module's parts. One that is most of it, or is only a list, is replaced by its own parts."""
+    total = len(list(module.modules()))
+    for name, part in module.named_children():
+        size = len(list(part.modules()))
+        if is_scripted(part):
+            continue
+        if isinstance(part, nn.ModuleList | nn.ModuleDict) or 2 * size > total and size > 4:
+            yield from _trunk(part, f"{prefix}{name}.")
+        else:
+            yield prefix + name

@@ -1,0 +1,1 @@
+"""The audit: how much of a model's answer rests on a concept."""

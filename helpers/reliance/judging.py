@@ -1,0 +1,86 @@
+"""From the removals at several layers to one estimate, its interval, and a verdict."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from helpers.reliance.detectors import auc
+from helpers.reliance.learning import N_PLACEBOS, Learned
+from helpers.reliance.measuring import Removal
+from helpers.reliance.samples import Sample
+
+VERDICTS = RELIES, OPPOSES, NEGLIGIBLE, UNCLEAR = "relies", "opposes", "negligible", "unclear"
+MIN_GROUPS = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    layer: str
+    reliance: float
+    low: float
+    high: float
+    is_detected: bool
+    is_absent: bool
+
+
+def middle(values: np.ndarray) -> np.ndarray:
+    """Along the first axis, the index of the median; of two, the larger in size. One layer can fail either way."""
+    order, n = np.argsort(values, 0, kind="stable"), len(values)
+    lower, upper = order[(n - 1) // 2], order[n // 2]
+    sizes = [np.abs(np.take_along_axis(values, np.asarray(i)[None], 0)[0]) for i in (lower, upper)]
+    return np.where(sizes[0] > sizes[1], lower, upper)
+
+
+def margin_of_error(resamples: np.ndarray, n_groups: int) -> float:
+    """Half of a 95% interval. The bootstrap's spread is too small for a few groups, which the factors make up for."""
+    n = max(n_groups, 2)
+    return float(stats.t.isf(0.025, n - 1) * np.sqrt((n + 1) / (n - 1)) * resamples.std(ddof=1))
+
+
+def estimate(concept: Learned, removals: Mapping[str, Removal], inputs: Sample) -> Finding:
+    detectors = concept.detectors
+    sound = [layer for layer, x in detectors.items() if x.is_sound and concept.sample.n_groups >= MIN_GROUPS]
+    best = max((detectors[layer].auc for layer in sound), default=0)
+    layers = [layer for layer in sound if detectors[layer].auc >= best - 0.1] or list(detectors)
+    weights = inputs.weights().numpy().T
+    values = np.stack([(_resampled(removals[layer]) * weights).sum(0) / weights.sum(0) for layer in layers])
+    chosen = middle(values)  # again in every resample
+    reliance, *resamples = values[chosen, np.arange(len(chosen))].tolist()
+    n_groups = min(concept.sample.n_groups, inputs.n_groups) if inputs.n_groups > 2 else concept.sample.n_groups
+    error = margin_of_error(np.array(resamples), n_groups)
+    # A layer may hold only part of a concept, so the interval reaches the largest estimate of any.
+    largest = float(values[np.abs(values[:, 0]).argmax(), 0])
+    layer = layers[chosen[0]]
+    detector, scores = detectors[layer], removals[layer].scores
+    is_absent = bool(sound) and detector.finds(scores).mean() <= 0.1 and auc(scores, detector.random_scores) < 0.75
+    return Finding(
+        layer, reliance, min(reliance - error, largest), max(reliance + error, largest), bool(sound), is_absent
+    )
+
+
+def judge(finding: Finding, placebo: float, bound: float) -> tuple[str, str]:
+    """The verdict and, if it is unclear, what would settle it."""
+    size, near = abs(finding.reliance), finding.low if finding.reliance > 0 else -finding.high
+    if not finding.is_detected:
+        return UNCLEAR, (
+            "no layer tells its held-out images from the random ones: add images from more sources, "
+            "or use random images that lack it"
+        )
+    if -bound < finding.low and finding.high < bound:
+        return NEGLIGIBLE, ""
+    if finding.is_absent:
+        return UNCLEAR, "try inputs that show it"
+    if size < bound or near <= bound / 2:
+        return UNCLEAR, "the interval is too wide to say: add concept images and inputs, give pairs, or edit the pixels"
+    if size <= placebo:
+        return UNCLEAR, f"one of {N_PLACEBOS} sets of random images does as much: give pairs, or edit the pixels"
+    return RELIES if finding.reliance > 0 else OPPOSES, ""
+
+
+def _resampled(removal: Removal) -> np.ndarray:
+    """(inputs, 1 + resamples). Each resampled detector would cost a pass, so its change is taken to first order."""
+    linear = removal.first_order
+    gain = np.linalg.norm(removal.falls) / max(np.linalg.norm(linear[:, 0]), 1e-12)
+    return removal.falls[:, None] + np.clip(gain, 0.5, 4) * (linear - linear[:, :1])

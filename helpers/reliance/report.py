@@ -1,0 +1,64 @@
+"""What `audit` returns, and its file."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from helpers.files import StrPath, atomic, check_format, write_json
+
+FORMAT, VERSION = "conceptbook audit", 1
+_TABLES = ("table", "edits", "by_input", "by_layer")
+
+
+@dataclass(frozen=True, eq=False)
+class AuditReport:
+    """`table` has a row for each target and concept, the most relied on first. docs/audit.md defines its columns.
+
+    `edits` has a row for each target and edit of the pixels. `by_input` and `by_layer` split the reliance.
+    `provenance` records the model, data, settings, versions and warnings. In a notebook, it shows as its page.
+    """
+
+    table: pd.DataFrame
+    edits: pd.DataFrame = field(repr=False)
+    by_input: pd.DataFrame = field(repr=False)
+    by_layer: pd.DataFrame = field(repr=False)
+    provenance: dict[str, Any] = field(repr=False)
+    _pictures: dict[str, Any] = field(repr=False)
+
+    def to_html(self, path: StrPath | None = None, *, beside: "AuditReport | None" = None) -> str:
+        """One self-contained page, also written to `path` if that is given. `beside` adds another model's audit."""
+        from helpers.plots.page import page
+
+        html = page([self] if beside is None else [self, beside])
+        if path is not None:
+            with atomic(Path(path).expanduser()) as partial:
+                partial.write_text(html, encoding="utf-8")
+        return html
+
+    def _repr_html_(self) -> str:
+        from helpers.plots.page import fragment
+
+        return fragment([self])
+
+    def save(self, path: StrPath, *, overwrite: bool = False) -> None:
+        """Write one JSON file, which holds small copies of some of the images."""
+        path = Path(path).expanduser()
+        if path.exists() and not overwrite:
+            raise FileExistsError(f"{path} is there already. Choose another file, or pass overwrite=True.")
+        content = {"format": FORMAT, "format_version": VERSION, "provenance": self.provenance}
+        tables = {name: getattr(self, name).to_dict("list") for name in _TABLES}
+        write_json(path, content | tables | {"pictures": self._pictures}, indent=None)
+
+    @classmethod
+    def load(cls, path: StrPath) -> "AuditReport":
+        path = Path(path).expanduser()
+        try:
+            content = dict(json.loads(path.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"{path} is damaged, or is not a saved audit: {error}") from error
+        check_format(path, content, FORMAT, VERSION)
+        table, edits, by_input, by_layer = (pd.DataFrame(content[name]) for name in _TABLES)
+        return cls(table, edits, by_input, by_layer, content["provenance"], content["pictures"])
