@@ -35,7 +35,7 @@ class Store:
     Files are written whole and never changed, so processes may share a store.
     """
 
-    def __init__(self, path: StrPath, probe: Probe, compiled: Compiled | None = None) -> None:
+    def __init__(self, path: StrPath, probe: Probe, compiled: Compiled | None = None, n_images: int = 0) -> None:
         self._root, self._probe, self._compiled = Path(path).expanduser() / "activations", probe, compiled
         self._writing = True
         self._root.mkdir(parents=True, exist_ok=True)
@@ -47,12 +47,12 @@ class Store:
                 write_json(index, {"format": FORMAT, "format_version": VERSION})
         self._shelves: dict[str, dict[str, tuple[Path, torch.Tensor]]] = {}  # by input shape and layer
         self._network = [weights_digest(probe.model), _settings(probe.model), probe.pool, probe.dtype]
-        self._n_left, self._announced = 0, False
+        self._n_left, self._announced = n_images, False  # `n_images` is for a caller that asks several times
         self.n_served = 0
         probe.feeder.hashing = True
 
     def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
-        self._n_left, self._announced, size = len(items), False, self._probe.batch_size
+        self._n_left, size = max(self._n_left, len(items)), self._probe.batch_size
         yield from self._decoded(items, 0, size)  # the first batch shows which folders to look in
         for is_kept, run in groupby(range(size, len(items), size), lambda i: self._has(items[i : i + size])):
             starts = list(run)

@@ -25,7 +25,7 @@ from helpers.reliance import pixels
 from helpers.reliance.background import positions
 from helpers.reliance.cautions import about_classes
 from helpers.reliance.judging import MIN_GROUPS
-from helpers.reliance.learning import MAX_FITTING, Learner
+from helpers.reliance.learning import MAX_FITTING, MAX_HELD, Learner
 from helpers.reliance.measuring import measure
 from helpers.reliance.report import AuditReport
 from helpers.reliance.samples import Sample
@@ -79,7 +79,8 @@ def audit(
     _warn(notices)
 
     whole = probe if all(one.function for one in by_target) else probe.with_logits()
-    fitting, answering = (x if path is None else Store(path, x) for x in (probe, whole))
+    n_images = MAX_HELD + sum(min(len(sample), MAX_HELD) for sample in samples.values())
+    fitting, answering = (probe, whole) if path is None else (Store(path, probe), Store(path, whole, None, n_images))
     learner, learned = Learner(probe, fitting, answering, negatives), {}
     with progress("Concepts", len(samples), "concept") as bar:
         for name, sample in samples.items():

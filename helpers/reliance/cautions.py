@@ -27,11 +27,13 @@ def about_classes(
     own, others = (Output(x, len(x), squash) for x in (concept.logits, random_logits))
     advice = "either it decides the answer, or its images carry that class too, and pairs or an edit would tell which"
     taken = [np.asarray(target.correct(output)) for output in (own, others)]
-    if taken[0].mean() >= 0.5 and _differ(*taken):
+    if taken[0].mean() >= 0.5 and _differ(taken[0], taken[1], 0.25):
         return f"the model takes {taken[0].mean():.0%} of its images for {target.label!r}: {advice}"
     answers = [np.asarray(target.answer(output)) for output in (own, others)]
+    gap = 0.25 if random_logits.shape[1] <= 100 else 0.6  # among very many classes, any texture looks like one
     for answer in np.unique(answers[0]):
-        if _differ(*(given := [x == answer for x in answers])):
+        given = [x == answer for x in answers]
+        if _differ(given[0], given[1], gap):
             label = (
                 "another"
                 if answer.dtype == bool
@@ -49,6 +51,6 @@ def near_twins(concepts: Mapping[str, Learned]) -> Iterator[tuple[str, str]]:
             yield name, other
 
 
-def _differ(own: np.ndarray, others: np.ndarray) -> bool:
+def _differ(own: np.ndarray, others: np.ndarray, gap: float) -> bool:
     table = [[x.sum(), (~x).sum()] for x in (own, others)]
-    return own.mean() - others.mean() >= 0.25 and stats.fisher_exact(table).pvalue < 0.01
+    return own.mean() - others.mean() >= gap and stats.fisher_exact(table).pvalue < 0.01

@@ -17,6 +17,7 @@ N_FOLDS, N_REFITS = 3, 3
 GATE = 2.0  # a position counts from this many times the random positions' usual match
 FALSE_ALARMS = 0.05  # the share of random images in which a concept is taken to be present
 _LEAST_EXTENT = 0.02
+_PRESENT_EXTENT = 0.1  # a texture fills its own images, but is present in any of which it fills this share
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Detector:
     filters: torch.Tensor  # what to look for
     patterns: torch.Tensor  # what to take away
     gate: float
-    extent: float  # the share of positions that the concept fills in its own images
+    extent: float  # the share of an image's positions that its score rests on
     own_scores: np.ndarray  # of its images, each by a detector that never saw it
     random_scores: np.ndarray
 
@@ -99,8 +100,9 @@ def fit_detector(
     shifts = background.shifts if twins is None else 0 * background.shifts
     filters = weights @ (chosen @ signal)[:, 0] / (weights @ chosen.sum(2)).clamp(min=1e-12) - shifts
     gate = GATE * max(float(best.random[..., 0].square().mean().sqrt()), 1e-6)
-    own, others = best.held_out_scores()
-    detector = Detector(background, filters, filters, gate, float(best.extents[0]), own, others)
+    extents = best.extents.clamp(max=_PRESENT_EXTENT)
+    own, others = best.held_out_scores(extents)
+    detector = Detector(background, filters, filters, gate, float(extents[0]), own, others)
     # The pattern is the regression of the positions on their amounts, so that faint ones count for less.
     amounts = detector.amounts(x).mT
     totals = weights @ (amounts @ signal)[:, 0] - weights @ amounts.sum(2) * shifts
@@ -128,16 +130,15 @@ class _Fit:
     def extents(self) -> torch.Tensor:
         return self.standing_out.sum((0, 1)) / (self.members.sum((0, 1)) * self.own.shape[1]).clamp(min=1)
 
-    def held_out_scores(self) -> tuple[np.ndarray, np.ndarray]:
+    def held_out_scores(self, extents: torch.Tensor) -> tuple[np.ndarray, np.ndarray]:
         """On the scale of the whole fit: the concept's images by the fit that lacks them, and the random ones."""
-        extents = self.extents
         own, random = _image_scores(self.own, extents), _image_scores(self.random, extents)
         own = (own - random.mean(0)) / random.std(0).clamp(min=1e-12) * random[:, 0].std() + random[:, 0].mean()
         return own.gather(1, self.folds[:, None] + 1)[:, 0].cpu().numpy(), random[:, 0].cpu().numpy()
 
     @property
     def separation(self) -> float:
-        own, random = self.held_out_scores()
+        own, random = self.held_out_scores(self.extents)
         return float((own.mean() - random.mean()) / np.sqrt(own.var() + random.var() + 1e-12))
 
 

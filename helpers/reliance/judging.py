@@ -1,5 +1,6 @@
 """From the removals at several layers to one estimate, its interval, and a verdict."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ from helpers.reliance.samples import Sample
 
 VERDICTS = RELIES, OPPOSES, NEGLIGIBLE, UNCLEAR = "relies", "opposes", "negligible", "unclear"
 MIN_GROUPS = 5
+METHOD_ERROR = 0.25  # of the estimate: an edit to a layer only imitates one to the pixels
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ def margin_of_error(resamples: np.ndarray, n_groups: int) -> float:
     return float(stats.t.isf(0.025, n - 1) * np.sqrt((n + 1) / (n - 1)) * resamples.std(ddof=1))
 
 
-def estimate(concept: Learned, removals: Mapping[str, Removal], inputs: Sample) -> Finding:
+def estimate(concept: Learned, removals: Mapping[str, Removal], inputs: Sample, placebo: float) -> Finding:
     detectors = concept.detectors
     sound = [layer for layer, x in detectors.items() if x.is_sound and concept.sample.n_groups >= MIN_GROUPS]
     best = max((detectors[layer].auc for layer in sound), default=0)
@@ -49,7 +51,7 @@ def estimate(concept: Learned, removals: Mapping[str, Removal], inputs: Sample) 
     chosen = middle(values)  # again in every resample
     reliance, *resamples = values[chosen, np.arange(len(chosen))].tolist()
     n_groups = min(concept.sample.n_groups, inputs.n_groups) if inputs.n_groups > 2 else concept.sample.n_groups
-    error = margin_of_error(np.array(resamples), n_groups)
+    error = math.hypot(margin_of_error(np.array(resamples), n_groups), METHOD_ERROR * reliance, placebo)
     # A layer may hold only part of a concept, so the interval reaches the largest estimate of any.
     largest = float(values[np.abs(values[:, 0]).argmax(), 0])
     layer = layers[chosen[0]]

@@ -53,7 +53,7 @@ class Tables:
         placebo = float(np.abs(fakes[middle(fakes), np.arange(fakes.shape[1])]).max())
         rows = []
         for name, concept in self._concepts.items():
-            finding = estimate(concept, measured.removals[name], inputs)
+            finding = estimate(concept, measured.removals[name], inputs, placebo)
             verdict, advice = judge(finding, placebo, self._bound)
             detector, removal = concept.detectors[finding.layer], measured.removals[name][finding.layer]
             present = detector.finds(removal.scores)

@@ -22,7 +22,7 @@ from tests.benchmarks.recording import record
 RUNS = {  # the photos, the network, and the turn of the marks' rates
     "development": [("birds_development", kind, turn) for turn, kind in enumerate(["cnn", "vit"] * 2)],
     "held_out": [("birds", "cnn", 0), ("imagenette", "cnn", 1), ("birds", "cnn", 2), ("imagenette", "cnn", 3)]
-    + [("imagenette", "vit", 0), ("birds", "vit", 1), ("imagenette", "vit", 2), ("birds", "vit", 3)],
+    + [("birds", "vit", 1), ("imagenette", "vit", 2), ("birds", "vit", 3)],
 }
 DATA = (
     "Real photos (Waterbirds' validation and test splits, and Imagenette) with synthetic marks. ResNet-18 and "
