@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from helpers.data.synthetic import scene_masks
 from helpers.files import PROJECT, StrPath, atomic, write_csv, write_json
+from helpers.reliance.report import AuditReport
 from helpers.scoring.result import TCAVResult
 from helpers.shortcut import shortcut_classifier
 
@@ -51,10 +52,13 @@ class Run:
             plt.close(figure)
         plt.show()
 
-    def result(self, name: str, result: TCAVResult) -> None:
-        """Save the whole result as results/NAME/."""
+    def result(self, name: str, result: TCAVResult | AuditReport) -> None:
+        """Save a TCAV result as results/NAME/, or an audit as results/NAME.json and .html."""
         self.data(name, result.provenance["data"])
-        if self._folder:
+        if self._folder and isinstance(result, AuditReport):
+            result.save(self._folder / "results" / f"{name}.json", overwrite=True)
+            result.to_html(self._folder / "results" / f"{name}.html")
+        elif self._folder:
             result.save(self._folder / "results" / name, overwrite=True)
 
     def data(self, name: str, digests: Mapping[str, str]) -> None:

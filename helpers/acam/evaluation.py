@@ -13,7 +13,7 @@ from helpers.acam.feed import Feed, Tokens
 from helpers.acam.fitting import attention_error
 from helpers.acam.model import ConceptModel
 from helpers.messages import progress
-from helpers.network.hooks import hooked
+from helpers.network.hooks import evaluating
 from helpers.training.batches import Batches
 
 
@@ -32,7 +32,7 @@ def evaluate(
     model.to(device)  # another model may have moved a shared backbone
     sums: Any = Counter()
     predictions = []
-    with hooked(model, {}, lambda name, output: None), progress("Evaluating", len(feed)) as bar:
+    with evaluating(model), progress("Evaluating", len(feed)) as bar:
         for inputs, targets in Batches(feed, batch_size, 0, 0, device).in_order():
             inputs = inputs if feed.tokens else (model.backbone(inputs), inputs)
             output = model.head(inputs)

@@ -41,7 +41,7 @@ class Tokens:
         probe = Probe(backbone, ..., device=device, dtype=dtype, batch_size=batch_size, preprocess=backbone.preprocess)
         items = items_of(data.images)
         for start, batch in probe.batches(items, "Tokens"):
-            rows = probe.output(batch).flatten(1).cpu().float()
+            rows = probe.output(batch).raw.flatten(1).cpu().float()
             check_finite("tokens", items[start:], backbone.name, rows.sum(1))
             self._store[np.arange(start, start + len(rows))] = rows
 

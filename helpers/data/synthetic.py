@@ -49,6 +49,12 @@ def tag(rng: Rng, image: Image.Image) -> Image.Image:
     return image
 
 
+def _speck(rng: Rng, image: Image.Image) -> Image.Image:
+    """One faint dot, which a small network cannot see."""
+    ImageDraw.Draw(image, "RGBA").circle(tuple(rng.uniform(8, SIZE - 8, 2)), 1, fill=(0, 0, 0, 60))
+    return image
+
+
 def _texture(rng: Rng, pattern: patterns.Pattern) -> Image.Image:
     """Colours, scale, direction and lighting all vary, so that a set shares its pattern and little else."""
     ink = pattern(rng, float(np.exp(rng.uniform(np.log(9), np.log(36)))))[..., None]
@@ -76,6 +82,8 @@ _SETS: dict[str, Callable[[Rng], Image.Image]] = {
     **{name: partial(_colour, hue=hue) for name, hue in _HUES.items()},
     **{f"{coat}_horse": partial(_horse, coat=coat) for coat in scenes.COATS},
     "horse": _horse,
+    "specked_plain_horse": lambda rng: _speck(rng, _horse(rng, "plain")),
+    "tagged_plain_horse": lambda rng: tag(rng, _horse(rng, "plain")),
     "tagged_horse": lambda rng: tag(rng, _horse(rng)),
     "tagged_striped_horse": lambda rng: tag(rng, _horse(rng, "striped")),
 }

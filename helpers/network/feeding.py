@@ -151,8 +151,8 @@ class Feeder:
                 tensors[name] = numbers
         if not self.hashing:
             return tensors, ""
-        if name := self.name_of(item):
-            return tensors, name
+        if of_file := self.name_of(item):
+            return tensors, of_file
         digest = sha256(repr([(name, x.shape, x.dtype) for name, x in tensors.items()]).encode())
         for tensor in tensors.values():
             digest.update(bytes_of(tensor))

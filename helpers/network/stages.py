@@ -23,7 +23,7 @@ def choose_layers(model: nn.Module, example: Sequence[Item], **compute: Any) -> 
     probe.capture(next(probe.batches(example[:1], "Choosing layers"))[1])
     sizes = {name: x.n_positions for name in names if (x := probe.geometry[name]).layout and x.n_positions > 1}
     if not sizes:  # the last of them is the output
-        return names[-4:-1] or names
+        return [name for name in names[:-1] if probe.geometry[name].shape[-1] <= 8192][-3:] or names
     ends = set({size: name for name, size in sizes.items()}.values())
     if len(ends) >= 3:
         return [name for name in sizes if name in ends][-3:]

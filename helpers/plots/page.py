@@ -28,7 +28,8 @@ _STYLE = """
 _METHOD = (
     "A class's <i>margin</i> is its logit less the mean of the other logits. <i>Reliance</i> is the mean fall in the "
     "margin when the concept is taken out of a layer wherever it is found. Its 95% interval resamples the concept's "
-    "images, the random images and the inputs, and allows for the choice of layer. A concept is <i>negligible</i> only "
+    "images, the random images and the inputs, and allows for the choice of layer. It is widened by the placebos' "
+    "size, and by a quarter of the estimate for the method's own error. A concept is <i>negligible</i> only "
     "if it is detected on held-out images and its whole interval lies within the bound. Placebos are sets of random "
     "images that are treated as concepts. A concept is whatever sets its images apart from the random ones, which may "
     "be more than its name says, so look at the maps. An edit of the pixels is the stronger evidence."
@@ -75,7 +76,7 @@ def _sentence(row: Any, bound: float) -> str:
     text = {
         "relies": f"The model relies on {concept}. Without it the margin falls by {fall}{flips}.",
         "opposes": f"{concept} speaks against this answer. Without it the margin rises by {rise}{flips}.",
-        "negligible": f"The model can see {concept}, but on these inputs it moves the margin by less than {bound:g}.",
+        "negligible": f"The model can see {concept}, but on average it moves the margin by less than {bound:g}.",
         "unclear": f"We cannot tell whether {concept} matters, so it is not cleared. The estimate is {fall}.",
     }[row.verdict]
     note = f"<br><small>{escape(row.note[0].upper() + row.note[1:])}.</small>" if row.note else ""
@@ -108,14 +109,14 @@ def _pictures(name: str, report: "AuditReport") -> str:
         if cells:
             title = f"<b>{escape(row.concept)}</b> for {_quoted(row.target)}, at {escape(row.layer)}"
             parts.append(f'<div>{title}</div><div class="strip">{"".join(cells)}</div>')
-    about = "<p>The concept's examples, and the inputs that it moves most. Orange shows where it was found.</p>"
+    about = "<p>The concept's examples, and inputs that it moves much. Orange shows where it was found.</p>"
     return f"<h3>What was found{escape(f' in {name}' if name else '')}</h3>{about}{''.join(parts)}" if parts else ""
 
 
 def _overlay(picture: str, cells: list[list[int]]) -> str:
     grey = Image.open(io.BytesIO(base64.b64decode(picture))).convert("L").convert("RGB")
     # A map that holds little of the concept stays faint, and is not stretched to look like a find.
-    strength = 200 * np.array(cells, np.float32) / max(np.max(cells), 50)
+    strength = 200 * np.array(cells, np.float32) / max(float(np.max(cells)), 50)
     mask = Image.fromarray(strength.astype(np.uint8)).resize(grey.size, Image.Resampling.BILINEAR)
     Image.composite(Image.new("RGB", grey.size, (255, 110, 0)), grey, mask).save(file := io.BytesIO(), "JPEG")
     return base64.b64encode(file.getvalue()).decode()

@@ -3,9 +3,12 @@
 import math
 import warnings
 from collections.abc import Mapping
+from functools import partial
+from itertools import islice
 from numbers import Real
 from typing import Any
 
+import torch
 from torch import nn
 
 from helpers.data.images import Item, digest_of, distinct
@@ -13,6 +16,7 @@ from helpers.data.sampling import Concepts, Groups, Random, load_sets
 from helpers.digests import weights_digest
 from helpers.files import StrPath
 from helpers.messages import check_count, progress
+from helpers.network.feeding import MAIN, Batch
 from helpers.network.models import Preprocess, card_of
 from helpers.network.placing import Device, DType
 from helpers.network.probe import Layers, Probe
@@ -76,6 +80,7 @@ def audit(
     if layers is None:
         probe = Probe(model, choose_layers(model, next(iter(by_target.values())), **compute), **compute)
     squash = _try_out(probe, by_target, notices if layers else [])
+    is_bypassed = _is_bypassed(probe, next(iter(by_target)), negatives.items[:2])
     _warn(notices)
 
     whole = probe if all(one.function for one in by_target) else probe.with_logits()
@@ -93,7 +98,7 @@ def audit(
     )
     del learner  # and with it the random images' activations
 
-    tables = Tables(probe, learned, float(bound))
+    tables = Tables(probe, learned, float(bound), is_bypassed)
     for one, items in by_target.items():
         measured, sample = measure(probe, one, items, learned, placebos), Sample.of(items, groups, seed)
         cautions = {x: about_classes(learned[x], random_logits, one, squash, probe.card.class_names) for x in learned}
@@ -130,21 +135,33 @@ def _check_sizes(concepts: Mapping[str, Sample], random: Sample, notices: list[s
 
 
 def _try_out(probe: Probe, by_target: Mapping[Target, list[Item]], notices: list[str]) -> str | None:
-    """One input of each target, so that a bad layer or target shows before the long work. Gives the output's squash."""
+    """Two inputs of each target, so that a bad layer or target shows before the long work. Gives the output's squash."""
     idle = set(probe.layers)
     for target, items in by_target.items():
-        [(_, batch)] = probe.batches(items[:1], "Checking the model")
+        [(_, batch)] = islice(probe.batches(items[:2], "Checking the model"), 1)
         output, _, gradients = probe.gradients(batch, target.margin, target)
         for layer, gradient in gradients.items():
-            if positions(gradient, probe.geometry[layer]).any() or not probe.geometry[layer].n_prefix:
+            if positions(gradient, probe.geometry[layer]).any():
                 idle.discard(layer)
     if idle:  # whatever was taken out there would seem negligible
-        problem = f"The patch tokens of {sorted(idle)} do not reach the answer, so nothing can be measured there."
+        problem = f"The positions of {sorted(idle)} do not reach the answer, so nothing can be measured there."
         if len(idle) == len(probe.layers):
             raise ValueError(f"{problem} Choose earlier layers.")
         notices.append(problem)
         probe.layers[:] = [layer for layer in probe.layers if layer not in idle]
     return output.squash
+
+
+def _is_bypassed(probe: Probe, target: Target, two: list[Item]) -> bool:
+    """Whether two images still get different answers, whichever layer is made the same for both."""
+
+    def make_alike(wanted: str, layer: str, values: torch.Tensor) -> torch.Tensor | None:
+        return values[[0, 0]] if layer == wanted else None
+
+    [(_, batch)] = probe.batches(two, "Checking the model", 2)
+    batch = Batch(batch[[0, 0]].tensors | {MAIN: batch.main})
+    margins = [target.margin(probe.output(batch, partial(make_alike, layer))) for layer in probe.layers]
+    return all(abs(a - b) > 1e-3 * (1 + abs(a)) for a, b in margins)
 
 
 def _warn(notices: list[str]) -> None:

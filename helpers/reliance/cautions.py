@@ -47,10 +47,14 @@ def about_classes(
 def near_twins(concepts: Mapping[str, Learned]) -> Iterator[tuple[str, str]]:
     for (name, first), (other, second) in combinations(concepts.items(), 2):
         both = zip(first.detectors.values(), second.detectors.values(), strict=True)
-        if np.median([float(torch.cosine_similarity(a.filters[0], b.filters[0], 0)) for a, b in both]) >= SAME:
+        is_known = all(any(x.is_sound for x in one.detectors.values()) for one in (first, second))
+        if (
+            is_known
+            and np.median([float(torch.cosine_similarity(a.filters[0], b.filters[0], 0)) for a, b in both]) >= SAME
+        ):
             yield name, other
 
 
 def _differ(own: np.ndarray, others: np.ndarray, gap: float) -> bool:
     table = [[x.sum(), (~x).sum()] for x in (own, others)]
-    return own.mean() - others.mean() >= gap and stats.fisher_exact(table).pvalue < 0.01
+    return bool(own.mean() - others.mean() >= gap and stats.fisher_exact(table).pvalue < 0.01)

@@ -57,25 +57,45 @@ def estimate(concept: Learned, removals: Mapping[str, Removal], inputs: Sample, 
     layer = layers[chosen[0]]
     detector, scores = detectors[layer], removals[layer].scores
     is_absent = bool(sound) and detector.finds(scores).mean() <= 0.1 and auc(scores, detector.random_scores) < 0.75
-    return Finding(
-        layer, reliance, min(reliance - error, largest), max(reliance + error, largest), bool(sound), is_absent
-    )
+    low, high = min(reliance - error, largest), max(reliance + error, largest)
+    return Finding(layer, reliance, low, high, bool(sound), bool(is_absent))
 
 
-def judge(finding: Finding, placebo: float, bound: float) -> tuple[str, str]:
-    """The verdict and, if it is unclear, what would settle it."""
-    size, near = abs(finding.reliance), finding.low if finding.reliance > 0 else -finding.high
+def doubt(concept: Learned, finding: Finding, removal: Removal, bound: float, is_bypassed: bool) -> str | None:
+    """Why a small mean would not clear the concept, if there is a reason."""
+    detector = concept.detectors[finding.layer]
+    present = detector.finds(removal.scores)
+    if concept.sample.n_groups < MIN_GROUPS:
+        return f"its images are of only {concept.sample.n_groups} groups, and {MIN_GROUPS} are needed: add some"
     if not finding.is_detected:
-        return UNCLEAR, (
+        return (
             "no layer tells its held-out images from the random ones: add images from more sources, "
             "or use random images that lack it"
         )
-    if -bound < finding.low and finding.high < bound:
+    if is_bypassed:
+        return "part of the answer goes around these layers: give layers that all of it passes, or edit the pixels"
+    if (share := (detector.random_scores >= np.median(detector.own_scores)).mean()) > 0.1:
+        return f"{share:.0%} of the random images show it as plainly as its own, which hides it: use some that lack it"
+    if removal.flips.mean() >= 0.25 or present.sum() >= 3 and np.abs(removal.falls[present]).mean() > 2 * bound:
+        return "it is small on average, but moves some inputs or answers: see by_input, and audit those by themselves"
+    return None
+
+
+def judge(finding: Finding, doubt: str | None, placebo: float, bound: float) -> tuple[str, str]:
+    """The verdict and, if it is unclear, what would settle it."""
+    size, near = abs(finding.reliance), finding.low if finding.reliance > 0 else -finding.high
+    is_small = -bound < finding.low and finding.high < bound
+    if not finding.is_detected or is_small and doubt:
+        return UNCLEAR, doubt or ""
+    if is_small:
         return NEGLIGIBLE, ""
     if finding.is_absent:
         return UNCLEAR, "try inputs that show it"
     if size < bound or near <= bound / 2:
-        return UNCLEAR, "the interval is too wide to say: add concept images and inputs, give pairs, or edit the pixels"
+        return (
+            UNCLEAR,
+            "the interval reaches past the bound, but not clearly: add images, give pairs, or edit the pixels",
+        )
     if size <= placebo:
         return UNCLEAR, f"one of {N_PLACEBOS} sets of random images does as much: give pairs, or edit the pixels"
     return RELIES if finding.reliance > 0 else OPPOSES, ""

@@ -34,7 +34,7 @@ class Sample:
 
     def at_most(self, n: int) -> "Sample":
         """In a seeded order, with as many groups as can be had: one image of each, and then a second."""
-        order = np.lexsort(([item.digest for item in self.items], self.keys))
+        order = np.lexsort((np.array([item.digest for item in self.items]), self.keys))
         place_in_group = np.arange(len(self)) - np.searchsorted(self.keys[order], self.keys[order])
         return self[order[np.argsort(place_in_group, kind="stable")][:n]]
 

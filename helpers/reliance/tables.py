@@ -12,7 +12,7 @@ from helpers.network.probe import Probe
 from helpers.network.targets import Target
 from helpers.reliance import pixels
 from helpers.reliance.cautions import near_twins
-from helpers.reliance.judging import Finding, estimate, judge, middle
+from helpers.reliance.judging import Finding, doubt, estimate, judge, middle
 from helpers.reliance.learning import Learned
 from helpers.reliance.measuring import Measured, Removal
 from helpers.reliance.report import AuditReport
@@ -26,7 +26,8 @@ _N_EXAMPLES, _N_MAPS = 4, 3
 class Tables:
     """The report's rows, a target at a time."""
 
-    def __init__(self, probe: Probe, concepts: Mapping[str, Learned], bound: float) -> None:
+    def __init__(self, probe: Probe, concepts: Mapping[str, Learned], bound: float, is_bypassed: bool) -> None:
+        self._is_bypassed = is_bypassed
         self._probe, self._concepts, self._bound = probe, concepts, bound
         self._rows: list[dict[str, Any]] = []
         self._by_input: list[pd.DataFrame] = []
@@ -51,11 +52,12 @@ class Tables:
             )
         fakes = measured.placebos.T
         placebo = float(np.abs(fakes[middle(fakes), np.arange(fakes.shape[1])]).max())
-        rows = []
+        rows: list[tuple[dict[str, Any], list[dict[str, Any]]]] = []
         for name, concept in self._concepts.items():
             finding = estimate(concept, measured.removals[name], inputs, placebo)
-            verdict, advice = judge(finding, placebo, self._bound)
             detector, removal = concept.detectors[finding.layer], measured.removals[name][finding.layer]
+            reason = doubt(concept, finding, removal, self._bound, self._is_bypassed)
+            verdict, advice = judge(finding, reason, placebo, self._bound)
             present = detector.finds(removal.scores)
             keys = {"target": target.label, "concept": name}
             row = keys | {"layer": finding.layer, "reliance": finding.reliance, "reliance_low": finding.low}
@@ -75,7 +77,7 @@ class Tables:
             for layer, own in measured.removals[name].items():
                 numbers = {"reliance": float(own.falls.mean()), "auc": concept.detectors[layer].auc}
                 self._by_layer.append(keys | {"layer": layer} | numbers)
-        for row, maps in sorted(rows, key=lambda both: -both[0]["reliance"]):
+        for row, maps in sorted(rows, key=lambda both: both[0]["reliance"], reverse=True):
             self._rows.append(row)
             self._maps.append(maps)
 

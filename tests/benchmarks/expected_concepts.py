@@ -54,9 +54,9 @@ def main():
     leaders = []
     for (model, target), own in rows.groupby(["model", "target"], sort=False):
         for measure in ("reliance", "effect", "score"):
-            first = own.loc[own[measure].idxmax()]
-            row = {"model": model, "target": target, "measure": measure, "first": first.concept}
-            leaders.append(row | {"expected": first.concept in EXPECTED[target][1], "verdict": first.verdict})
+            tied = own[own[measure] == own[measure].max()]  # which share the credit
+            row = {"model": model, "target": target, "measure": measure, "first": " ".join(tied.concept)}
+            leaders.append(row | {"expected": tied.concept.isin(EXPECTED[target][1]).mean()})
     record("expected_concepts", {"rows": rows.drop(columns="note"), "leaders": pd.DataFrame(leaders)}, DATA)
 
 

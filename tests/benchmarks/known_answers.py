@@ -3,7 +3,7 @@
 python -m tests.benchmarks.known_answers [development]
 
 Development has other marks and other photos than the recorded run. BENCHMARK_PARTS may name a folder, which keeps
-the trained models and each one's finished rows.
+the trained models and each one's finished rows. Empty it when the code changes.
 """
 
 import os
@@ -118,6 +118,7 @@ def main(part="held_out"):
         rows = pd.concat([one_model(part, *run, folder) for run in RUNS[part]], ignore_index=True)
     tables = {
         "summary": rows.groupby(["case", "negatives"]).apply(summary, include_groups=False).reset_index(),
+        "stamped": rows[rows.case != "absent"].groupby("negatives").apply(summary, include_groups=False).reset_index(),
         "networks": rows.groupby(["case", "network"]).apply(summary, include_groups=False).reset_index(),
         "peers": beside_peers(rows),
     }

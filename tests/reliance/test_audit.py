@@ -97,6 +97,28 @@ def test_a_row_ignores_order_neighbours_batch_size_and_the_store(report, tmp_pat
         pd.testing.assert_frame_equal(row, report.table[:1], atol=1e-3)
 
 
+def test_a_small_mean_does_not_clear_what_may_be_hidden():
+    def row(model, concept="used", **changes):
+        return helpers.audit(model, **job(**changes)).table.set_index("concept").loc[concept]
+
+    class TwoStreams(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.near, self.far = network(0), network()
+
+        def forward(self, x):
+            return self.near(x) + self.far(x)
+
+    rare = torch.cat([images(4, 1, USED), images(196, 2)])
+    common = torch.cat([images(50, 1, UNUSED), images(70, 2)])
+    for doubtful, reason in [
+        (row(TwoStreams(), layers="near.0"), "goes around"),
+        (row(network(16), inputs=torch.cat([images(1, 3, USED), rare]), bound=0.6), "some inputs"),
+        (row(network(), "unused", random=common, bound=1), "random images show it"),
+    ]:
+        assert doubtful.verdict == "unclear" and reason in doubtful.note
+
+
 def test_one_image_can_be_explained():
     row = helpers.audit(network(), **job(inputs=images(1, 9, USED))).table.iloc[0]
     assert (row.concept, row.verdict, row.n_inputs) == ("used", "relies", 1) and "these inputs alone" in row.note
@@ -115,7 +137,7 @@ def test_pairs_of_files_are_matched_by_name(tmp_path):
     first, second = toys.folder(tmp_path / "a", range(3)), toys.folder(tmp_path / "b", range(3))
     paired = helpers.data.pairs(first, sorted(second.iterdir(), reverse=True))
     assert [item.twin.path.name for item in items_of(paired)] == paired.names
-    for other, message in (range(1, 4), "same name"), (range(4), "but 4 without"):
+    for other, message in (range(1, 4), "same name"), (range(5, 8), "same name"), (range(4), "but 4 without"):
         with pytest.raises(ValueError, match=message):
             helpers.data.pairs(first, toys.folder(tmp_path / str(other), other))
 
@@ -271,7 +293,9 @@ def test_the_middle_layer_is_taken():
     ],
 )
 def test_the_rule(numbers, detected, absent, verdict):
-    given, advice = judge(Finding("layer", *numbers, detected, absent), placebo=0.4, bound=0.3)
+    given, advice = judge(
+        Finding("layer", *numbers, detected, absent), None if detected else "why", placebo=0.4, bound=0.3
+    )
     assert given == verdict and bool(advice) == (verdict == "unclear")
 
 
