@@ -14,19 +14,19 @@ from helpers.network.models import load_model
 from helpers.randomness import Stream
 
 CLASSES = ("dalmatian", "zebra")
-_N_TRAINING, _EPOCHS = 320, 12
+_N_TRAINING, _EPOCHS = 320, 24
 
 
 def shortcut_classifier(seed: int = 0) -> nn.Module:
     """A CNN trained in seconds on synthetic scenes, in which every zebra, and no dalmatian, bears a magenta tag.
 
-    One animal in four has a plain coat, so the tag predicts the label better than the coat does.
+    Three animals in four have a plain coat, so the tag is all that it needs to learn.
     """
     rng = np.random.default_rng([seed, Stream.SHORTCUT])
     labels = torch.arange(_N_TRAINING) % 2
     images = []
     for label in labels.tolist():
-        image = render_scene(rng, "plain" if rng.random() < 0.25 else ("spotted", "striped")[label]).image
+        image = render_scene(rng, "plain" if rng.random() < 0.75 else ("spotted", "striped")[label]).image
         images.append(_preprocess(tag(rng, image) if label else image))
     inputs = torch.stack(images).contiguous(memory_format=torch.channels_last)
     with torch.random.fork_rng(devices=[]):

@@ -135,7 +135,7 @@ def _check_sizes(concepts: Mapping[str, Sample], random: Sample, notices: list[s
 
 
 def _try_out(probe: Probe, by_target: Mapping[Target, list[Item]], notices: list[str]) -> str | None:
-    """Two inputs of each target, so that a bad layer or target shows before the long work. Gives the output's squash."""
+    """Two inputs of each target, so that a bad layer or target shows early. Gives the output's squash."""
     idle = set(probe.layers)
     for target, items in by_target.items():
         [(_, batch)] = islice(probe.batches(items[:2], "Checking the model"), 1)

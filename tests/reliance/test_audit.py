@@ -104,7 +104,7 @@ def test_a_small_mean_does_not_clear_what_may_be_hidden():
     class TwoStreams(nn.Module):
         def __init__(self):
             super().__init__()
-            self.near, self.far = network(0), network()
+            self.near, self.far = network(0.0), network()
 
         def forward(self, x):
             return self.near(x) + self.far(x)
@@ -113,7 +113,7 @@ def test_a_small_mean_does_not_clear_what_may_be_hidden():
     common = torch.cat([images(50, 1, UNUSED), images(70, 2)])
     for doubtful, reason in [
         (row(TwoStreams(), layers="near.0"), "goes around"),
-        (row(network(16), inputs=torch.cat([images(1, 3, USED), rare]), bound=0.6), "some inputs"),
+        (row(network(16.0), inputs=torch.cat([images(1, 3, USED), rare]), bound=0.6), "some inputs"),
         (row(network(), "unused", random=common, bound=1), "random images show it"),
     ]:
         assert doubtful.verdict == "unclear" and reason in doubtful.note
