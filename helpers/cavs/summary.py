@@ -90,7 +90,8 @@ class Summary:
         """Take in a batch that `keep` has seen, and centre it in place."""
         stop = start + len(batch)
         batch -= self._centre
-        self.projections[start:stop] = batch @ self._onto.T
+        if len(self._onto):
+            self.projections[start:stop] = row_products(batch, self._onto)
         for sets in _runs(self._shares[:, start:stop].any(1)):
             self._means[sets].addmm_(self._device_shares[sets, start:stop], batch)
         late = max(start, self.plan.n_fitting)
