@@ -23,7 +23,6 @@ LAYERS = {
     "resnet50.a1_in1k": ["maxpool", "layer2", "layer3", "layer4"],
     "resnet18.a1_in1k": ["layer2", "layer4"],
     "hf:facebook/dinov2-small": ["encoder.layer.2", "encoder.layer.11"],
-    "hf:google/vit-base-patch16-224": ["vit.layers.2", "vit.layers.5"],
 }
 OLD = """
 import sys, time, numpy as np
