@@ -237,7 +237,7 @@ def _listed(source: Any, label: str) -> list[Item]:
         entry = entry[0] if isinstance(entry, tuple) else entry
         if isinstance(entry, str | os.PathLike) and entries is source:
             path = locate(entry)
-            rest = whole[1:] if isinstance(whole := source[i], tuple) else ()
+            rest = whole[1:] if isinstance(whole := entries[i], tuple) else ()  # type: ignore[index]
             items.append(Item(str(entry), [(path, *rest)], 0, path))
         else:
             file = entry if isinstance(entry, str) else getattr(entry, "filename", None)

@@ -27,12 +27,14 @@ _STYLE = """
 """
 _METHOD = (
     "A class's <i>margin</i> is its logit less the mean of the other logits. <i>Reliance</i> is the mean fall in the "
-    "margin when the concept is taken out of a layer wherever it is found. Its 95% interval resamples the concept's "
+    "margin when the concept is taken out of a layer wherever it is found. Its interval resamples the concept's "
     "images, the random images and the inputs, and allows for the choice of layer. It is widened by the placebos' "
     "size, and by a quarter of the estimate for the method's own error. A concept is <i>negligible</i> only "
     "if it is detected on held-out images and its whole interval lies within the bound. Placebos are sets of random "
     "images that are treated as concepts. A concept is whatever sets its images apart from the random ones, which may "
-    "be more than its name says, so look at the maps. An edit of the pixels is the stronger evidence."
+    "be more than its name says, so look at the maps. "
+    "In tests with known answers the interval held the truth two times in three, and a strong concept sometimes lent "
+    "its credit to another. An edit of the pixels is the stronger evidence."
 )
 
 

@@ -83,7 +83,7 @@ def reliance(table: pd.DataFrame) -> Figure:
             ax.plot(row.reliance, y, markers[model], color=colour)
         ax.set_yticks(range(len(concepts)), map(literal, concepts))
         ax.set(title=literal(target), ylim=(len(concepts) - 0.5, -0.5))
-    axes[-1, 0].set_xlabel("fall in the margin without the concept (95% interval)")
+    axes[-1, 0].set_xlabel("fall in the margin without the concept, and its interval")
     extra: dict[str, Any] = {"placebos": Patch(color="0.87")}
     if len(models) > 1:
         extra |= {literal(name): Line2D([], [], marker=x, ls="", color="0.2") for name, x in markers.items()}
