@@ -110,10 +110,10 @@ def test_a_small_mean_does_not_clear_what_may_be_hidden():
             return self.near(x) + self.far(x)
 
     rare = torch.cat([images(4, 1, USED), images(196, 2)])
-    common = torch.cat([images(50, 1, UNUSED), images(70, 2)])
+    common = torch.cat([images(36, 1, UNUSED), images(84, 2)])
     for doubtful, reason in [
         (row(TwoStreams(), layers="near.0"), "goes around"),
-        (row(network(16.0), inputs=torch.cat([images(1, 3, USED), rare]), bound=0.6), "some inputs"),
+        (row(network(16.0), inputs=torch.cat([images(1, 3, USED), rare]), bound=1), "some inputs"),
         (row(network(), "unused", random=common, bound=1), "random images show it"),
     ]:
         assert doubtful.verdict == "unclear" and reason in doubtful.note
