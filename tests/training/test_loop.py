@@ -123,8 +123,9 @@ def test_a_killed_process_resumes_to_the_same_weights(tmp_path):
 
     assert job(tmp_path, "11") == 9 and not (tmp_path / "epoch-003.safetensors").exists()
     assert job(tmp_path) == 0
-    fit(whole := network(), recipe(keep="last"))
-    same(load_file(tmp_path / "epoch-004.safetensors"), whole.state_dict(), 1e-6)
+    # In a process too: rounding depends on how threads were set, and Adam magnifies it in a bias before a norm.
+    assert job(tmp_path / "whole") == 0
+    same(load_file(tmp_path / "epoch-004.safetensors"), load_file(tmp_path / "whole/epoch-004.safetensors"))
 
 
 @pytest.mark.slow
