@@ -8,8 +8,10 @@ dependencies:
   - python>=3.11,<3.14
   - pip
   - accelerate>=1.2,<2
+  - charset-normalizer>=3.3,<4
   - dask-core>=2025.1,<2028
   - distributed>=2025.1,<2028
+  - filelock>=3.16,<5
   - ipykernel>=6.29,<8
   - ipywidgets>=8.1,<9
   - jupyterlab>=4.2,<5
@@ -18,6 +20,7 @@ dependencies:
   - nbformat>=5.10,<6
   - nibabel>=5.2,<6
   - numpy>=2.0,<3
+  - openpyxl>=3.1,<4
   - pandas>=2.2,<4
   - papermill>=2.6,<3
   - pillow>=11.3,<13
