@@ -1,14 +1,13 @@
-"""Where the project's files are, how results reach the disk, and how YAML is read."""
+"""Where the project's files are, and how results reach the disk."""
 
 import json
 import os
 import uuid
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import yaml
 from platformdirs import user_cache_path
 
 if TYPE_CHECKING:
@@ -62,21 +61,3 @@ def check_format(path: Path, header: dict[str, Any], kind: str, version: int) ->
             f"{path} has format version {header['format_version']}, and this release reads up to {version}. "
             "Upgrade conceptbook."
         )
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Every scalar stays text until its declared type is known, so `no`, `007` and layer `1.10` survive."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        names = [key.value for key, _ in node.value]
-        for i, (key, _) in enumerate(node.value):
-            if key.value in names[:i]:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
-def parse_yaml(text: str | bytes, source: str) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.YAMLError as error:
-        raise ValueError(f"{source} is not valid YAML: {error}") from None

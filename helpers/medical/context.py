@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from helpers.files import parse_yaml
 from helpers.medical.lexicon import Phrases, Span
+from helpers.yamls import load_yaml
 
 _JOINS = (",", "and", "or", "/")
 # After these, a word such as "enlarged" or "resolved" has no noun of its own to describe.
@@ -18,7 +18,7 @@ _LEADS_TO_CUE = (":", "(", "been", "now", "also", "since")
 
 @cache
 def _cues() -> Phrases:
-    content = parse_yaml(Path(__file__).with_name("cues.yaml").read_bytes(), "cues.yaml")
+    content = load_yaml(Path(__file__).with_name("cues.yaml"))
     return Phrases((kind, phrase) for kind, phrases in content.items() for phrase in phrases)
 
 

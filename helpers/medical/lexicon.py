@@ -7,8 +7,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from helpers.files import PROJECT, StrPath, parse_yaml
+from helpers.files import PROJECT, StrPath
 from helpers.messages import check_choice
+from helpers.yamls import load_yaml
 
 Lexicon = StrPath | Mapping[str, Any]
 FIELDS = ("phrases", "unless", "parts", "abnormal", "doubtful")
@@ -57,7 +58,7 @@ def read_lexicon(source: Lexicon) -> dict[str, dict[str, list[str]]]:
         path = built_in.get(str(source), Path(source).expanduser())
         if not path.is_file():
             raise FileNotFoundError(f"The lexicon {str(source)!r} is neither a file nor one of {list(built_in)}.")
-        name, content = str(path), parse_yaml(path.read_bytes(), str(path))
+        name, content = str(path), load_yaml(path)
     if not isinstance(content, Mapping) or not content:
         raise ValueError(f"{name} must map each concept's name to its phrases, such as `pleural_fluid: [effusion]`.")
     return {str(concept): _entry(f"{name}, concept {concept!r}", entry) for concept, entry in content.items()}

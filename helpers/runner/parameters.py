@@ -6,9 +6,9 @@ from typing import Any, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
-from helpers.files import parse_yaml
 from helpers.messages import suggest
 from helpers.runner.catalog import Notebook, Parameter
+from helpers.yamls import load_yaml, parse_yaml
 
 OUTPUT = "output_dir"  # the runner sets this one
 
@@ -33,7 +33,7 @@ def _read_preset(notebook: Notebook, preset: str) -> dict[str, Any]:
         )
     if (path := notebook.presets.get(preset, Path(preset))) is None:
         return {}
-    content = parse_yaml(path.read_bytes(), str(path))
+    content = load_yaml(path)
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold lines of the form `name: value`.")
     return content

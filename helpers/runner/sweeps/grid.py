@@ -7,10 +7,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from helpers.files import parse_yaml
 from helpers.messages import suggest
 from helpers.runner.catalog import Notebook, find_notebook
 from helpers.runner.parameters import resolve
+from helpers.yamls import load_yaml
 
 MAX_RUNS = 1000
 _SHAPES = {
@@ -31,7 +31,7 @@ class Sweep:
 
 
 def read_sweep(path: Path) -> Sweep:
-    content = parse_yaml(path.read_bytes(), str(path))
+    content = load_yaml(path)
     try:
         return _expand(content)
     except ValueError as error:

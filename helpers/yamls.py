@@ -1,0 +1,76 @@
+"""The one place that reads users' YAML: presets, sweeps, lexicons and the values of flags."""
+
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+# Each alias counts as all that it stands for, since a few nested ones can stand for thousands of millions of values.
+MAX_VALUES, MAX_CHARACTERS, MAX_DEPTH = 100_000, 5_000_000, 50
+
+
+def load_yaml(path: Path) -> Any:
+    """Mappings, lists and text. A scalar stays text until its type is known, so `no`, `007` and `1.10` survive."""
+    from helpers.data.text import read_text  # here, since `helpers.data` loads PyTorch
+
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give a YAML file.")
+    if (size := path.stat().st_size) > MAX_CHARACTERS:
+        raise ValueError(f"{path} has {size:,} bytes, and the limit for a YAML file is {MAX_CHARACTERS:,}.")
+    return parse_yaml(read_text(path), str(path))
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except _TooLarge as error:
+        raise ValueError(f"{source} is too large: {error}") from None
+    except yaml.YAMLError as error:
+        raise ValueError(f"{source} is not valid YAML: {error}") from None
+
+
+class _TooLarge(Exception):
+    """The text passes a limit."""
+
+
+class _TextLoader(yaml.BaseLoader):
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._n_values = self._n_characters = self._depth = 0
+        self._sizes: dict[yaml.Node | None, tuple[int, int]] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node | None:
+        """Count as the text is read, so that nothing is ever expanded."""
+        line, values, characters = self.peek_event().start_mark.line + 1, self._n_values, self._n_characters
+        is_alias = self.check_event(yaml.AliasEvent)
+        if self._depth >= MAX_DEPTH:
+            raise _TooLarge(f"line {line} is nested more than {MAX_DEPTH} deep.")
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        if not is_alias:
+            self._n_values += 1
+            self._n_characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+            self._sizes[node] = self._n_values - values, self._n_characters - characters
+        elif node in self._sizes:
+            self._n_values += self._sizes[node][0]
+            self._n_characters += self._sizes[node][1]
+        else:
+            raise _TooLarge(f"an alias in line {line} stands for something that holds it.")
+        if self._n_values > MAX_VALUES or self._n_characters > MAX_CHARACTERS:
+            raise _TooLarge(
+                f"by line {line} it passes the limit of {MAX_VALUES:,} values or {MAX_CHARACTERS:,} characters, "
+                "with each alias counted as all that it stands for."
+            )
+        return node
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        mapping, names = super().construct_mapping(node, deep), set()
+        for key, _ in node.value:
+            if key.value in names:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+            names.add(key.value)
+        if isinstance(mapping.get("<<"), dict):  # `<<: *defaults`
+            return mapping.pop("<<") | mapping
+        return mapping
