@@ -1,106 +1,210 @@
 """Tables that users bring, as spreadsheets save them. Every cell is text, and every error names its line."""
 
-import csv
-import io
+import os
 import re
+import reprlib
+import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from helpers.data.sheets import check_size, plain, read_sheet
 from helpers.messages import suggest
 
-BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "null")
+MAX_NAMES = 50_000  # of the classes, findings or concepts in one column
+_BLANK_WORDS = ("na", "nan", "null")  # what R, pandas and databases write for a blank, but names too
+BLANKS = ("", "-", "n/a", "#n/a", *_BLANK_WORDS)
+
+# A spreadsheet writes TRUE and FALSE in its own language.
+_PAIRS = (
+    "1/0 yes/no y/n true/false t/f positive/negative pos/neg present/absent ja/nein ja/nee ja/nej oui/non sí/no si/no "
+    "sì/no sim/não tak/nie да/нет 是/否 wahr/falsch vrai/faux verdadero/falso verdadeiro/falso vero/falso waar/onwaar "
+    "sant/falskt sann/usann sand/falsk tosi/epätosi prawda/fałsz pravda/nepravda igaz/hamis истина/ложь"
+)
+_FLAGS = {word: value for pair in _PAIRS.split() for word, value in zip(pair.split("/"), (1.0, 0.0), strict=True)}
+_FLAGS |= {"+": 1.0} | dict.fromkeys([*BLANKS, "-1", "uncertain", "unknown", "?"], np.nan)
 
 
-def read_rows(path: Path, wanted: list[str], optional: Sequence[str] = ()) -> pd.DataFrame:
-    """The wanted columns as text, indexed by line. The header is the first row that names them all."""
-    try:
-        text = path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.") from None
-    keys = [plain(name) for name in wanted]
-    # A title may stand above the header, and the separator depends on the spreadsheet's language.
-    lines = io.StringIO(text, newline="").readlines()
-    heads = [
-        (i, x, [plain(cell) for cell in next(csv.reader([line], delimiter=x, skipinitialspace=True))])
-        for i, line in enumerate(lines[:30])
-        for x in ",;\t|"
-    ]
-    start, separator, header = max(heads, key=lambda head: len(set(keys) & set(head[2])), default=(0, ",", []))
+def read_rows(path: Path, wanted: list[str], optional: Sequence[str] = (), *, others: bool = False) -> pd.DataFrame:
+    """The wanted columns as text, indexed by line. With `others`, the rest follow under their own headings."""
+    lines = read_sheet(path, wanted)
+    _, headings = next(lines)
+    header = [plain(name) for name in headings]
+    spare = set(header) - set(map(plain, wanted))
     for name in optional:
-        if plain(name) not in header and (close := get_close_matches(plain(name), set(header) - set(keys), 1, 0.75)):
+        if plain(name) not in header and (close := get_close_matches(plain(name), spare, 1, 0.75)):
             warnings.warn(f"{path}: the column {close[0]!r} is not read. Did you mean {name!r}?", stacklevel=2)
-    wanted = list({plain(name): name for name in [*wanted, *(x for x in optional if plain(x) in header)]}.values())
-    keys = [plain(name) for name in wanted]
-    for name, key in zip(wanted, keys, strict=True):
-        if header.count(key) != 1:
-            problem = f"two columns {name!r}." if key in header else f"no column {name!r}.{suggest(name, header)}"
+    names = {plain(name): name for name in [*wanted, *(x for x in optional if plain(x) in header)]}
+    counts, places = Counter(header), {key: i for i, key in enumerate(header)}
+    for key, name in names.items():
+        if counts[key] != 1:
+            problem = f"two columns {name!r}." if counts[key] else f"no column {name!r}.{suggest(name, header)}"
             raise ValueError(f"{path} has {problem}")
-    reader, rows = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True, strict=True), {}
-    width, line = max(i for i, name in enumerate(header) if name) + 1, start + 2
-    try:
-        for cells in reader:
-            cells = [cell.strip() for cell in cells]
-            if any(cells) and (len(cells) < width or any(cells[len(header) :])):
-                raise csv.Error(f"it has {len(cells)} cells, but the header has {len(header)}")
-            if any(cells) and list(map(plain, cells)) != header:
-                rows[line] = [cells[header.index(key)] for key in keys]
-            line = start + 2 + reader.line_num
-    except csv.Error as error:
-        raise ValueError(
-            f"{path}, line {line}: {error}. Put quotes around any text that holds {separator!r} or a line break, "
-            "and delete notes."
-        ) from None
+    columns = [(name, places[key]) for key, name in names.items()]
+    if others:  # a heading that is given twice stays so, for `flags` or the caller to refuse
+        columns += [(headings[i], i) for i, key in enumerate(header) if key and key not in names]
+    first, rows = columns[0][1], {}
+    for line, cells in lines:
+        is_header = plain(cells[first]) == header[first] and list(map(plain, cells)) == header  # as in joined files
+        if not is_header:
+            rows[line] = [cells[i] for _, i in columns]
     if not rows:
         raise ValueError(f"{path} has no rows below its header.")
-    return pd.DataFrame.from_dict(rows, "index", columns=wanted)
+    return pd.DataFrame(list(rows.values()), list(rows), [name for name, _ in columns])
 
 
 def refuse(path: Path, cells: pd.Series, bad: pd.Series, advice: str) -> None:
     if bad.any():
-        raise ValueError(f"{path}, line {bad.idxmax()}: {cells.name!r} is {cells[bad.idxmax()]!r}. {advice}")
+        line = bad.idxmax()
+        raise ValueError(f"{path}, line {line}: {cells.name!r} is {cells[line][:200]!r}. {advice}")
 
 
 def refuse_blanks(path: Path, cells: pd.Series) -> None:
+    advice = "That stands for a blank, and every row needs one. If it is a name, spell it out."
+    refuse(path, cells, cells.str.casefold().isin(_BLANK_WORDS), advice)
     refuse(path, cells, cells.str.casefold().isin(BLANKS), "Every row needs one. Unmerge cells, and delete totals.")
+    refuse(path, cells, cells.str.fullmatch(r"#[A-Z/0]+[!?]"), "That is a formula's error. Correct it.")
 
 
 def identifiers(path: Path, cells: pd.Series) -> pd.Series:
     """With case and leading zeros removed, so that spellings of one patient never fall in two splits."""
     rounded = cells.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")
     refuse(path, cells, rounded, "A spreadsheet has rounded it. Format the column as text.")
-    return cells.str.casefold().str.replace(r"^'?0*(\d+)(?:[.,]0+)?$", r"\1", regex=True)
+    return cells.str.normalize("NFKC").str.casefold().str.replace(r"^'?0*(\d+)(?:[.,]0+)?$", r"\1", regex=True)
 
 
-def one_spelling(names: Sequence[str]) -> list[str]:
-    """Names that differ only in case or spacing take the first one's spelling."""
+def flags(path: Path, cells: pd.Series) -> pd.Series:
+    """1.0 for yes, 0.0 for no, and NaN for a blank or an uncertain cell. Anything else is refused."""
+    if cells.ndim > 1:
+        raise ValueError(f"{path} has two columns {cells.columns[0]!r}.")
+    words = _flag_words(cells)
+    refuse(path, cells, ~words.isin(list(_FLAGS)), "Use 1 or yes, 0 or no, and -1 or nothing for unknown.")
+    used = set(words)
+    if used == {"1", "-1"}:
+        warnings.warn(
+            f"{path}: {cells.name!r} holds only 1 and -1, and -1 is read as unknown. If it means no, write 0.",
+            stacklevel=2,
+        )
+    return words.map(_FLAGS | {"-": 0.0} if "+" in used else _FLAGS).astype(float)
+
+
+def holds_flags(cells: pd.Series) -> bool:
+    """Whether a column answers yes or no, perhaps in a way that `flags` refuses, and does not hold names."""
+    said = set(_flag_words(cells)) - set(BLANKS)
+    marks = [word for word in said if word in _FLAGS or re.fullmatch(r"x|\W+", word)]
+    return bool(said) and len(marks) == len(said) or not said.isdisjoint(["yes", "no", "true", "false"])
+
+
+def _flag_words(cells: pd.Series) -> pd.Series:
+    def word(cell: str) -> str:
+        return _whole(re.sub("[−–]", "-", plain(cell)).removeprefix("'").removesuffix("."))
+
+    return cells.map({cell: word(cell) for cell in cells.unique()})
+
+
+def _whole(text: str) -> str:
+    """A whole number without its ".0"."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+
+
+def one_spelling(names: Iterable[str]) -> list[str]:
+    """Names that differ only in case, spacing, Unicode form or a number's ".0" take the first one's spelling."""
     first: dict[str, str] = {}
-    return [first.setdefault(plain(name), name) for name in names]
+    spell = cache(lambda name: first.setdefault(_whole(plain(name)), unicodedata.normalize("NFC", name)))
+    return list(map(spell, names))
 
 
-def listed_names(cells: pd.Series) -> pd.DataFrame:
-    """From cells such as "a|b" or "a, b" to a column of 1 and 0 for each name. A blank cell gives NaN."""
-    lists = [None if x.casefold() in BLANKS else [y.strip() for y in re.split("[|;,]", x) if y.strip()] for x in cells]
-    spelt = iter(one_spelling([name for own in lists for name in own or ()]))
-    return indicators([own and [next(spelt) for _ in own] for own in lists])
+def check_names(path: object, column: object, names: Iterable[str]) -> None:
+    """Refuse free text or identifiers in a column that should hold classes, findings or concepts."""
+    counts = Counter(names)
+    once = [name for name, n in counts.items() if n == 1]
+    if len(counts) > 100 and len(once) > 0.8 * len(counts):
+        raise ValueError(
+            f"{path}: {column!r} holds {len(counts):,} different names, and {len(once):,} are in one row only, such as "
+            f"{reprlib.repr(once[0])}. It looks like free text or identifiers. Give a column of names that recur."
+        )
+    if len(counts) > MAX_NAMES:
+        raise ValueError(f"{path}: {column!r} holds {len(counts):,} different names, past the limit of {MAX_NAMES:,}.")
+
+
+def listed_names(cells: pd.Series, path: object = "The table") -> pd.DataFrame:
+    """From cells such as "a|b" or "a, b" to a column of 1 and 0 for each name. A blank cell gives NaN.
+
+    "NA" or "null" is a name if some cell lists it beside another, and otherwise a blank.
+    """
+    lists = [[name.strip() for name in re.split("[|;,\n]", cell) if name.strip()] for cell in cells]
+    blanks = set(BLANKS) - ({name.casefold() for own in lists if len(own) > 1 for name in own} & set(_BLANK_WORDS))
+    if doubtful := [cell for cell in cells.unique() if cell.casefold() in blanks.intersection(_BLANK_WORDS)]:
+        warnings.warn(
+            f"{path}: {doubtful[0]!r} in {cells.name!r} is read as a blank. If it is a name, spell it out.",
+            stacklevel=2,
+        )
+    lists = [[name for name in own if name.casefold() not in blanks] for own in lists]
+    names = one_spelling(name for own in lists for name in own)
+    check_names(path, cells.name, names)
+    check_size(f"{path}, with a column for each name in {cells.name!r},", len(cells), len(cells) * len(set(names)))
+    spelt = iter(names)
+    return indicators([[next(spelt) for _ in own] or None for own in lists])
 
 
 def indicators(names: Sequence[Sequence[str] | None]) -> pd.DataFrame:
     """From each row's names, or None if it has no labels, to a column a name."""
-    columns = sorted({name for own in names for name in own or ()})
-    rows = [[np.nan if own is None else float(name in own) for name in columns] for own in names]
-    return pd.DataFrame(rows, columns=columns)
+    columns = {name: i for i, name in enumerate(sorted({name for own in names for name in own or ()}))}
+    values = np.zeros((len(names), len(columns)))
+    for row, own in zip(values, names, strict=True):
+        if own is None:
+            row[:] = np.nan
+        else:
+            row[[columns[name] for name in own]] = 1
+    return pd.DataFrame(values, columns=list(columns), copy=False)
+
+
+def find_files(folder: Path, names: Iterable[str]) -> list[Path]:
+    """Paths from `folder` or its images/, whatever their separators, case and Unicode form. Some may not exist."""
+    listing = cache(_listing)
+
+    def find(name: str) -> Path:
+        relative = Path(os.path.expanduser(name.replace("\\", "/")))  # noqa: PTH111 (Path's raises on "~a.png")
+        for start in relative, "images" / relative:
+            if os.path.isfile(path := _on_disk(folder, start, listing)):  # noqa: PTH113 (and on a very long name)
+                return path
+        return folder / relative
+
+    return list(map(find, names))
 
 
 def find_file(folder: Path, name: str) -> Path:
-    """A path from `folder`, or from its images/."""
-    relative = Path(name.replace("\\", "/")).expanduser()
-    return next(filter(Path.is_file, (folder / relative, folder / "images" / relative)), folder / relative)
+    return find_files(folder, [name])[0]
 
 
-def plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+def file_key(name: str) -> str:
+    """The same for names that Windows or macOS takes for one file."""
+    return unicodedata.normalize("NFC", name.casefold())
+
+
+def _listing(folder: Path) -> dict[str, list[str]]:
+    names = defaultdict(list)
+    with suppress(OSError, ValueError):
+        for entry in folder.iterdir():
+            names[file_key(entry.name)].append(entry.name)
+    return names
+
+
+def _on_disk(folder: Path, relative: Path, listing: Callable[[Path], dict[str, list[str]]]) -> Path:
+    """With each part as the disk spells it. An exact match wins, and then one that differs only in Unicode form."""
+    for part in relative.parts:
+        alike = listing(folder).get(file_key(part), [])
+        if alike and part not in alike:
+            alike = [x for x in alike if unicodedata.normalize("NFC", x) == unicodedata.normalize("NFC", part)] or alike
+            if len(alike) > 1:
+                raise ValueError(f"{part!r} could be any of {sorted(alike)} in {folder}. Spell it as one of them.")
+            part = alike[0]
+        folder = folder / part
+    return folder

@@ -1,16 +1,38 @@
 """From a text file, however it was saved, to its text."""
 
+import gzip
+import zlib
 from pathlib import Path
 
 from charset_normalizer import from_bytes
 
+MAX_BYTES = 1_000_000_000
 # Short texts cannot tell Windows' code pages apart, so only the Western one is on offer.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 or Windows-1252, with every line end as a line feed."""
-    found = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    found = from_bytes(read_bytes(path), cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
     if found is None:
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
     return str(found).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: Path) -> bytes:
+    """A .gz file is unpacked."""
+    check_bytes(path, path.stat().st_size)
+    if path.suffix.lower() != ".gz":
+        return path.read_bytes()
+    try:
+        with gzip.open(path) as file:
+            check_bytes(path, file.seek(MAX_BYTES + 1))  # seeking measures it without holding it
+            file.rewind()
+            return file.read()
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is damaged, or was not fully copied: {error}") from None
+
+
+def check_bytes(path: object, size: int) -> None:
+    if size > MAX_BYTES:
+        raise ValueError(f"{path} holds more than the limit of {MAX_BYTES:,} bytes. Keep only what you need of it.")
