@@ -3,8 +3,8 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,10 +25,21 @@ def data_root() -> Path:
     return Path(os.environ.get("CONCEPTBOOK_DATA") or user_cache_path("conceptbook")).expanduser()
 
 
+def make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except (FileExistsError, NotADirectoryError):
+        taken = next((path for path in (folder, *folder.parents) if os.path.lexists(path)), folder)
+        kind = "a file" if taken.exists() else "a broken link"
+        raise NotADirectoryError(f"{taken} is {kind}, but a folder is needed there. Choose another path.") from None
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """A temporary path that becomes `path` only if the block ends well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the name of a file to write.")
+    make_folder(path.parent)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         yield partial
@@ -37,9 +48,22 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+def write_with_copies(path: Path, content: bytes, copies: Mapping[Path, bytes]) -> None:
+    """A file, and its copies for reading. A failed write changes none, and a kill leaves no copy of another result."""
+    with ExitStack() as stack:
+        for target, own in [*copies.items(), (path, content)]:  # they take their places in the reverse order
+            stack.enter_context(atomic(target)).write_bytes(own)
+        for target in copies:
+            target.unlink(missing_ok=True)
+
+
+def json_bytes(content: Any, indent: int | None = None) -> bytes:
+    return (json.dumps(content, indent=indent) + "\n").encode()
+
+
 def write_json(path: Path, content: Any, indent: int | None = 2) -> None:
     with atomic(path) as partial:
-        partial.write_text(json.dumps(content, indent=indent) + "\n", encoding="utf-8")
+        partial.write_bytes(json_bytes(content, indent))
 
 
 def as_text(cell: Any) -> Any:
@@ -47,14 +71,18 @@ def as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
+def csv_bytes(table: "pd.DataFrame") -> bytes:
+    return table.map(as_text).rename(columns=as_text).to_csv(index=False, lineterminator="\n").encode()
+
+
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
     with atomic(path) as partial:
-        table.map(as_text).rename(columns=as_text).to_csv(partial, index=False, lineterminator="\n")
+        partial.write_bytes(csv_bytes(table))
 
 
-def check_format(path: Path, header: dict[str, Any], kind: str, version: int) -> None:
+def check_format(path: Path, header: Any, kind: str, version: int) -> None:
     """Refuse a file of another kind, or from a later release."""
-    if header.get("format") != kind:
+    if not isinstance(header, dict) or header.get("format") != kind:
         raise ValueError(f"{path} is not a saved {kind}.")
     if int(header["format_version"]) > version:
         raise ValueError(

@@ -5,6 +5,7 @@ import tempfile
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ class Budget:
     """Hands out memory until `gigabytes` are spent, and disk after that."""
 
     def __init__(self, gigabytes: float) -> None:
-        if not gigabytes >= 0:
+        if not (isinstance(gigabytes, Real) and float(gigabytes) >= 0):
             raise ValueError(f"memory_gb must be zero or more, not {gigabytes!r}.")
         self.left = gigabytes * 1e9
 
@@ -64,6 +65,12 @@ class Rows:
     @property
     def width(self) -> int:
         return self.store.shape[1]
+
+    def pick(self, rows: np.ndarray) -> "Rows":
+        """Those at these rising positions."""
+        if len(rows) == len(self):
+            return self
+        return Rows(self.store, rows if self.indices is None else self.indices[rows], self.centre)
 
     def read(self, columns: slice = slice(None)) -> torch.Tensor:
         if self.indices is None and isinstance(self.store, torch.Tensor):

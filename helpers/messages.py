@@ -1,13 +1,18 @@
 """What long or failing calls say to the user."""
 
 import difflib
+import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import islice
 from numbers import Integral
+from pathlib import Path
 
 from tqdm import tqdm
+
+from helpers.limits import LIMITS
 
 
 def suggest(word: str, options: Iterable[str]) -> str:
@@ -29,6 +34,42 @@ def check_choice(what: str, value: object, options: Iterable[str]) -> None:
 def check_count(name: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if name in LIMITS and int(value) > LIMITS[name]:
+        raise ValueError(f"{name} is {int(value):,}, and the limit is {LIMITS[name]:,}.")
+
+
+def suggest_path(*tried: Path) -> str:
+    """A sentence, with a leading space, naming what exists and is spelt most like one of these missing paths."""
+    found = []
+    for path in tried:
+        place = Path()
+        for part in path.parts:
+            if not os.path.exists(place / part):  # noqa: PTH110 (any text is safe)
+                names = {}
+                with suppress(OSError):
+                    names = {entry.name.casefold(): entry.name for entry in islice(place.iterdir(), 20_000)}
+                if not (close := difflib.get_close_matches(part.casefold(), names, 1, 0.7)):
+                    break
+                part = names[close[0]]
+            place /= part
+        else:
+            found.append(repr(str(place)))
+    return f" Did you mean {' or '.join(dict.fromkeys(found))}?" if found else ""
+
+
+def check_file(path: Path, what: str) -> None:
+    """`what` is such as "a saved CAV"."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the file of {what}.")
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.{suggest_path(path)}")
+
+
+def check_folder(path: Path, what: str) -> None:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.{suggest_path(path)}")
+    if not path.is_dir():
+        raise NotADirectoryError(f"{path} is a file. Give the folder of {what}.")
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from helpers.data.synthetic import scene_masks
 from helpers.files import PROJECT, StrPath, atomic, write_csv, write_json
+from helpers.locks import hold
 from helpers.reliance.report import AuditReport
 from helpers.scoring.result import TCAVResult
 from helpers.shortcut import shortcut_classifier
@@ -27,6 +28,8 @@ class Run:
 
     def __init__(self, folder: StrPath | None) -> None:
         self._folder = None if folder is None else Path(folder).expanduser()
+        if self._folder:
+            hold(self._folder, "notebook", self)
         self._digests: dict[str, Mapping[str, str]] = {}
         style = {"figure.dpi": 80, "figure.constrained_layout.use": True, "pdf.fonttype": 42}
         sns.set_theme(style="whitegrid", palette="colorblind", rc=style)

@@ -1,6 +1,6 @@
 """Many CAVs of one layer, held as weights on a shared basis and never built unless they are asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,34 +10,49 @@ from scipy.sparse import csr_array, diags_array
 from helpers.cavs.fitting import fit_cav
 from helpers.cavs.methods import METHODS
 from helpers.cavs.solvers import in_span
-from helpers.cavs.summary import Summary
+from helpers.cavs.summary import Summary, used_columns
 from helpers.data.sampling import Contrast, Plan
 from helpers.matrices import Budget, Rows, combine, inner
 from helpers.messages import progress
 
 Pair = tuple[int, int]  # the positive and the negative set
+_TOGETHER = 64  # concepts whose vectors come from one product
 
 
 @dataclass(frozen=True)
 class Bank:
-    """CAV j is `weights[j] @ basis`, of unit length. `products` is (images, basis), for the centred images."""
+    """CAV j is `weights[j] @ basis`, of unit length. Each draws on few rows of the basis."""
 
     weights: csr_array
     intercepts: np.ndarray  # for centred activations
     basis: Rows
-    products: np.ndarray
+    products: Callable[[np.ndarray, np.ndarray], np.ndarray]  # of some centred images with some rows of the basis
 
-    def project(self, rows: Rows) -> np.ndarray:
+    def project(self, rows: Rows, cavs: slice = slice(None)) -> np.ndarray:
         """(rows, CAVs)."""
-        return inner(rows, self.basis) @ self.weights.T
+        used, weights = used_columns(self.weights[cavs])
+        return inner(rows, self.basis.pick(used)) @ weights.T
 
-    def mix(self, mixtures: np.ndarray) -> torch.Tensor:
-        """The vectors `mixtures @ CAVs`."""
-        return combine(mixtures @ self.weights, self.basis)
+    def weigh(self, products: np.ndarray, cavs: slice) -> np.ndarray:
+        """The same, from the rows' products with the whole basis."""
+        used, weights = used_columns(self.weights[cavs])
+        return products[:, used] @ weights.T
+
+    def sums(self, spans: Sequence[slice]) -> torch.Tensor:
+        """The sum of the CAVs in each of these spans, which are neighbours."""
+        parts = []
+        for start in range(0, len(spans), _TOGETHER):
+            own = spans[start : start + _TOGETHER]
+            used, weights = used_columns(self.weights[own[0].start : own[-1].stop])
+            edges = np.array([own[0].start, *(span.stop for span in own)]) - own[0].start
+            adding = csr_array((np.ones(edges[-1]), np.arange(edges[-1]), edges))
+            parts.append(combine((adding @ weights).toarray(), self.basis.pick(used)))
+        return torch.cat(parts)
 
     def accuracy(self, plan: Plan, contrast: Contrast, cavs: slice) -> np.ndarray:
         images = np.concatenate([contrast.held_out, contrast.held_negatives])
-        return accuracy(plan, contrast, self.products[images] @ self.weights[cavs].T + self.intercepts[cavs])
+        used, weights = used_columns(self.weights[cavs])
+        return accuracy(plan, contrast, self.products(images, used) @ weights.T + self.intercepts[cavs])
 
 
 def accuracy(plan: Plan, contrast: Contrast, scores: np.ndarray) -> np.ndarray:
@@ -61,10 +76,11 @@ def concept_pairs(plan: Plan) -> tuple[list[Pair], list[slice]]:
 def distinct_pairs(summary: Summary, layer: str, pairs: Sequence[Pair]) -> list[Pair]:
     """The pairs that have a direction between them. It is an error for a concept's not to."""
     a, b = np.reshape(pairs, (-1, 2)).astype(int).T
-    gram = summary.gram
-    apart = gram[a, a] + gram[b, b] - 2 * gram[a, b] > 1e-10 * (gram[a, a] + gram[b, b])
+    total = summary.gram(a, a) + summary.gram(b, b)
+    apart = total - 2 * summary.gram(a, b) > 1e-10 * total
+    stuck = set(a[~apart].tolist())
     for contrast in summary.plan.contrasts:
-        if not apart[a == contrast.positive].all():
+        if contrast.positive in stuck:
             raise ValueError(
                 f"At layer {layer!r}, concept {contrast.concept!r} and a set it is compared with have identical means. "
                 "They may be the same images, or the layer may be constant."
@@ -83,25 +99,25 @@ def fit_bank(method: str, summary: Summary, pairs: Sequence[Pair], seed: int, bu
 def from_means(summary: Summary, pairs: Sequence[Pair]) -> Bank:
     """Eq. 3 and 4 for every pair, from the inner products of the sets' means."""
     a, b = np.transpose(pairs)
-    gram, sizes = summary.gram, np.array([len(members) for members in summary.plan.sets])
-    lengths = np.sqrt(gram[a, a] + gram[b, b] - 2 * gram[a, b])
-    middle = (sizes[a] * (gram[a, a] - gram[a, b]) + sizes[b] * (gram[a, b] - gram[b, b])) / (sizes[a] + sizes[b])
+    aa, ab, bb = summary.gram(a, a), summary.gram(a, b), summary.gram(b, b)
+    sizes, lengths = np.array([len(members) for members in summary.plan.sets]), np.sqrt(aa + bb - 2 * ab)
+    middle = (sizes[a] * (aa - ab) + sizes[b] * (ab - bb)) / (sizes[a] + sizes[b])
     identity = csr_array(diags_array(np.ones(len(sizes))))
     weights = csr_array(diags_array(1 / lengths) @ (identity[a] - identity[b]))
     return Bank(weights, -middle / lengths, summary.means, summary.products)
 
 
 def _in_span(method: str, summary: Summary, pairs: Sequence[Pair], seed: int) -> Bank:
-    """Each classifier as a weighted sum of its images, all from one Gram matrix."""
-    sets, (basis, products) = summary.plan.sets, summary.span
+    """Each classifier as a weighted sum of its images, from their inner products alone."""
+    sets, span = summary.plan.sets, summary.span
     classifier, centred = METHODS[method].classifier, METHODS[method].centred
     assert classifier
     values, columns, intercepts = [], [], []
     with progress(f"Fitting {method}", len(pairs), "CAV") as bar:
         for a, b in pairs:
             images = np.concatenate([sets[a], sets[b]])
-            used = np.append(images, len(basis) - 1)
-            gram = products[np.ix_(np.append(images, -1), used)]
+            used = np.append(images, len(span.basis) - 1)
+            gram = span.products(span.images[used], span.images[used])
             uncentre = np.column_stack([np.eye(len(images)), np.ones(len(images))])
             labels = np.arange(len(images)) < len(sets[a])
             dual, intercept = in_span(classifier(seed), uncentre @ gram @ uncentre.T, labels, centred)
@@ -112,8 +128,8 @@ def _in_span(method: str, summary: Summary, pairs: Sequence[Pair], seed: int) ->
             intercepts.append((intercept + weights @ gram[:, -1]) / length)
             bar.update()
     starts = np.cumsum([0, *map(len, columns)])
-    matrix = csr_array((np.concatenate(values), np.concatenate(columns), starts), (len(pairs), len(basis)))
-    return Bank(matrix, np.array(intercepts), basis, products)
+    matrix = csr_array((np.concatenate(values), np.concatenate(columns), starts), (len(pairs), len(span.basis)))
+    return Bank(matrix, np.array(intercepts), span.basis, lambda own, rows: span.products(own, span.images[rows]))
 
 
 def _one_by_one(method: str, summary: Summary, pairs: Sequence[Pair], seed: int, budget: Budget) -> Bank:
@@ -125,5 +141,8 @@ def _one_by_one(method: str, summary: Summary, pairs: Sequence[Pair], seed: int,
             vectors[np.array([j])] = cav.vector[None]
             intercepts.append(float(cav.score(summary.centre[None].double())))
             bar.update()
-    products = inner(summary.centred(np.arange(len(summary.plan.images))), Rows(vectors))
+
+    def products(images: np.ndarray, cavs: np.ndarray) -> np.ndarray:
+        return inner(summary.centred(images), Rows(vectors, cavs))
+
     return Bank(csr_array(diags_array(np.ones(len(pairs)))), np.array(intercepts), Rows(vectors), products)

@@ -10,6 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from helpers.files import StrPath, atomic, check_format
+from helpers.messages import check_file
 
 FORMAT, VERSION = "conceptbook CAV", 2  # version 1 has no `weights`
 
@@ -42,6 +43,7 @@ class CAV:
 
     @classmethod
     def load(cls, path: StrPath) -> "CAV":
+        check_file(Path(path).expanduser(), "a saved CAV")
         try:
             with safe_open(Path(path).expanduser(), "pt") as file:
                 header = file.metadata() or {}

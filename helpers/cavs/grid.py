@@ -15,7 +15,7 @@ from helpers.cavs.cav import CAV
 from helpers.cavs.fitting import fit
 from helpers.cavs.methods import METHODS, check_methods, need_rows
 from helpers.cavs.parts import Parts
-from helpers.cavs.summary import Source, Summary, summarise
+from helpers.cavs.summary import Source, Summary, summarise, used_columns
 from helpers.data.images import Item
 from helpers.data.sampling import Concepts, Contrast, Groups, Plan, Random, make_plan
 from helpers.files import StrPath
@@ -77,8 +77,9 @@ def cav_grid(
     names = [(layer, method, c.concept) for layer in probe.layers for method in methods for c in plan.contrasts]
     if missing := [name for name in names if parts.get(*name) is None]:
         probe.layers[:] = list(dict.fromkeys(layer for layer, _, _ in missing))
-        for name, table in _tables(missing, probe, path, plan, n_fits, timed_svms, seed, budget):
-            parts.put(table, *name)
+        with parts.writing():
+            for name, table in _tables(missing, probe, path, plan, n_fits, timed_svms, seed, budget):
+                parts.put(table, *name)
     table = pd.concat([parts.get(*name) for name in names], ignore_index=True)
     table.attrs["data"] = plan.digests
     return table
@@ -102,14 +103,14 @@ def _tables(
     network = _Timed(store or probe, probe.device)
     summaries = summarise(network, plan, budget, keep=np.concatenate(keep), clock=network.clock)
     network_seconds = np.nan if store and store.n_served else network.seconds
-    concepts, spans = [contrast.concept for contrast in plan.contrasts], concept_pairs(plan)[1]
+    concepts, spans = {c.concept: i for i, c in enumerate(plan.contrasts)}, concept_pairs(plan)[1]
     with progress("Fitting", len(names), "part") as bar:
         for layer in probe.layers:
             summary, clock = summaries.pop(layer), time.perf_counter()
             bank, fast = fastcav_table(summary, layer)
             fast["seconds_amortised"] = (summary.seconds + time.perf_counter() - clock) / len(fast)
             for method, concept in (name[1:] for name in names if name[0] == layer):
-                i = concepts.index(concept)
+                i = concepts[concept]
                 with gathered_warnings(f"{method} for {concept} at {layer}"):
                     if METHODS[method].from_means:
                         table, n_timed = fast[spans[i]].reset_index(drop=True), n_fits if baselines else int(i == 0)
@@ -151,14 +152,13 @@ def fastcav_table(summary: Summary, layer: str) -> tuple[Bank, pd.DataFrame]:
     plan = summary.plan
     pairs, spans = concept_pairs(plan)
     bank = from_means(summary, distinct_pairs(summary, layer, pairs))
-    weights = bank.weights.toarray()
     table = {
         "concept": [c.concept for c in plan.contrasts for _ in c.negatives],
         "random_set": [name for c in plan.contrasts for name in c.negatives],
         "accuracy": np.concatenate(
             [bank.accuracy(plan, c, span) for c, span in zip(plan.contrasts, spans, strict=True)]
         ),
-        "intra_similarity": np.concatenate([_to_others(weights[s] @ summary.gram @ weights[s].T) for s in spans]),
+        "intra_similarity": np.concatenate([_to_others(_cosines(summary, bank, span)) for span in spans]),
     }
     return bank, pd.DataFrame(table).assign(inter_similarity=1.0, inter_similarity_of_means=1.0)
 
@@ -171,15 +171,15 @@ def _baseline(
     vectors = Rows(torch.stack([cav.vector for cav in cavs]))
     held = summary.centred(np.concatenate([contrast.held_out, contrast.held_negatives]))
     scores = inner(held, vectors) + [float(cav.score(summary.centre[None].double())) for cav in cavs]
-    own, across = inner(vectors, vectors), fast.project(vectors)[:, span][:, :n_fits]
-    theirs = fast.weights[span][:n_fits].sum(0)
+    own, across = inner(vectors, vectors), fast.project(vectors, span)[:, :n_fits]
+    theirs = _cosines(summary, fast, span)[:n_fits, :n_fits]
     table = {
         "random_set": list(contrast.negatives)[:n_fits],
         "seconds": seconds,
         "accuracy": accuracy(summary.plan, contrast, scores),
         "intra_similarity": _to_others(own),
         "inter_similarity": across.diagonal(),
-        "inter_similarity_of_means": across.sum() / np.sqrt(own.sum() * (theirs @ summary.gram @ theirs)),
+        "inter_similarity_of_means": across.sum() / np.sqrt(own.sum() * theirs.sum()),
     }
     return pd.DataFrame(table).assign(seconds_amortised=(time.perf_counter() - clock) / n_fits)
 
@@ -196,6 +196,12 @@ def _timed(
         cavs.append(fit_one(concept, random))
         seconds.append(time.perf_counter() - clock)
     return cavs, seconds
+
+
+def _cosines(summary: Summary, fast: Bank, span: slice) -> np.ndarray:
+    """Among one concept's FastCAVs."""
+    sets, weights = used_columns(fast.weights[span])
+    return weights @ summary.gram(sets[:, None], sets) @ weights.T
 
 
 def _to_others(cosines: np.ndarray) -> np.ndarray:

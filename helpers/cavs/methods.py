@@ -58,7 +58,9 @@ METHODS = {
 
 def check_methods(methods: str | Sequence[str]) -> list[str]:
     names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
-    for name in names or [""]:
+    if not names:
+        raise ValueError(f"Give at least one method: {', '.join(map(repr, METHODS))}.")
+    for name in names:
         check_choice("method", name, METHODS)
     return names
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,8 @@ import pandas as pd
 
 from helpers.data.images import Item
 from helpers.digests import bytes_of, code_digest, digest_of_facts, weights_digest, without_addresses
-from helpers.files import StrPath, check_format, write_json
+from helpers.files import StrPath, check_format, make_folder, write_json
+from helpers.locks import locked
 from helpers.network.probe import Probe
 from helpers.provenance import environment
 
@@ -24,8 +26,12 @@ class Parts:
         self._folder = None if folder is None else Path(folder).expanduser()
         self._tables: dict[tuple[str, ...], pd.DataFrame] = {}
         if self._folder:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            make_folder(self._folder)
             self._key = _content_key(probe, images, settings)
+
+    def writing(self) -> AbstractContextManager[None]:
+        """Other grids may share the folder, since their parts have other names. The same grid may not."""
+        return locked(self._folder, f"run of grid {self._key[:12]}") if self._folder else nullcontext()
 
     def get(self, *name: str) -> pd.DataFrame | None:
         if name not in self._tables and (path := self._path(name)) and path.exists():

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from helpers.data import decoding, synthetic
 from helpers.data.entries import Entry, Picture, as_numbers, to_entry
 from helpers.digests import digest_of_facts
 from helpers.files import StrPath, data_root
-from helpers.messages import progress
+from helpers.limits import check_limit
+from helpers.messages import check_folder, progress, suggest_path
 from helpers.threads import workers
 
 # Files that lie beside images as a matter of course, and are skipped without a word.
@@ -129,6 +131,7 @@ def load_images(source: Images, label: str = "images") -> ImageSet:
         found = ImageSet(label, _listed([source], label))
     elif hasattr(source, "__len__") and hasattr(source, "__getitem__") and not isinstance(source, Mapping):
         entries: Any = source
+        check_limit("images", len(entries), f"Give a part of {label}.")
         is_paths = getattr(getattr(source, "dtype", None), "kind", "") in ("U", "O")  # an array or a table's column
         found = ImageSet(label, _listed(entries.tolist() if is_paths else entries, label))
     elif isinstance(source, Iterator):
@@ -147,6 +150,7 @@ def load_concepts(source: Mapping[str, Images] | StrPath, kind: str = "concept")
     """Named sets, from a mapping of name to images or from one folder of subfolders. `kind` is for messages."""
     if isinstance(source, str | os.PathLike):
         folder = locate(source)
+        check_folder(folder, f"subfolders, one a {kind}, or a mapping such as {{'name': images}}")
         entries = [path for path in sorted(folder.iterdir()) if _visible(path.name)]
         source = {path.name: path for path in entries if path.is_dir()}
         if not source:
@@ -157,6 +161,10 @@ def load_concepts(source: Mapping[str, Images] | StrPath, kind: str = "concept")
             )
     if not isinstance(source, Mapping) or not source:
         raise ValueError(f"Give at least one {kind}: a mapping of name to images, or a folder of subfolders.")
+    things = {"concept": "concepts", "random set": "random sets"}.get(kind, "classes")
+    check_limit(things, len(source), f"Each entry or subfolder is taken as one {kind}.")
+    if len(set(map(str, source))) < len(source):
+        raise ValueError(f"Two {things} have the same name as text, as 1 and '1' do. Rename one.")
     return {str(name): load_images(images, f"{kind} {name!r}") for name, images in source.items()}
 
 
@@ -203,23 +211,48 @@ def locate(source: StrPath) -> Path:
     for candidate in (path, data_root() / path):
         if candidate.exists():
             return candidate
-    where = (
-        "" if path.is_absolute() else f", here or under the data root {data_root()} (see `conceptbook fetch --help`)"
-    )
-    raise FileNotFoundError(f"{path} does not exist{where}.")
+    where = "" if path.is_absolute() else f", here or under the data root {data_root()}"
+    if re.search(r"[*?]", path.name):
+        hint = " Patterns are not expanded: give the folder, or a list of its files."
+    else:
+        hint = suggest_path(path, data_root() / path)
+    if where and not hint:
+        hint = " For the open data sets, see `conceptbook fetch --help`."
+    raise FileNotFoundError(f"{path} does not exist{where}.{hint}")
 
 
 def _visible(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
 
 
+def _files_under(folder: Path) -> list[Path]:
+    """Links are followed last and each real folder is read once, so that no loop or web of links can multiply them."""
+    files: list[Path] = []
+    tops, skipped = [folder], []
+    seen = {*folder.resolve().parents}  # a link up would bring in the neighbours, such as the other concepts
+    for top in tops:
+        for parent, subfolders, names in os.walk(top):
+            if (real := Path(parent).resolve()) in seen:
+                skipped.append(parent)
+                subfolders.clear()
+                continue
+            seen.add(real)
+            subfolders[:] = sorted(filter(_visible, subfolders))
+            tops += filter(Path.is_symlink, (Path(parent, name) for name in subfolders))
+            files += [Path(parent, name) for name in names if _visible(name)]
+            check_limit("images", len(files), f"Give a part of {folder}.")
+    if skipped:
+        warnings.warn(
+            f"Skipped {len(skipped)} links that lead up, or to a folder that is read already, such as {skipped[0]}.",
+            stacklevel=2,
+        )
+    return files
+
+
 def _in_folder(folder: Path) -> list[Item]:
     if folder.is_file():
         return [Item(folder.name, [folder], 0, folder)]
-    files: list[Path] = []
-    for parent, subfolders, names in os.walk(folder, followlinks=True):
-        subfolders[:] = filter(_visible, subfolders)
-        files += [Path(parent, name) for name in names if _visible(name)]
+    files = _files_under(folder)
     images = set(filter(decoding.is_image, files))
     if odd := sorted(path for path in files if path not in images and path.suffix.lower() not in _COMPANIONS):
         warnings.warn(f"Skipped {len(odd)} files of a type that cannot be read, such as {odd[0]}.", stacklevel=2)

@@ -10,9 +10,11 @@ from itertools import chain, combinations, zip_longest
 from pathlib import Path
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from helpers.data.images import Images, Item, digest_of, distinct, items_of, load_named
+from helpers.data.images import Images, Item, digest_of, distinct, items_of, load_concepts, load_named
 from helpers.files import StrPath
+from helpers.limits import check_limit
 from helpers.messages import check_choice, check_count
 from helpers.randomness import Stream
 
@@ -22,6 +24,7 @@ Groups = Callable[[Path], Hashable]
 
 RANDOM_LIMIT = 20_000  # of a larger pool, only a seeded sample is read
 MAX_BORROWED = 60  # negatives taken from the random sets themselves, whose activations must be kept for a while
+MAX_OVERLAPS = 200_000  # shared images times pairs of sets, past which the pairs are not told apart
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class Contrast:
     reference: np.ndarray  # all the images of its negative sets
     held_out: np.ndarray
     held_negatives: np.ndarray
+
+    @property
+    def sets(self) -> np.ndarray:
+        """The positive set, and then the negative ones."""
+        return np.array([self.positive, *self.negatives.values()])
 
 
 @dataclass(frozen=True)
@@ -57,16 +65,45 @@ class Plan:
         return hashlib.sha256(repr(layout).encode()).hexdigest()
 
     @cached_property
-    def _touches(self) -> np.ndarray:
-        touches = np.zeros((self.groups.max() + 1, len(self.sets)), bool)
-        for column, members in enumerate(self.sets):
-            touches[self.groups[members], column] = True
-        return touches
+    def shares(self) -> csr_array:
+        """(images, sets): each image's weight in each set's mean."""
+        sizes = np.array([len(members) for members in self.sets])
+        where = np.concatenate(self.sets), np.repeat(np.arange(len(sizes)), sizes)
+        return csr_array((np.repeat(1 / sizes, sizes), where), (len(self.images), len(sizes)), np.float32)
+
+    @cached_property
+    def tested(self) -> "Cells":
+        """Each held-out image with each set whose CAVs it tests."""
+        keys = [
+            np.add.outer(np.concatenate([c.held_out, c.held_negatives]) * len(self.sets), c.sets).ravel()
+            for c in self.contrasts
+        ]
+        return Cells(np.unique(np.concatenate(keys)), len(self.sets))
+
+    @cached_property
+    def _touches(self) -> "Cells":
+        """Each group with each set that it helps to fit."""
+        images, sets = self.shares.nonzero()
+        return Cells(np.unique(self.groups[images] * len(self.sets) + sets), len(self.sets))
 
     def unseen(self, images: np.ndarray, contrast: Contrast) -> np.ndarray:
         """(images, negative sets): whether neither the image nor its group helped to fit that CAV."""
-        touches = self._touches[self.groups[images]]
-        return ~(touches[:, list(contrast.negatives.values())] | touches[:, [contrast.positive]])
+        touches = self._touches.find(self.groups[images], contrast.sets) >= 0
+        return ~(touches[:, 1:] | touches[:, :1])
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Some cells of a table that would be too large whole, each as `row * width + column`, in order."""
+
+    keys: np.ndarray
+    width: int
+
+    def find(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """(rows, columns): each cell's position in `keys`, or -1."""
+        wanted = np.add.outer(rows * self.width, columns)
+        places = np.searchsorted(self.keys, wanted).clip(max=len(self.keys) - 1)
+        return np.where(self.keys[places] == wanted, places, -1)
 
 
 def make_plan(
@@ -87,6 +124,13 @@ def make_plan(
     check_count("seed", seed, 0)
     check_choice("against", against, ["random", "others"])
     needed = n_sets * set_size if against == "random" else None
+    concepts = load_concepts(concepts)  # only listed so far, so that too many are refused before any is read
+    if against == "others":
+        check_limit("concepts with against='others'", len(concepts), "Each is set against all the rest. Use fewer.")
+    else:
+        check_places(n_sets, set_size)
+        n_cavs = len(concepts) * (len(random) if isinstance(random, Mapping) else n_sets)
+        check_limit("CAVs a layer (concepts times random sets)", n_cavs, "Use fewer of either.")
     named, given, sources = load_sets(concepts, random, notices, needed, seed, groups, inputs or {})
     if against == "others" and len(named) < 2:
         raise ValueError("against='others' needs at least two concepts.")
@@ -120,8 +164,17 @@ def load_sets(
     inputs: Mapping[str, list[Item]],
 ) -> tuple[dict[str, list[Item]], dict[str, list[Item]], dict[str, list[Item]]]:
     """The checked and distinct images: of the concepts; the random ones, if any are needed; and all, by label."""
+    if groups is not None and not callable(groups):
+        raise TypeError(
+            f"groups= must be a function of an image's path, such as `lambda path: path.parent.name`, "
+            f"not a {type(groups).__name__}."
+        )
     named = load_named(concepts, "concept")
+    if groups:
+        notices += _about_groups(chain(*named.values(), *inputs.values()), groups, "concept images and inputs")
     given = {} if n_needed is None else load_random(random, n_needed, seed)
+    if groups:
+        notices += _about_groups(chain(*given.values()), groups, "random images")
     named = {name: distinct(items, f"concept {name!r}", notices) for name, items in named.items()}
     given = {name: distinct(items, f"random images {name}".strip(), notices) for name, items in given.items()}
     sources = {f"concept {name!r}": items for name, items in named.items()}
@@ -136,9 +189,24 @@ def load_sets(
     return named, given, sources
 
 
+def _about_groups(items: Iterable[Item], groups: Groups, label: str) -> list[str]:
+    blank = [item for item in items if item.path and group_of(item, groups) is None]
+    if blank:
+        return [f"groups= gives None for {len(blank)} {label}, such as {blank[0].name}. They count as one group."]
+    return []
+
+
 def group_of(item: Item, groups: Groups | None) -> Hashable:
     if groups and item.path:
-        return groups(item.path)
+        # What never equals itself, such as a match object, a tensor or NaN, would put each image in a group alone.
+        group, again = groups(item.path), groups(item.path)
+        if not isinstance(group, Hashable) or len({group, again}) > 1:
+            advice = "Take its text with .group()" if isinstance(group, re.Match) else "Return text or a whole number"
+            raise ValueError(
+                f"groups= gives {repr(group)[:100]} for {item.name}, which cannot name a group, since it is a "
+                f"container or differs from call to call. {advice}."
+            )
+        return group
     return item.digest if item.group is None else item.group
 
 
@@ -224,6 +292,10 @@ def load_random(random: Random | None, needed: int, seed: int) -> dict[str, list
     return {"": images}
 
 
+def check_places(n_sets: int, set_size: int) -> None:
+    check_limit("places in the random sets (n_sets times set_size)", n_sets * set_size, "Lower either.")
+
+
 def check_size(sets: dict[str, list[Item]], set_size: int) -> None:
     label, items = min(sets.items(), key=lambda entry: len(entry[1]))
     if (n := len(items)) < set_size:
@@ -240,6 +312,12 @@ def overlaps(sources: Mapping[str, list[Item]]) -> list[str]:
         for item in items:
             digest = item.image_digest
             homes[files.setdefault(item.path.resolve(), digest) if item.path else digest][label] = item.name
+    if sum(len(names) * (len(names) - 1) // 2 for names in homes.values()) > MAX_OVERLAPS:
+        several = [names for names in homes.values() if len(names) > 1]
+        (a, name), (b, _), *_ = several[0].items()
+        together = {kind: [item for x in own for item in sources[x]] for kind, own in _by_kind(sources).items()}
+        notice = f"Overlap: {len(several)} images are in several sets, such as {name}, which is in {a} and {b}."
+        return [notice, *(overlaps(together) if len(together) < len(sources) else [])]
     shared = [(pair, names[pair[0]]) for names in homes.values() for pair in combinations(names, 2)]
     examples = dict(shared)
     counts = Counter(pair for pair, _ in shared).most_common()
@@ -249,12 +327,24 @@ def overlaps(sources: Mapping[str, list[Item]]) -> list[str]:
     # Where images show several concepts each, as X-rays do, one notice stands for all the pairs of a kind.
     kinds = defaultdict(list)
     for (a, b), notice in notices.items():
-        kinds[tuple(re.split("['\"]", label)[0] for label in (a, b))].append(notice)
+        kinds[_kind(a), _kind(b)].append(notice)
     return [
         notice
         for own in kinds.values()
         for notice in (own if len(own) <= 3 else [f"{own[0]} {len(own) - 1} more such pairs overlap too."])
     ]
+
+
+def _kind(label: str) -> str:
+    """The words before a quoted name."""
+    return re.split("['\"]", label)[0]
+
+
+def _by_kind(labels: Iterable[str]) -> dict[str, list[str]]:
+    kinds = defaultdict(list)
+    for label in labels:
+        kinds[label if _kind(label) == label else f"{_kind(label)}(any)"].append(label)
+    return kinds
 
 
 def _number(
@@ -283,12 +373,12 @@ def _number(
     # Where the pool has too few spare images, a random set's images test the other sets' CAVs.
     borrowed = [item for row in zip_longest(*random_sets.values()) for item in row if item][:MAX_BORROWED]
     stock = spare + borrowed
-    contrasts = []
+    contrasts, all_random = [], place(chain(*random_sets.values()))
     for i, (name, (_, held)) in enumerate(splits.items()):
         held_out, members = place(held), place(named[name])
         if random_sets:
             negatives = {name: j for j, name in enumerate(random_sets)}
-            reference, held_negatives = place(chain(*random_sets.values())), place(stock[: len(held)])
+            reference, held_negatives = all_random, place(stock[: len(held)])
         else:
             others = [other for other in named if other != name]
             negatives = {"others": len(sets)}

@@ -18,11 +18,12 @@ from torch import nn
 from helpers.cavs.methods import check_methods
 from helpers.data.entries import Picture
 from helpers.data.images import Images, ImageSet, Item, digest_of, distinct, items_of, opened
-from helpers.data.sampling import Random, check_size, load_random, overlaps
+from helpers.data.sampling import Random, check_places, check_size, load_random, overlaps
 from helpers.discovery.clusters import cluster
 from helpers.discovery.result import ACEResult
 from helpers.discovery.segments import Patches, Segment, segment, to_working_size
-from helpers.files import StrPath
+from helpers.files import StrPath, make_folder
+from helpers.limits import check_limit
 from helpers.matrices import Budget
 from helpers.messages import check_choice, check_count, progress
 from helpers.network.models import Preprocess
@@ -79,10 +80,15 @@ def ace(
         check_count("A resolution", resolution, 2)
     check_count("seed", seed, 0)
     check_choice("negatives", negatives, ["images", "segments"])
+    check_places(n_sets, set_size)
     Budget(memory_gb)
+    if path is not None:
+        make_folder(Path(path).expanduser())
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
     probe, notices = Probe(model, layer, **compute), []  # type: ignore[var-annotated]
     discovery, scored = _split(images, inputs, n_discovery, seed, notices)
+    n_segments = len(discovery) * sum(resolutions)
+    check_limit("segments (n_discovery times the sum of the resolutions)", n_segments, "Lower either.")
     size = _input_size(probe, scored[0], target)
     randoms = load_random(random, n_sets * set_size, seed)
     randoms = {name: distinct(items, f"random images {name}".strip(), notices) for name, items in randoms.items()}

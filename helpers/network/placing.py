@@ -19,8 +19,15 @@ def choose_device(device: Device) -> torch.device:
         device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     try:
         return torch.empty(0, device=device).device
-    except (AssertionError, RuntimeError) as error:
-        raise ValueError(f"Device {device!r} is not available: {str(error)[:200]}") from None
+    except (AssertionError, RuntimeError, ImportError, TypeError) as error:
+        usable = ["cpu", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
+        usable += ["mps"] if torch.backends.mps.is_available() else []
+        # A known kind of device has a reason worth reading, such as a missing driver.
+        reason = f" ({str(error).splitlines()[0][:200]})" if str(device).startswith(("cuda", "mps", "xpu")) else ""
+        raise ValueError(
+            f"Device {device!r} is not available{reason}. This machine has {', '.join(map(repr, usable))}, and None "
+            "picks the best. An NVIDIA GPU is called 'cuda', and Apple's 'mps'."
+        ) from None
 
 
 def place(model: nn.Module, device: torch.device, dtype: DType) -> tuple[nn.Module, torch.dtype, torch.dtype]:

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import count, groupby
 from pathlib import Path
@@ -18,7 +18,8 @@ from safetensors import SafetensorError
 
 from helpers.data.images import Item
 from helpers.digests import digest_of_facts, weights_digest, without_addresses
-from helpers.files import StrPath, atomic, check_format, write_json
+from helpers.files import StrPath, atomic, check_format, make_folder, write_json
+from helpers.locks import locked
 from helpers.network.compiled import Compiled
 from helpers.network.feeding import Batch
 from helpers.network.probe import Probe
@@ -38,7 +39,7 @@ class Store:
     def __init__(self, path: StrPath, probe: Probe, compiled: Compiled | None = None, n_images: int = 0) -> None:
         self._root, self._probe, self._compiled = Path(path).expanduser() / "activations", probe, compiled
         self._writing = True
-        self._root.mkdir(parents=True, exist_ok=True)
+        make_folder(self._root)
         if (index := self._root / "store.json").exists():
             with suppress(json.JSONDecodeError):
                 check_format(index, json.loads(index.read_bytes()), FORMAT, VERSION)
@@ -70,7 +71,6 @@ class Store:
     def _kept(self, items: Sequence[Item], start: int, stop: int) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
         """Files that need not even be decoded."""
         shelves, size = next(iter(self._shelves.values())), self._probe.batch_size
-
         stop = min(stop, len(items))
         # New memory costs as much as the reading, so three batches take turns: the caller's, and two being read.
         turns = [{x: like.new_empty(size, *like.shape) for x, (_, like) in shelves.items()} for _ in range(3)]
@@ -131,12 +131,15 @@ class Store:
                     answers[one.digests[0]] = self._probe.capture(one.map(self._probe.feeder.placed))
                 return answers[one.digests[0]][layer][0].cpu()
 
-            self._shelves[shapes] = {
-                layer: self._shelf(
-                    digest_of_facts([*self._network, shapes, layer]), batch[:1], partial(answer, layer=layer)
-                )
-                for layer in self._probe.captured
-            }
+            with ExitStack() as stack:  # or else two models that answer differently could claim one new folder
+                with suppress(OSError):  # a store that cannot be written to can still be read
+                    stack.enter_context(locked(self._root, "store", wait=True))
+                self._shelves[shapes] = {
+                    layer: self._shelf(
+                        digest_of_facts([*self._network, shapes, layer]), batch[:1], partial(answer, layer=layer)
+                    )
+                    for layer in self._probe.captured
+                }
         return self._shelves[shapes]
 
     def _shelf(self, key: str, first: Batch, answer: Callable[[Batch], torch.Tensor]) -> tuple[Path, torch.Tensor]:

@@ -3,6 +3,7 @@
 import ast
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +12,9 @@ from typing import Any, Optional, Union
 import yaml
 
 from helpers.files import PROJECT
-from helpers.messages import check_choice, suggest
+from helpers.messages import check_choice, suggest, suggest_path
 
+WRITER = "run or sweep"  # they share a lock, since neither may use the other's folder
 _TYPES = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)} | {"Optional": Optional, "Union": Union}
 
 
@@ -35,7 +37,8 @@ class Roles:
     incidental: Sequence[str] = ()  # they do not bear on whether a run has the paper's settings
 
     def scratch_folders(self, values: dict[str, Any]) -> list[str]:
-        return [name for name in self.scratch if values.get(name) and values.get(self.scratch_if or "", True)]
+        given = [name for name in self.scratch if values.get(name) and isinstance(values[name], str)]
+        return given if values.get(self.scratch_if or "", True) else []
 
 
 @dataclass(frozen=True)
@@ -69,13 +72,23 @@ class Notebook:
             raise ValueError(f"{self.path} must have one cell tagged 'parameters', not {len(cells)}.")
         source = "".join(cells[0]["source"])
         found = {}
-        for node in ast.parse(source).body:
+        try:
+            statements = ast.parse(source).body
+        except SyntaxError as error:
+            raise ValueError(f"Line {error.lineno} of the parameters in {self.path} is not Python.") from None
+        for node in statements:
             if not (isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name) and node.value):
                 raise ValueError(f"Line {node.lineno} of the parameters in {self.path} is not `name: type = literal`.")
             kind_name = ast.unparse(node.annotation)
-            kind = eval(kind_name, {"__builtins__": _TYPES})
+            try:
+                kind, default = eval(kind_name, {"__builtins__": _TYPES}), ast.literal_eval(node.value)
+            except (NameError, TypeError, ValueError):
+                raise ValueError(
+                    f"Parameter {node.target.id} in {self.path} needs a literal value, and a type made of "
+                    f"{', '.join(_TYPES)}. Give a path as str."
+                ) from None
             comment = source.splitlines()[node.lineno - 1].partition("  # ")[2]
-            found[node.target.id] = Parameter(ast.literal_eval(node.value), kind, kind_name, comment)
+            found[node.target.id] = Parameter(default, kind, kind_name, comment)
         return found
 
     @cached_property
@@ -93,7 +106,10 @@ class Notebook:
 
     @cached_property
     def content(self) -> dict[str, Any]:
-        return json.loads(self.path.read_bytes())
+        with suppress(ValueError):
+            if isinstance(content := json.loads(self.path.read_bytes()), dict) and "cells" in content:
+                return content
+        raise ValueError(f"{self.path} is damaged, or is not a notebook. See whether Jupyter opens it.")
 
 
 def notebooks() -> list[Notebook]:
@@ -102,9 +118,10 @@ def notebooks() -> list[Notebook]:
 
 def find_notebook(name: str) -> Notebook:
     """By number ("04" or "4"), by name, or by the path of an .ipynb file."""
-    if name.endswith(".ipynb") and Path(name).is_file():
-        return Notebook(Path(name).resolve())
+    if name.endswith(".ipynb") and Path(name).expanduser().is_file():
+        return Notebook(Path(name).expanduser().resolve())
     for notebook in notebooks():
         if name.zfill(2) in (notebook.name[:2], notebook.name[3:], notebook.name, notebook.path.name):
             return notebook
-    raise ValueError(f"There is no notebook {name!r}.{suggest(name, [notebook.name for notebook in notebooks()])}")
+    hint = suggest_path(Path(name).expanduser()) if name.endswith(".ipynb") and not Path(name).exists() else ""
+    raise ValueError(f"There is no notebook {name!r}.{hint or suggest(name, [one.name for one in notebooks()])}")

@@ -8,6 +8,8 @@ from datetime import datetime
 from pathlib import Path
 
 from helpers.files import data_root
+from helpers.locks import locked
+from helpers.messages import check_count
 from helpers.runner.catalog import find_notebook, notebooks
 from helpers.runner.course import copy_notebooks, write_course
 from helpers.runner.fetch import SOURCES, fetch
@@ -127,6 +129,8 @@ def _run(options: argparse.Namespace) -> int:
 def _sweep(options: argparse.Namespace) -> int:
     from helpers.runner.sweeps.grid import read_sweep
 
+    for name in ("workers", "threads"):
+        check_count(name, getattr(options, name) or 1)
     sweep, out = read_sweep(options.file), options.out or Path("runs", options.file.stem)
 
     from helpers.runner.sweeps.schedule import run_sweep
@@ -141,7 +145,8 @@ def _report(options: argparse.Namespace) -> int:
     from helpers.runner import report, scorecard
 
     claims = scorecard.judge(scorecard.runs_in(options.runs) if options.runs else scorecard.recorded_runs())
-    report.write_report(claims, options.out)
+    with locked(options.out, "report"):
+        report.write_report(claims, options.out)
     print(f"{report.summary(claims)}\nOpen {options.out / 'scorecard.html'}")
     return 0
 

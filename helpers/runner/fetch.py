@@ -7,6 +7,10 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from helpers.locks import locked
+
+MAX_UNPACKED_BYTES, MAX_MEMBERS = 50 * 10**9, 1_000_000
+
 
 @dataclass(frozen=True)
 class Download:
@@ -64,6 +68,12 @@ def fetch(name: str, root: Path) -> Path:
     listing = folder / ".fetched"
     if listing.exists() and all((folder / file).exists() for file in listing.read_text(encoding="utf-8").splitlines()):
         return folder
+    with locked(work.parent, f"download of {name}"):
+        _complete(name, folder, work, listing)
+    return folder
+
+
+def _complete(name: str, folder: Path, work: Path, listing: Path) -> None:
     # Whole archives from an earlier try are used again. All else that it left goes.
     shutil.rmtree(work / "partial", ignore_errors=True)
     staged = work / "partial" / "staged"
@@ -77,7 +87,6 @@ def fetch(name: str, root: Path) -> Path:
     (staged / listing.name).write_text("\n".join(file.as_posix() for file in files), encoding="utf-8")
     shutil.move(staged / listing.name, listing)
     shutil.rmtree(work)
-    return folder
 
 
 def _stage(download: Download, work: Path, staged: Path) -> None:
@@ -104,10 +113,28 @@ def _stage(download: Download, work: Path, staged: Path) -> None:
         shutil.copy(archive, target)
 
 
+def _extract(tar: tarfile.TarFile, folder: Path) -> None:
+    """Python has the `data` filter only since 3.11.4. Before that, nothing but plain files and folders is taken."""
+    tar.extraction_filter = getattr(tarfile, "data_filter", None)
+    n_bytes = 0
+    for n, member in enumerate(tar, 1):
+        n_bytes += member.size
+        if n > MAX_MEMBERS or n_bytes > MAX_UNPACKED_BYTES:
+            raise tarfile.ReadError(f"it unpacks to over {MAX_MEMBERS:,} files or {MAX_UNPACKED_BYTES:,} bytes")
+        is_plain = member.isfile() or member.isdir()
+        if not tar.extraction_filter and not (is_plain and _is_within(folder / member.name, folder)):
+            raise tarfile.ReadError(f"{member.name} is not a plain file within it")
+        tar.extract(member, folder, set_attrs=False)
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    return path.resolve().is_relative_to(folder.resolve())
+
+
 def _unpack(archive: Path, folder: Path, top: str) -> None:
     try:
         with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-            tar.extractall(folder, filter="data")
+            _extract(tar, folder)
             stream.read()  # gzip checks its sum only at the very end
         if not any(path.is_file() for path in (folder / top).rglob("*")):
             raise tarfile.ReadError("it holds none of the expected files")

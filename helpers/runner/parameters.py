@@ -6,7 +6,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
-from helpers.messages import suggest
+from helpers.messages import suggest, suggest_path
 from helpers.runner.catalog import Notebook, Parameter
 from helpers.yamls import load_yaml, parse_yaml
 
@@ -26,12 +26,22 @@ def resolve(notebook: Notebook, preset: str, flags: Iterable[Sequence[Any]]) -> 
     return values
 
 
+def emptied(notebook: Notebook, values: dict[str, Any]) -> str:
+    """A line on each list that was emptied: a likely cause of a failure."""
+    names = [name for name, value in values.items() if value in ([], {}) and notebook.parameters[name].default]
+    return "".join(
+        f"\nNote that {name} is empty, and is usually {notebook.parameters[name].default}." for name in names
+    )
+
+
 def _read_preset(notebook: Notebook, preset: str) -> dict[str, Any]:
-    if preset not in notebook.presets and not Path(preset).is_file():
+    path = notebook.presets.get(preset, Path(preset).expanduser())
+    if path and not path.is_file():
+        hint = suggest_path(path) if path.suffix and not path.exists() else ""
         raise ValueError(
-            f"{preset!r} is neither a preset of {notebook.name} nor a file.{suggest(preset, notebook.presets)}"
+            f"{preset!r} is neither a preset of {notebook.name} nor a file.{hint or suggest(preset, notebook.presets)}"
         )
-    if (path := notebook.presets.get(preset, Path(preset))) is None:
+    if path is None:
         return {}
     content = load_yaml(path)
     if not isinstance(content, dict):
@@ -41,11 +51,14 @@ def _read_preset(notebook: Notebook, preset: str) -> dict[str, Any]:
 
 def _convert(name: str, given: Any, parameter: Parameter) -> Any:
     kinds = (parameter.kind,) if get_origin(parameter.kind) in (None, list, dict) else get_args(parameter.kind)
-    containers = {get_origin(kind) for kind in kinds} - {None}
+    containers = {get_origin(kind) or kind for kind in kinds} & {list, dict}
     value = given
     if isinstance(given, str):
-        if type(None) in kinds and given.lower() in ("", "~", "null", "none"):
-            return None
+        if given.strip().lower() in ("", "~", "null", "none"):
+            if type(None) in kinds:
+                return None
+            if list in containers and str not in kinds:
+                return []
         if containers and given.lstrip().startswith(("[", "{")):
             value = parse_yaml(given, f"The value of {name}")
         elif list in containers:
@@ -54,5 +67,5 @@ def _convert(name: str, given: Any, parameter: Parameter) -> Any:
         return TypeAdapter(parameter.kind).validate_python(value)
     except ValidationError:
         raise ValueError(
-            f"Parameter {name} must be {parameter.kind_name}, such as {parameter.default!r}, not {given!r}."
+            f"Parameter {name} must be {parameter.kind_name}, such as {parameter.default!r}, not {repr(given)[:200]}."
         ) from None

@@ -17,9 +17,10 @@ from jupyter_client.manager import AsyncKernelManager
 from nbconvert import HTMLExporter
 
 from helpers.files import atomic, write_json
+from helpers.locks import locked
 from helpers.provenance import environment
-from helpers.runner.catalog import Notebook
-from helpers.runner.parameters import OUTPUT
+from helpers.runner.catalog import WRITER, Notebook
+from helpers.runner.parameters import OUTPUT, emptied
 
 FORMAT, VERSION = "conceptbook run", 1
 
@@ -35,17 +36,23 @@ def run_notebook(
     notebook: Notebook, preset: str, parameters: dict[str, Any], out: Path, overwrite: bool
 ) -> dict[str, Any]:
     """The content of run.json, which is written last, however the run ends."""
+    _earlier_run(out, notebook, overwrite)  # first, so that not even a lock is left in a folder that is refused
+    with locked(out, WRITER):
+        _prepare(out, _earlier_run(out, notebook, overwrite))
+        return _execute(notebook, preset, parameters, out)
+
+
+def _execute(notebook: Notebook, preset: str, parameters: dict[str, Any], out: Path) -> dict[str, Any]:
     executed = out / notebook.path.name
     record: dict[str, Any] = {"format": FORMAT, "format_version": VERSION, "notebook": notebook.name, "preset": preset}
     record |= {"status": "completed", "error": None, "parameters": parameters, "seed": parameters.get("seed")}
     record |= {"started": datetime.now(UTC).isoformat(timespec="seconds")} | environment()
-    _prepare(out, notebook, overwrite)
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # the kernel's PyTorch then spends less time on page faults
     clock = time.perf_counter()
     try:
         papermill.execute_notebook(
-            str(notebook.path),
-            str(executed),
+            _literal(notebook.path),
+            _literal(executed),
             parameters | ({OUTPUT: str(out)} if OUTPUT in notebook.parameters else {}),
             kernel_name="python3",
             kernel_manager_class=_OwnKernel,
@@ -57,7 +64,7 @@ def run_notebook(
     except KeyboardInterrupt:
         record |= {"status": "interrupted"}
     except papermill.PapermillExecutionError as error:
-        record |= {"status": "failed", "error": f"{error.ename}: {error.evalue}"}
+        record |= {"status": "failed", "error": f"{error.ename}: {error.evalue}{emptied(notebook, parameters)}"}
     except Exception as error:  # the kernel died, as when memory runs out
         record |= {"status": "failed", "error": f"{type(error).__name__}: {error}"}
     record["seconds"] = round(time.perf_counter() - clock, 1)
@@ -70,13 +77,25 @@ def run_notebook(
     return record
 
 
-def _prepare(out: Path, notebook: Notebook, overwrite: bool) -> None:
-    if any(path.is_file() and not path.name.startswith(".") for path in out.rglob("*")):
-        earlier = _run_in(out, notebook)
-        if earlier is None or out.resolve() == notebook.path.parent:
-            raise FileExistsError(f"{out} is not empty, and is not a run folder. Choose another with --out.")
-        if not overwrite:
-            raise FileExistsError(f"{out} already holds a run. Choose another folder with --out, or pass --overwrite.")
+def _literal(path: Path) -> str:
+    """papermill takes a path for a format string, and one that starts with a hyphen for standard output."""
+    return str(path.absolute()).replace("{", "{{").replace("}", "}}")
+
+
+def _earlier_run(out: Path, notebook: Notebook, overwrite: bool) -> str | None:
+    """The name of the run to replace, if there is one. A folder that may not be used is refused."""
+    if not any(path.is_file() and not path.name.startswith(".") for path in out.rglob("*")):
+        return None
+    earlier = _run_in(out, notebook)
+    if earlier is None or out.resolve() == notebook.path.parent:
+        raise FileExistsError(f"{out} is not empty, and is not a run folder. Choose another with --out.")
+    if not overwrite:
+        raise FileExistsError(f"{out} already holds a run. Choose another folder with --out, or pass --overwrite.")
+    return earlier
+
+
+def _prepare(out: Path, earlier: str | None) -> None:
+    if earlier:
         for name in ("run.json", "data.json", f"{earlier}.ipynb", f"{earlier}.html"):
             (out / name).unlink(missing_ok=True)
         for name in ("figures", "tables", "results"):

@@ -1,5 +1,6 @@
 """Each image's projection on the mean gradient: all that the tests and intervals need."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from helpers.messages import check_choice, progress
 from helpers.randomness import Stream
-from helpers.scoring.statistics import ALPHA, TwoSamples, holm, n_permutations
+from helpers.scoring.statistics import ALPHA, MAX_PLAIN_TESTS, N_PERMUTATIONS, SMALL_P, TwoSamples, holm
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,11 @@ class Evidence:
             raise ValueError("The two concepts hold the same images, so there is nothing to compare.")
         samples = TwoSamples.of(self.projections, self.groups, first, second)
         effect, low, high = samples.effect(np.random.default_rng([self.seed, Stream.BOOTSTRAP]), scale)
-        p_value = samples.p_value(n_permutations(n_tests), np.random.default_rng([self.seed, Stream.PERMUTATIONS]))
+        rng = np.random.default_rng([self.seed, Stream.PERMUTATIONS])
+        p_value = samples.p_value(N_PERMUTATIONS, rng)
+        if n_tests > MAX_PLAIN_TESTS:
+            for i in np.flatnonzero(p_value <= SMALL_P):
+                p_value[i] = samples.small_p_value(int(i), N_PERMUTATIONS, copy.deepcopy(rng))
         n_concept, n_random = samples.counts.sum(1).astype(int)
         table = pd.DataFrame(self.columns, columns=["target", "layer"])
         table = table.assign(effect=effect, effect_low=low, effect_high=high, p_value=p_value)

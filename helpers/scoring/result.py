@@ -11,7 +11,9 @@ import safetensors.torch
 import torch
 
 from helpers.cavs.cav import CAV
-from helpers.files import StrPath, atomic, check_format, write_csv, write_json
+from helpers.files import StrPath, atomic, check_format, csv_bytes, json_bytes, write_with_copies
+from helpers.locks import locked
+from helpers.messages import check_folder
 from helpers.scoring.evidence import Evidence
 from helpers.scoring.latex import latex_table
 
@@ -48,34 +50,44 @@ class TCAVResult:
     def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
         """Write the whole result, with table.csv and table.tex beside it for reading."""
         folder = Path(folder).expanduser()
-        index = folder / "result.json"
-        if not overwrite and (taken := [name for name in _FILES if (folder / name).exists()]):
-            raise FileExistsError(f"{folder} already holds {taken[0]}. Choose another folder, or pass overwrite=True.")
+        with locked(folder, "save"):
+            if not overwrite and (taken := [name for name in _FILES if (folder / name).exists()]):
+                raise FileExistsError(
+                    f"{folder} already holds {taken[0]}. Choose another folder, or pass overwrite=True."
+                )
+            self._write(folder)
+
+    def _write(self, folder: Path) -> None:
         tensors = {f"cav {i}": cav.vector for i, cav in enumerate(self.cavs.values())}
         tensors |= {f"origin {layer}": origin for layer, origin in self._origins.items()}
         tensors |= {f"controls {layer}": controls for layer, controls in self._controls.items()}
         vectors = safetensors.torch.save({name: tensor.clone() for name, tensor in tensors.items()})
         # Named for its content, so that the result already here stays whole until result.json is replaced.
         name = f"vectors-{hashlib.sha256(vectors).hexdigest()[:16]}.safetensors"
-        for path, content in (folder / name, vectors), (folder / "table.tex", self.to_latex().encode()):
-            with atomic(path) as partial:
-                partial.write_bytes(content)
-        write_csv(folder / "table.csv", self.table)
+        with atomic(folder / name) as partial:
+            partial.write_bytes(vectors)
         header = {"format": FORMAT, "format_version": VERSION, "provenance": self.provenance, "vectors": name}
         tables = {key: getattr(self, key).to_dict("list") for key in _TABLES}
         cavs = [cav._fields() for cav in self.cavs.values()]
-        write_json(index, header | tables | {"cavs": cavs, "evidence": self._evidence.to_json()}, indent=None)
+        content = json_bytes(header | tables | {"cavs": cavs, "evidence": self._evidence.to_json()})
+        copies = {folder / "table.csv": csv_bytes(self.table), folder / "table.tex": self.to_latex().encode()}
+        write_with_copies(folder / "result.json", content, copies)
         for old in set(folder.glob(f"vectors-{'[0-9a-f]' * 16}.safetensors")) - {folder / name}:
             old.unlink()
 
     @classmethod
     def load(cls, folder: StrPath) -> "TCAVResult":
         index = Path(folder).expanduser() / "result.json"
+        check_folder(index.parent, "a result, which holds result.json")
+        if not index.exists():
+            inner = next(index.parent.glob("**/result.json"), None) if (index.parent / "run.json").exists() else None
+            hint = f"Did you mean {str(inner.parent)!r}?" if inner else "Give the folder that `save` wrote."
+            raise FileNotFoundError(f"{folder} holds no result.json. {hint}")
         try:
             content = json.loads(index.read_bytes())
             check_format(index, content, FORMAT, VERSION)
             tensors = safetensors.torch.load((index.parent / Path(content["vectors"]).name).read_bytes())
-        except (json.JSONDecodeError, safetensors.SafetensorError) as error:
+        except (json.JSONDecodeError, UnicodeDecodeError, safetensors.SafetensorError) as error:
             raise ValueError(f"The result in {folder} is damaged: {error}") from error
         fields = [{"weights": content["provenance"]["weights"]} | own for own in content["cavs"]]
         cavs = {(own["concept"], own["layer"]): CAV(tensors[f"cav {i}"], **own) for i, own in enumerate(fields)}

@@ -9,13 +9,14 @@ import torch
 from helpers.cavs.bank import Bank, concept_pairs, distinct_pairs, fit_bank
 from helpers.cavs.cav import CAV
 from helpers.cavs.summary import Summary
-from helpers.matrices import Budget
+from helpers.matrices import Budget, inner
 from helpers.messages import gathered_warnings
 from helpers.network.probe import Probe
 from helpers.scoring.gradients import LOW_ACCURACY, Gradients
 from helpers.scoring.statistics import classic_p
 
 MAX_CONTROLS = 20
+_RANDOM_CAVS = 5_000  # scored at a time, since there is one for every pair of random sets
 
 
 class LayerScores:
@@ -51,10 +52,11 @@ class LayerScores:
     def _score(self, bank: Bank, method: str, gradients: list[Gradients]) -> None:
         accuracies = [bank.accuracy(self._plan, *both) for both in zip(self._plan.contrasts, self._spans, strict=True)]
         for of_target in gradients:
-            derivatives = bank.project(of_target.rows[self.name])  # (inputs, CAVs)
-            between_random = derivatives[:, self._spans[-1].stop :]
+            products = inner(of_target.rows[self.name], bank.basis)
+            starts = range(self._spans[-1].stop, len(bank.intercepts), _RANDOM_CAVS)
+            between_random = (bank.weigh(products, slice(start, start + _RANDOM_CAVS)) for start in starts)
             # Reversing a pair of random sets reverses its CAV.
-            null = np.concatenate([(between_random > 0).mean(0), (between_random < 0).mean(0)])
+            null = np.hstack([np.empty((2, 0)), *([(x > 0).mean(0), (x < 0).mean(0)] for x in between_random)]).ravel()
             low = [f"low input accuracy: {of_target.accuracy:.0%}"] if of_target.accuracy < LOW_ACCURACY else []
             for contrast, span, accuracy in zip(self._plan.contrasts, self._spans, accuracies, strict=True):
                 keys = {
@@ -63,7 +65,7 @@ class LayerScores:
                     "layer": self.name,
                     "method": method,
                 }
-                own = derivatives[:, span]
+                own = bank.weigh(products, span)  # (inputs, CAVs)
                 scores = (own > 0).mean(0)
                 by_set = {"random_set": list(contrast.negatives), "score": scores, "accuracy": accuracy}
                 by_input = {
@@ -86,15 +88,12 @@ class LayerScores:
                 self.rows.append(pd.DataFrame([keys | row | {"note": "; ".join(of_target.notes[self.name] + low)}]))
 
     def _keep_vectors(self, bank: Bank, method: str, summary: Summary, probe: Probe) -> None:
-        n_concepts, n_cavs, first_random = len(self._spans), len(bank.intercepts), self._spans[-1].stop
-        mixtures = np.zeros((n_concepts, n_cavs))
-        for row, span in zip(mixtures, self._spans, strict=True):
-            row[span] = 1
-        vectors = bank.mix(
-            np.concatenate([mixtures, np.eye(min(MAX_CONTROLS, n_cavs - first_random), n_cavs, first_random)])
-        )
+        n_concepts, first_random = len(self._spans), self._spans[-1].stop
+        controls = [slice(j, j + 1) for j in range(first_random, len(bank.intercepts))[:MAX_CONTROLS]]
+        vectors = bank.sums([*self._spans, *controls])
+        intercepts = [bank.intercepts[span].sum() for span in self._spans]
         self.cavs, self.controls = [], vectors[n_concepts:].clone()
-        for contrast, total, intercept in zip(self._plan.contrasts, vectors, mixtures @ bank.intercepts, strict=False):
+        for contrast, total, intercept in zip(self._plan.contrasts, vectors, intercepts, strict=False):
             length = float(total.double().norm())
             intercept = (intercept - float(total.double() @ summary.centre.double())) / length
             labels = (method, contrast.concept, probe.card.name, self.name, probe.pool)

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import optimize, special, stats
 
 ALPHA = 0.05
-N_BOOTSTRAP = 2000
-
-
-def n_permutations(n_tests: int) -> int:
-    """Enough that the smallest p-value, times the number of tests, is at most half of ALPHA."""
-    return max(9999, math.ceil(2 * n_tests / ALPHA))
+N_BOOTSTRAP, N_PERMUTATIONS = 2000, 9999
+# With more tests than this, the least p-value of the plain shuffles could hardly survive Holm's correction.
+MAX_PLAIN_TESTS = 250
+SMALL_P = 1e-3
+TILT = 4.5  # in standard errors: about where the thresholds of thousands of tests lie
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,8 @@ class TwoSamples:
             return np.full(self.sums.shape[-1], np.nan)
         present = self.counts > 0
         pure = ~present.all(0)
-        parts = np.stack([self.sums, np.broadcast_to(self.counts[..., None], self.sums.shape)], -1)
-        kept = np.concatenate([parts[0], parts[1]], -1)  # (group, variable, 4): sum and count of each side
-        kept, swapped = (_with_products(x) for x in (kept, np.roll(kept, 2, -1)))
-        base, change = kept.sum(0), (swapped - kept).reshape(len(kept), -1)
+        base, change = self._totals
+        change = change.reshape(len(change), -1)
         n_groups, sides, n_first = present.sum(1), present[0, pure].astype(float), int(present[0, pure].sum())
         observed = np.abs(_welch(base, n_groups))
         extreme = np.zeros(len(observed))
@@ -64,6 +62,41 @@ class TwoSamples:
             t = _welch(base + moved.reshape(size, *base.shape), n_groups)
             extreme += (~(np.abs(t) < observed * (1 - 1e-9))).sum(0)
         return np.where(np.isnan(observed), np.nan, (extreme + 1) / (n + 1))
+
+    def small_p_value(self, variable: int, n: int, rng: np.random.Generator) -> float:
+        """The same test by importance sampling, which reaches far below 1 / n.
+
+        Each group's side is drawn by itself, with odds that lean to one tail or the other, and a draw is weighted by
+        its chance as a fair shuffle over its chance here. With the observed sides counted as one more draw, and odds
+        that do not depend on them, that is a valid p-value (Harrison, 2012).
+        """
+        present = self.counts > 0
+        pure, sides, n_groups = ~present.all(0), present[0], present.sum(1)
+        n_pure, n_first = int(pure.sum()), int(sides[pure].sum())
+        odds = _leaning_odds(self.sums[:, :, variable], pure, n_first)  # (tail, group), as logarithms
+        log_fair = -math.log(math.comb(n_pure, n_first)) - (len(pure) - n_pure) * math.log(2)
+        log_none, chances = special.log_expit(-odds).sum(1), special.expit(odds).astype(np.float32)
+        base, change = self._totals[0][variable], self._totals[1][:, variable]
+        observed = abs(_welch(base, n_groups))
+
+        def weights(drawn: np.ndarray) -> np.ndarray:
+            return np.exp(log_fair - np.logaddexp(*(drawn @ odds.T + log_none).T) + math.log(2))
+
+        total = float(weights(sides[None])[0])
+        for size in _chunks(n, len(pure)):
+            drawn = rng.random((size, len(pure)), np.float32) < chances[rng.integers(2, size=size)]
+            drawn = drawn[(drawn & pure).sum(1) == n_first]  # no shuffle gives the others, so they weigh nothing
+            t = _welch(base + (drawn != sides) @ change, n_groups)
+            total += weights(drawn[~(np.abs(t) < observed * (1 - 1e-9))]).sum()
+        return min(1.0, max(total / (n + 1), np.finfo(float).tiny))
+
+    @cached_property
+    def _totals(self) -> tuple[np.ndarray, np.ndarray]:
+        """What `_welch` takes, (variable, 20), and how that changes if a group changes sides, (group, variable, 20)."""
+        parts = np.stack([self.sums, np.broadcast_to(self.counts[..., None], self.sums.shape)], -1)
+        kept = np.concatenate([parts[0], parts[1]], -1)  # (group, variable, 4): sum and count of each side
+        kept, swapped = (_with_products(x) for x in (kept, np.roll(kept, 2, -1)))
+        return kept.sum(0), swapped - kept
 
     def effect(self, rng: np.random.Generator, scale: np.ndarray | None = None) -> np.ndarray:
         """(3, variables): the difference of means over `scale`, and the ends of its 95% bootstrap interval.
@@ -120,6 +153,26 @@ def classic_p(scores: np.ndarray, random_scores: np.ndarray) -> float:
     summaries = [value for x in (scores, random_scores) for value in (x.mean(), x.std(ddof=1), len(x))]
     with np.errstate(divide="ignore", invalid="ignore"):
         return float(stats.ttest_ind_from_stats(*summaries).pvalue)
+
+
+def _leaning_odds(sums: np.ndarray, pure: np.ndarray, n_first: int) -> np.ndarray:
+    """(2, groups): the log odds that a group is on the first side, or unswapped, in draws for each tail.
+
+    They follow the groups' ranks, so that an outlier does not take up all the tilt.
+    """
+    n_pure, gaps = pure.sum(), (sums[0] - sums[1])[~pure]
+    ranks = stats.rankdata(np.concatenate([sums.sum(0)[pure], gaps / 2, -gaps / 2]))
+    scores = special.ndtri(ranks / (len(ranks) + 1))
+    own, share = np.zeros(len(pure)), n_first / max(n_pure, 1)
+    own[pure], own[~pure] = scores[:n_pure], np.subtract(*scores[n_pure:].reshape(2, -1))
+    error = math.sqrt(np.where(pure, share * (1 - share), 1 / 4) @ own**2)
+    odds = np.outer([1, -1], own) * TILT / (error or 1)
+    for row in odds:  # so that as many groups as really lie on the first side are drawn for it, on average
+        if 0 < n_first < n_pure:
+            row[pure] += optimize.brentq(lambda x, row=row: special.expit(row[pure] + x).sum() - n_first, -1e3, 1e3)
+        else:
+            row[pure] = 30 if n_first else -30
+    return odds
 
 
 def _with_products(x: np.ndarray) -> np.ndarray:

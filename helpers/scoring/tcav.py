@@ -129,9 +129,8 @@ def tcav(
         for name in ("rows", "scores", "sensitivities")
     )
     table = _with_tests(table, evidence, errors)
-    if unfair := [
-        c.concept for c in plan.contrasts if len(c.held_out) and table.accuracy[table.concept == c.concept].isna().all()
-    ]:
+    measured = set(table.concept[table.accuracy.notna()])
+    if unfair := [c.concept for c in plan.contrasts if len(c.held_out) and c.concept not in measured]:
         said += _warn(
             [f"Accuracy is NaN for {unfair}: no held-out negative, or no unseen group, is left. Add random images."]
         )
@@ -173,7 +172,8 @@ def _with_tests(table: pd.DataFrame, evidence: Evidence, errors: dict[tuple[Any,
 
 def _in_order(parts: list[pd.DataFrame], order: list[list[Any]]) -> pd.DataFrame:
     """One table from parts that each have a single value of every key."""
-    parts.sort(key=lambda part: [values.index(part[key].iloc[0]) for key, values in zip(KEYS, order, strict=True)])
+    ranks = {key: {value: i for i, value in enumerate(values)} for key, values in zip(KEYS, order, strict=True)}
+    parts.sort(key=lambda part: [ranks[key][part[key].iloc[0]] for key in KEYS])
     return pd.concat(parts, ignore_index=True)
 
 

@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 
 from helpers.digests import differences
 from helpers.files import StrPath, atomic, check_format, write_csv
+from helpers.messages import check_file, check_folder
 
 FORMAT, WEIGHTS_FORMAT, VERSION = "conceptbook training state", "conceptbook weights", 1
 STATE, HISTORY, FINAL = "resume.pt", "training.csv", "model.safetensors"
@@ -60,9 +61,10 @@ def numbered(source: StrPath | Mapping[int, StrPath]) -> dict[int, Path]:
     """A folder's weight files by the number that ends their names, in order."""
     if isinstance(source, Mapping):
         found = {step: Path(path).expanduser() for step, path in source.items()}
-        if missing := [path for path in found.values() if not path.is_file()]:
-            raise FileNotFoundError(f"The weights file {missing[0]} does not exist.")
+        for step, path in found.items():
+            check_file(path, f"the weights at step {step}")
         return dict(sorted(found.items()))
+    check_folder(Path(source).expanduser(), "checkpoints, or a mapping of step to file")
     files = [p for p in sorted(Path(source).expanduser().iterdir()) if p.suffix.lower() in _SUFFIXES]
     files = [p for p in files if p.stem[-1].isdecimal() and not p.name.startswith(".")]
     found = {int(re.findall(r"\d+", path.stem)[-1]): path for path in files}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from torch.utils.data import Dataset
 
 from helpers.digests import weights_digest, without_addresses
 from helpers.files import StrPath
+from helpers.locks import locked
 from helpers.messages import check_count, progress
 from helpers.network.models import card_of
 from helpers.network.outputs import logits_of
@@ -67,6 +69,12 @@ def train(
     card_of(model)
     if not all(hasattr(x, "__getitem__") and hasattr(x, "__len__") for x in (data, validation or data)):
         raise TypeError("Give train a Dataset with a length, and not a DataLoader: it makes its own batches.")
+    if any(isinstance(x, str | Path) for x in (data, validation)):
+        raise TypeError(
+            "Give train a Dataset, and not a path. For a folder of classes, use data.Labelled.from_classes."
+        )
+    if not isinstance(recipe, Recipe):
+        raise TypeError(f"recipe must be such as helpers.Recipe(epochs=10), not a {type(recipe).__name__}.")
     check_count("seed", seed, 0)
     check_count("workers", workers, 0)
     if recipe.patience and validation is None or save_epochs and path is None:
@@ -84,38 +92,39 @@ def train(
         raise ValueError(f"Each of the {world} processes needs examples, and an equal share of batch_size.")
 
     folder, key, state = None if path is None else Path(path).expanduser(), {}, None
-    if folder:
-        key = _key(model, recipe, seed, world, loss, score)
-        key["data"] = gather_object([x.digest() for x in (batches, held) if x])
-        state = checkpoints.load_state(folder, key)
-        accelerator.wait_for_everyone()
-    run = _Run(model.to(device), recipe, loss, device, accelerator)
-    history, best = run.restore(state) if state else ([], None)
+    with locked(folder, "training") if folder and is_main else nullcontext():
+        if folder:
+            key = _key(model, recipe, seed, world, loss, score)
+            key["data"] = gather_object([x.digest() for x in (batches, held) if x])
+            state = checkpoints.load_state(folder, key)
+            accelerator.wait_for_everyone()
+        run = _Run(model.to(device), recipe, loss, device, accelerator)
+        history, best = run.restore(state) if state else ([], None)
 
-    with progress("Training", recipe.epochs * batches.steps, "step") as bar:
-        bar.disable = bar.disable or not is_main
-        bar.update(max(0, len(history) - 1) * batches.steps)
-        while len(history) <= recipe.epochs and not _has_stalled(history, recipe.patience):
-            epoch = len(history)
-            with seeded(seed, epoch, rank, 2, device=device):
-                rate, mean = run.epoch(batches, epoch, bar) if epoch else (math.nan, math.nan)
-                result = float(score(*run.predict(held))) if held else math.nan
-            history.append({"epoch": epoch, "learning_rate": rate, "loss": mean, "score": result})
-            bar.set_postfix(epoch=epoch, loss=mean, score=result, refresh=False)
-            if recipe.keep == "best" and _best_epoch(history) == epoch:
-                best = checkpoints.snapshot(model)
-            if is_main and after_epoch:  # before the checkpoint, so that a crash repeats the call and never skips it
-                after_epoch(epoch)
-            if is_main and folder:
-                if not epoch:  # claim the folder first, or a crash would leave weights that nothing vouches for
-                    checkpoints.save_state(folder, run.state() | {"key": key, "history": [], "best": None})
-                if save_epochs:
-                    checkpoints.save_weights(folder / f"epoch-{epoch:03}.safetensors", checkpoints.snapshot(model))
-                checkpoints.save_state(folder, run.state() | {"key": key, "history": history, "best": best})
-    if best:
-        model.load_state_dict(best)
-    if is_main and folder:
-        checkpoints.save_weights(folder / checkpoints.FINAL, checkpoints.snapshot(model))
+        with progress("Training", recipe.epochs * batches.steps, "step") as bar:
+            bar.disable = bar.disable or not is_main
+            bar.update(max(0, len(history) - 1) * batches.steps)
+            while len(history) <= recipe.epochs and not _has_stalled(history, recipe.patience):
+                epoch = len(history)
+                with seeded(seed, epoch, rank, 2, device=device):
+                    rate, mean = run.epoch(batches, epoch, bar) if epoch else (math.nan, math.nan)
+                    result = float(score(*run.predict(held))) if held else math.nan
+                history.append({"epoch": epoch, "learning_rate": rate, "loss": mean, "score": result})
+                bar.set_postfix(epoch=epoch, loss=mean, score=result, refresh=False)
+                if recipe.keep == "best" and _best_epoch(history) == epoch:
+                    best = checkpoints.snapshot(model)
+                if is_main and after_epoch:  # before the checkpoint, so that a crash never skips the call
+                    after_epoch(epoch)
+                if is_main and folder:
+                    if not epoch:  # claim the folder first, or a crash would leave weights that nothing vouches for
+                        checkpoints.save_state(folder, run.state() | {"key": key, "history": [], "best": None})
+                    if save_epochs:
+                        checkpoints.save_weights(folder / f"epoch-{epoch:03}.safetensors", checkpoints.snapshot(model))
+                    checkpoints.save_state(folder, run.state() | {"key": key, "history": history, "best": best})
+        if best:
+            model.load_state_dict(best)
+        if is_main and folder:
+            checkpoints.save_weights(folder / checkpoints.FINAL, checkpoints.snapshot(model))
     accelerator.wait_for_everyone()
     model.eval().zero_grad()
     return pd.DataFrame(history)

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import json
+import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,8 @@ from helpers.cavs.summary import Summary, summarise
 from helpers.data.images import Item
 from helpers.data.sampling import Concepts, Groups, Random, make_plan
 from helpers.digests import bytes_of, differences, weights_digest
-from helpers.files import StrPath, check_format, write_csv, write_json
+from helpers.files import StrPath, check_format, csv_bytes, json_bytes, make_folder, write_with_copies
+from helpers.locks import hold
 from helpers.matrices import Budget, Rows
 from helpers.messages import check_count, progress
 from helpers.network.feeding import Batch
@@ -34,6 +36,9 @@ from helpers.training.checkpoints import numbered
 FORMAT, VERSION = "conceptbook concept history", 1
 _COLUMNS = {"step": int, "layer": str, "concept": str, "accuracy": float}
 _BATCH = 32  # activations are summed this many at a time, since every addition touches most sets' means
+_SAVING = threading.Lock()
+
+Steps = dict[int, dict[str, Any]]
 
 
 class ConceptTracker:
@@ -67,7 +72,10 @@ class ConceptTracker:
         self._model, self._device, self._memory_gb = unwrapped(model), device, memory_gb
         self._options: dict[str, Any] = {"layers": layers, "pool": pool, "dtype": dtype, "batch_size": batch_size}
         self._folder = None if path is None else Path(path).expanduser()
-        self._steps: dict[int, dict[str, Any]] = {}
+        self._steps: Steps = {}
+        self._saved, self._holds = b"", False  # the file as this tracker last saw it, and whether it has the lock
+        if self._folder:
+            make_folder(self._folder)
         budget, notices = Budget(memory_gb), []  # type: ignore[var-annotated]
         with _undisturbed(self._model):
             probe = self._probe(self._model, preprocess)
@@ -87,8 +95,7 @@ class ConceptTracker:
     @property
     def history(self) -> pd.DataFrame:
         """`step`, `layer`, `concept`, and the held-out `accuracy` of its FastCAVs, averaged over the random sets."""
-        rows = [(step, *row) for step, entry in sorted(self._steps.items()) for row in entry["rows"]]
-        return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+        return _table(self._steps)
 
     def record(self, step: int) -> pd.DataFrame:
         """Measure the model as it is now, and return that step's rows."""
@@ -120,12 +127,29 @@ class ConceptTracker:
                 warnings.warn(
                     f"Step {step} was recorded before, with other weights. It is replaced{later}.", stacklevel=3
                 )
-            self._steps[int(step)] = {"weights": weights, "rows": rows}
+            steps = self._steps | {int(step): {"weights": weights, "rows": rows}}
             if self._folder:
-                header = {"format": FORMAT, "format_version": VERSION, "key": self._key}
-                write_json(self._folder / "concepts.json", header | {"steps": self._steps}, None)
-                write_csv(self._folder / "concepts.csv", self.history)
-        return self.history.query("step == @step")
+                self._save(self._folder, steps)
+            self._steps = steps
+        start = sum(len(entry["rows"]) for other, entry in self._steps.items() if other < step)
+        table = _table({step: self._steps[step]})
+        return table.set_axis(table.index + start)
+
+    def _save(self, folder: Path, steps: Steps) -> None:
+        """The first to write keeps other processes out. Within one, a tracker that has been overtaken is refused."""
+        if not self._holds:
+            hold(folder, "tracker", self)
+            self._holds = True
+        path = folder / "concepts.json"
+        content = json_bytes({"format": FORMAT, "format_version": VERSION, "key": self._key, "steps": steps})
+        with _SAVING:
+            if path.exists() and path.read_bytes() != self._saved:
+                raise FileExistsError(
+                    f"Another tracker has written to {folder} since this one read it. Give each its own path, or "
+                    "build a new tracker there to carry on."
+                )
+            write_with_copies(path, content, {folder / "concepts.csv": csv_bytes(_table(steps))})
+            self._saved = content
 
     def _probe(self, model: nn.Module, preprocess: Preprocess | None = None) -> Probe:
         device = self._device or next((weight.device for weight in model.parameters()), "cpu")
@@ -135,7 +159,7 @@ class ConceptTracker:
         """A diverged or dead layer is no reason to stop someone's training, so it gives NaN and a warning."""
         pairs, spans = concept_pairs(self._plan)
         try:
-            if not (np.isfinite(summary.gram).all() and np.isfinite(summary.products).all()):
+            if not summary.is_finite:
                 raise ValueError(f"Layer {layer!r} has NaN or infinite activations.")
             bank = from_means(summary, distinct_pairs(summary, layer, pairs))
         except ValueError as error:
@@ -147,17 +171,22 @@ class ConceptTracker:
         ]
 
     def _resume(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
         if not path.exists():
             return
+        self._saved = path.read_bytes()
         try:
-            content = json.loads(path.read_bytes())
+            content = json.loads(self._saved)
         except ValueError as error:
             raise ValueError(f"{path} is damaged: {error}") from error
         check_format(path, content, FORMAT, VERSION)
         if changed := differences(self._key, content["key"]):
             raise ValueError(f"{path} was recorded with other {' and '.join(changed)}. Choose another path.")
         self._steps = {int(step): entry for step, entry in content["steps"].items()}
+
+
+def _table(steps: Steps) -> pd.DataFrame:
+    rows = [(step, *row) for step, entry in sorted(steps.items()) for row in entry["rows"]]
+    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
 
 
 class _Decoded:

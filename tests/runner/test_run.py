@@ -92,7 +92,8 @@ def test_a_run_folder(toy, capsys):
     text = '<script>x</script> "\\ é'
     assert main(["run", "toy.ipynb", "-p", "name", text, "--out", "out"]) == 0
     assert "0.75" in capsys.readouterr().out
-    assert {path.name for path in Path("out").iterdir()} == {"toy.ipynb", "toy.html", "figures", "tables", "run.json"}
+    visible = {path.name for path in Path("out").glob("[!.]*")}
+    assert visible == {"toy.ipynb", "toy.html", "figures", "tables", "run.json"}
     assert (record()["status"], record()["format_version"], record()["parameters"]["name"]) == ("completed", 1, text)
     assert nbformat.read("out/toy.ipynb", 4).cells[-1].outputs[0].text == text + "\n"
     assert "<script>x" not in Path("out/toy.html").read_text(encoding="utf-8")

@@ -33,7 +33,7 @@ def test_a_result_is_replaced_only_when_asked(result, cnn, job, tmp_path):
     with pytest.raises(FileExistsError):
         other.save(tmp_path)
     other.save(tmp_path, overwrite=True)
-    assert TCAVResult.load(tmp_path).table.equals(other.table) and len(list(tmp_path.iterdir())) == 4
+    assert TCAVResult.load(tmp_path).table.equals(other.table) and len(list(tmp_path.glob("[!.]*"))) == 4
 
 
 def test_a_users_table_is_not_replaced(result, tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from helpers.scoring.statistics import TwoSamples, classic_p, holm, n_permutations
+from helpers.scoring.evidence import Evidence
+from helpers.scoring.statistics import TwoSamples, classic_p, holm
 
 TRIALS = 600  # one column a trial: the rate's standard error is 0.009
 
@@ -71,6 +72,47 @@ def test_holm_matches_its_definition_and_ignores_nan(p):
     np.testing.assert_allclose(holm(np.array([np.nan, *p])), [np.nan, *expected])
 
 
-@given(st.integers(1, 10**5))
-def test_there_are_enough_permutations_to_survive_holm(n_tests):
-    assert n_tests / (n_permutations(n_tests) + 1) < 0.05
+def all_labellings(x, n_first):
+    """Each way to pick the first side, with its exact p-value, the most extreme first."""
+    firsts = np.array(list(combinations(range(len(x)), n_first)))
+    seconds = np.array([np.delete(np.arange(len(x)), first) for first in firsts])
+    t = np.abs(stats.ttest_ind(x[firsts], x[seconds], axis=1, equal_var=False).statistic)
+    order = np.argsort(-t)
+    return firsts[order], seconds[order], np.arange(1, len(t) + 1) / len(t)
+
+
+@pytest.mark.parametrize("kind", ["normal", "exponential"])
+def test_small_p_values_match_a_full_enumeration(kind):
+    x = getattr(np.random.default_rng(0), kind)(size=24)
+    firsts, seconds, exact = all_labellings(x, 5)  # 42,504 of them
+    for i in (0, 3, 10, 40):
+        found = samples(x[firsts[i]], x[seconds[i]]).small_p_value(0, 9999, np.random.default_rng(i))
+        assert found == pytest.approx(exact[i], rel=0.4)
+
+
+def test_small_p_values_of_groups_on_both_sides_match_a_full_enumeration():
+    rng = np.random.default_rng(0)
+    first, second = rng.normal(1.5, 1, 16), rng.normal(0, 1, 16)
+    signs = np.array(list(product([1, -1], repeat=16)))
+    t = np.abs(stats.ttest_1samp(signs * (first - second), 0, axis=1).statistic)
+    exact = (t >= t[0] * (1 - 1e-9)).mean()
+    found = samples(first, second, np.tile(np.arange(16), 2)).small_p_value(0, 9999, rng)
+    assert exact < 2e-3 and found == pytest.approx(exact, rel=0.3)
+
+
+def test_small_p_values_hold_their_level_even_with_few_draws():
+    x = np.random.default_rng(1).exponential(size=14)
+    firsts, seconds, _ = all_labellings(x, 4)  # under the null, each of the 1,001 is as likely
+    rng = np.random.default_rng(0)
+    found = np.array([samples(x[a], x[b]).small_p_value(0, 30, rng) for a, b in zip(firsts, seconds, strict=True)])
+    for level in (0.005, 0.02, 0.05):
+        assert (found <= level).mean() <= 1.2 * level
+
+
+def test_a_clear_effect_survives_holm_among_many_tests():
+    """Plain shuffles stop at 1e-4, which 600 tests would turn into 0.06."""
+    projections = np.random.default_rng(0).normal(size=(60, 600))
+    projections[:20, :3] += 3
+    rows = np.arange(60)
+    evidence = Evidence(projections, [(0, str(i)) for i in range(600)], rows, {"a": rows[:20]}, {"a": rows[20:]}, 0)
+    assert np.flatnonzero(evidence.tests().significant).tolist() == [0, 1, 2]

@@ -1,15 +1,20 @@
 """A run's name is a digest of all that makes it: the notebook, the code, the parameters and the data."""
 
+import glob
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 from helpers.digests import code_digest, digest_of_facts
 from helpers.files import data_root
 from helpers.runner.catalog import Notebook
+
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm")
 
 
 class Fingerprints:
@@ -18,6 +23,7 @@ class Fingerprints:
     def __init__(self, notebook: Notebook, out: Path) -> None:
         self._roles, self._outputs = notebook.roles, {out.resolve()}
         self._known: dict[Path, str] = {}
+        self._places: dict[Path, str] = {}
         self._code = [notebook.sources, code_digest()]
 
     def of(self, parameters: dict[str, Any]) -> str:
@@ -25,8 +31,10 @@ class Fingerprints:
         self._outputs |= {Path(parameters[name]).expanduser().resolve() for name in scratch}
         readable = parameters if roles.data is None else [*roles.data, *roles.scratch]
         values = [parameters.get(name) for name in readable if name not in scratch]
-        texts = [os.path.expanduser(x) for x in _strings(values) if x]  # noqa: PTH111 (any text is safe)
+        texts = [os.path.expanduser(x) for x in _strings(values) if x.strip("/\\")]  # noqa: PTH111 (any text is safe)
         places = [folder / text for text in texts for folder in (Path(), data_root())]
+        for pattern in (text for text in texts if re.search(r"\*\.\w+$|\w/\*$", text)):  # such as photos/*.png
+            places += map(Path, sorted(glob.glob(pattern, recursive=True)))  # noqa: PTH207 (it may be absolute)
         for name in roles.data_sets:
             if start := re.match("[a-z0-9]+", str(parameters.get(name) or "")):  # "nih" is in nih_cxr14/
                 places += sorted(data_root().glob(f"{start[0]}*"))
@@ -34,12 +42,15 @@ class Fingerprints:
         return digest_of_facts([self._code, parameters, data])[:12]
 
     def _place(self, place: Path) -> str:
-        if place.is_dir():
-            if place not in self._known:
-                files = ((path.relative_to(place).as_posix(), self._file(path)) for path in self._walk(place))
-                self._known[place] = digest_of_facts(sorted(files))
-            return self._known[place]
-        return digest_of_facts([self._file(path) for path in (place, *_named_in(place))])
+        """A file or all of a folder, and whatever their tables point to."""
+        if place not in self._places:
+            files = sorted(self._walk(place)) if place.is_dir() else [place]
+            own = [(path.relative_to(place).as_posix(), self._file(path)) for path in files]
+            # Text files deep in a folder are reports, of which there may be a great many, and not lists of images.
+            tables = [x for x in files if x.suffix.lower() in _TABLES or _is_list(x) and place in (x, x.parent)]
+            named = [self._file(path) for table in tables for path in _named_in(table)]
+            self._places[place] = digest_of_facts([own, named])
+        return self._places[place]
 
     def _walk(self, folder: Path) -> Iterator[Path]:
         seen = set(self._outputs)
@@ -57,13 +68,43 @@ class Fingerprints:
         return self._known[path]
 
 
-def _named_in(table: Path) -> Iterable[Path]:
-    """The files that a table's cells point to."""
-    if table.suffix.lower() not in (".csv", ".tsv", ".txt"):
-        return []
-    cells = {cell.strip().replace("\\", "/") for cell in re.split('[,;|\t\n"]', table.read_text("utf-8", "replace"))}
-    paths = (folder / cell for cell in sorted(cells) for folder in (table.parent, table.parent / "images"))
-    return filter(os.path.isfile, paths)
+def _is_list(path: Path) -> bool:
+    return path.suffix.lower() == ".txt"
+
+
+def _named_in(table: Path) -> list[Path]:
+    """The files that a table's cells point to: from its own folder, as our readers find them, or as a script would."""
+    from helpers.data.tables import file_key, find_files
+
+    names, found = {cell.strip().replace("\\", "/") for cell in set(_cells(table))}, []
+    for folder in (table.parent, Path(), data_root()):
+        # Most cells name no file, which their first part shows without a look at the disk.
+        starts = {file_key(path.name) for x in (folder, folder / "images") for path in x.glob("*")} | {"..", ".", "~"}
+        likely = sorted(x for x in names if file_key(x.partition("/")[0]) in starts or os.path.isabs(x))  # noqa: PTH117
+        for name, path in zip(likely, find_files(folder, likely), strict=True):
+            if os.path.isfile(path):  # noqa: PTH113 (any text is safe)
+                names.remove(name)
+                found.append(path)
+    return found
+
+
+def _cells(table: Path) -> Iterator[str]:
+    """Whatever the separator and the columns, which only the notebook knows."""
+    from helpers.data.sheets import WORKBOOKS
+    from helpers.data.text import read_text
+
+    if table.suffix.lower() in WORKBOOKS:
+        import openpyxl
+
+        with suppress(BadZipFile, KeyError, SyntaxError), table.open("rb") as file:
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()
+                yield from (cell for row in sheet.values for cell in row if isinstance(cell, str))
+        return
+    with suppress(ValueError):  # what is not text names no file
+        text = read_text(table)
+        for separators in ',;|\t\n"', '\n"', " \n":  # a quoted name may hold a comma, and a list may use spaces
+            yield from re.split(f"[{separators}]", text)
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -14,9 +14,9 @@ from typing import Any
 from helpers.runner.catalog import Notebook
 
 
-def launch(job: str, cwd: str, root: str, attempts: str, threads: int | None) -> str:
+def launch(name: str, job: str, cwd: str, root: str, attempts: str, threads: int | None) -> str:
     """The folder of a new attempt. Dask repeats a task whose worker died, so no two attempts share one."""
-    folder = tempfile.mkdtemp(dir=attempts)
+    folder = tempfile.mkdtemp(prefix=f"{name}-", dir=attempts)
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads or _share()))
     environment = os.environ | limits | {"CONCEPTBOOK_DATA": root}
     environment.pop("MALLOC_TRIM_THRESHOLD_", None)  # Dask's setting for its workers, which slows PyTorch
@@ -33,6 +33,8 @@ def launch(job: str, cwd: str, root: str, attempts: str, threads: int | None) ->
                 child.stdin.close()
             time.sleep(0.2)
     if not Path(folder, "run/run.json").exists():
+        if child.returncode == -signal.SIGTERM:  # as Slurm ends every process of a job whose time is up
+            raise InterruptedError("The run's process was told to stop.")
         last = Path(folder, "log").read_text(errors="replace").strip().rpartition("\n")[2]
         raise RuntimeError(f"The run's process ended with status {child.returncode}. {last}")
     return str(Path(folder, "run"))
@@ -48,15 +50,19 @@ def _share() -> int:
     return max(1, CPU_COUNT // sum(n for address, n in slots.items() if address.rpartition(":")[0] == host))
 
 
-def _stop_with_worker() -> None:
-    os.read(0, 1)  # returns only when the worker dies, or closes the pipe
+def _stop_with_worker(pipe: int) -> None:
+    os.read(pipe, 1)  # returns only when the worker dies, or closes the pipe
     signal.raise_signal(signal.SIGINT)
 
 
 def _main(out: Path) -> None:
     job = json.loads(sys.stdin.readline())
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=_stop_with_worker, daemon=True).start()
+    # On Windows, loading NumPy or SciPy asks about standard input, and hangs while a thread is reading that.
+    pipe = os.dup(0)
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    threading.Thread(target=_stop_with_worker, args=[pipe], daemon=True).start()
 
     from helpers.runner.run import run_notebook
 

@@ -4,19 +4,24 @@ import json
 import logging
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from helpers.digests import code_digest
 from helpers.files import check_format, data_root, write_json
+from helpers.locks import locked
+from helpers.runner.catalog import WRITER
 from helpers.runner.sweeps.fingerprint import Fingerprints
 from helpers.runner.sweeps.gather import gather, outcome
 from helpers.runner.sweeps.grid import Sweep
 from helpers.runner.sweeps.job import launch
 
 FORMAT, VERSION = "conceptbook sweep", 1
+# How often a run may start and be stopped. One with a scratch folder may be carrying on from its checkpoints.
+MAX_STARTS, MAX_RESUMED_STARTS = 4, 30
 
 
 def run_sweep(sweep: Sweep, out: Path, address: str | None, workers: int | None, threads: int | None) -> int:
@@ -26,13 +31,21 @@ def run_sweep(sweep: Sweep, out: Path, address: str | None, workers: int | None,
         check_format(index, json.loads(index.read_bytes()), FORMAT, VERSION)
     elif any(not path.name.startswith(".") for path in out.glob("*")):
         raise FileExistsError(f"{out} is not empty, and is not a sweep's folder. Choose another with --out.")
+    with locked(out, WRITER):
+        return _complete(sweep, out, address, workers, threads)
+
+
+def _complete(sweep: Sweep, out: Path, address: str | None, workers: int | None, threads: int | None) -> int:
     fingerprints = Fingerprints(sweep.notebook, out)
     runs = {f"run-{fingerprints.of(parameters)}": parameters for parameters in sweep.runs}
     waiting = {name: parameters for name, parameters in runs.items() if outcome(out / name)["status"] != "completed"}
     print(f"{len(runs)} runs of {sweep.notebook.name} in {out}: {len(runs) - len(waiting)} already done.", flush=True)
+    for key in dict.fromkeys(key for run in sweep.runs for key in sweep.notebook.roles.scratch_folders(run)):
+        print(f"{key} is a scratch folder, so each run gets a subfolder of it.", flush=True)
     lost: dict[str, str] = {}
     with _cluster(address, workers, threads, len(waiting)) if waiting else nullcontext((None, 0)) as (client, share):
-        write_json(index, {"format": FORMAT, "format_version": VERSION, "notebook": sweep.notebook.name, "runs": runs})
+        header = {"format": FORMAT, "format_version": VERSION, "notebook": sweep.notebook.name}
+        write_json(out / "sweep.json", header | {"runs": runs})
         try:
             if waiting:
                 _execute(client, sweep, waiting, out, share, lost)
@@ -65,20 +78,20 @@ def _cluster(
 def _execute(
     client: Any, sweep: Sweep, runs: dict[str, dict[str, Any]], out: Path, threads: int | None, lost: dict[str, str]
 ) -> None:
-    from distributed import as_completed
-
+    shutil.rmtree(out / ".attempts", ignore_errors=True)  # those of a sweep that was killed
     (out / ".attempts").mkdir(exist_ok=True)
     places = [str(path.resolve()) for path in (Path(), data_root(), out / ".attempts")]
     snapshot = Path(places[-1], sweep.notebook.path.name)  # so that the notebook may be edited meanwhile
     write_json(snapshot, sweep.notebook.content)
-    names, code = {}, code_digest()
+    jobs, allowed, code = {}, {}, code_digest()
+    varied = [key for key in sweep.named if any(other[key] != sweep.runs[0][key] for other in sweep.runs)]
     for name, parameters in runs.items():
         scratch = sweep.notebook.roles.scratch_folders(parameters)
         own = parameters | {key: str(Path(parameters[key], name)) for key in scratch}
         job = json.dumps({"notebook": str(snapshot), "preset": sweep.preset, "parameters": own})
-        names[client.submit(launch, job, *places, threads, pure=False)] = name
-    for i, future in enumerate(as_completed(names), 1):
-        name = names[future]
+        jobs[name] = partial(client.submit, launch, name, job, *places, threads, pure=False)
+        allowed[name] = MAX_RESUMED_STARTS if scratch else MAX_STARTS
+    for i, (name, future) in enumerate(_finished(jobs, allowed, out / ".attempts"), 1):
         try:
             attempt = Path(future.result())
             changed = code_digest() != code
@@ -90,9 +103,27 @@ def _execute(
         except Exception as error:  # the task failed, or its workers kept dying
             lost[name] = f"{type(error).__name__}: {error}"
         ended = outcome(out / name, lost.get(name))
-        varied = (key for key in sweep.named if any(other[key] != runs[name][key] for other in sweep.runs))
         line = f"[{i}/{len(runs)}] {name} ({', '.join(f'{key}={runs[name][key]}' for key in varied)}) {ended['status']}"
         if ended["status"] == "completed":
             print(line, flush=True)
         else:
             print(f"{line}: {ended['error']}", file=sys.stderr)
+
+
+def _finished(jobs: dict[str, Callable[[], Any]], allowed: dict[str, int], attempts: Path) -> Iterator[tuple[str, Any]]:
+    """Each run's last future. One that lost its workers is sent again, until it has really started too often.
+
+    Dask gives up on a task after four lost workers, and counts those at which it only waited, or whose time was up.
+    """
+    from distributed import KilledWorker, as_completed
+
+    names = {submit(): name for name, submit in jobs.items()}
+    futures = as_completed(list(names))
+    for future in futures:
+        name = names.pop(future)
+        was_stopped = future.status == "error" and isinstance(future.exception(), KilledWorker | InterruptedError)
+        if was_stopped and len(list(attempts.glob(f"{name}-*"))) < allowed[name]:
+            names[again := jobs[name]()] = name
+            futures.add(again)
+        else:
+            yield name, future
