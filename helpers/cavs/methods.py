@@ -40,7 +40,7 @@ class Method:
 
 
 def _sgd(seed: int) -> SGDClassifier:
-    return SGDClassifier(**SGD_SETTINGS, random_state=seed)
+    return SGDClassifier(**SGD_SETTINGS, random_state=seed % 2**32)
 
 
 METHODS = {
@@ -57,7 +57,7 @@ METHODS = {
 
 
 def check_methods(methods: str | Sequence[str]) -> list[str]:
-    names = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
+    names = list(dict.fromkeys([methods] if isinstance(methods, str) else () if methods is None else methods))
     if not names:
         raise ValueError(f"Give at least one method: {', '.join(map(repr, METHODS))}.")
     for name in names:

@@ -90,7 +90,7 @@ def sparse_logistic(x: torch.Tensor, labels: np.ndarray, seed: int) -> Solution:
     # Below the first of these, every weight is zero.
     strengths = np.geomspace(3, 300, 5) / np.abs(_correlations(x, labels - labels.mean())).max()
     losses = np.zeros(len(strengths))
-    for train, test in StratifiedKFold(n_folds, shuffle=True, random_state=seed).split(labels, labels):
+    for train, test in StratifiedKFold(n_folds, shuffle=True, random_state=seed % 2**32).split(labels, labels):
         for i, (weights, intercept) in enumerate(l1_path(x, labels, train, strengths)):
             used = np.flatnonzero(weights)
             logits = x[:, used].numpy()[test] @ weights[used] + intercept

@@ -150,7 +150,7 @@ def load_concepts(source: Mapping[str, Images] | StrPath, kind: str = "concept")
     """Named sets, from a mapping of name to images or from one folder of subfolders. `kind` is for messages."""
     if isinstance(source, str | os.PathLike):
         folder = locate(source)
-        check_folder(folder, f"subfolders, one a {kind}, or a mapping such as {{'name': images}}")
+        check_folder(folder, f"all the sets, with a subfolder for each {kind}, or a mapping of name to images")
         entries = [path for path in sorted(folder.iterdir()) if _visible(path.name)]
         source = {path.name: path for path in entries if path.is_dir()}
         if not source:
@@ -159,6 +159,8 @@ def load_concepts(source: Mapping[str, Images] | StrPath, kind: str = "concept")
             warnings.warn(
                 f"{len(loose)} images in {folder} are in no {kind}'s subfolder, and are not used.", stacklevel=2
             )
+    if isinstance(source, list | tuple) and source:
+        raise ValueError(f"Each {kind} needs a name. Give a mapping such as {{'name': images}}, and not a list.")
     if not isinstance(source, Mapping) or not source:
         raise ValueError(f"Give at least one {kind}: a mapping of name to images, or a folder of subfolders.")
     things = {"concept": "concepts", "random set": "random sets"}.get(kind, "classes")
@@ -251,6 +253,8 @@ def _files_under(folder: Path) -> list[Path]:
 
 def _in_folder(folder: Path) -> list[Item]:
     if folder.is_file():
+        if folder.suffix.lower() in {*_COMPANIONS, ".xlsx", ".zip", ".tar", ".gz", ".tgz"} - {""}:
+            raise ValueError(f"{folder} is not an image. Give a folder of images, unpacked, or a list of their paths.")
         return [Item(folder.name, [folder], 0, folder)]
     files = _files_under(folder)
     images = set(filter(decoding.is_image, files))

@@ -200,14 +200,21 @@ def group_of(item: Item, groups: Groups | None) -> Hashable:
     if groups and item.path:
         # What never equals itself, such as a match object, a tensor or NaN, would put each image in a group alone.
         group, again = groups(item.path), groups(item.path)
-        if not isinstance(group, Hashable) or len({group, again}) > 1:
+        if not _is_one_key(group, again):
             advice = "Take its text with .group()" if isinstance(group, re.Match) else "Return text or a whole number"
             raise ValueError(
                 f"groups= gives {repr(group)[:100]} for {item.name}, which cannot name a group, since it is a "
-                f"container or differs from call to call. {advice}."
+                f"list or the like, or differs from call to call. {advice}."
             )
         return group
     return item.digest if item.group is None else item.group
+
+
+def _is_one_key(a: Hashable, b: Hashable) -> bool:
+    try:
+        return len({a, b}) == 1
+    except TypeError:
+        return False
 
 
 def group_keys(items: Sequence[Item], groups: Groups | None, seed: int) -> np.ndarray:

@@ -38,6 +38,8 @@ def ablate(
     A row a target, concept and layer: the mean `change` over the inputs with its 95% interval, and the mean, lowest
     and highest change for up to `n_random` CAVs of one random set against another. Each direction costs a pass.
     """
+    if not isinstance(result, TCAVResult):
+        raise TypeError(f"Give what tcav returns, not a {type(result).__name__}. TCAVResult.load opens a saved one.")
     check_count("n_random", n_random, 0)
     if not has_weights(model, result.provenance["weights"]):
         raise ValueError("This result was computed with other weights than this model's.")

@@ -1,6 +1,5 @@
 """Each image's projection on the mean gradient: all that the tests and intervals need."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,11 +54,11 @@ class Evidence:
             raise ValueError("The two concepts hold the same images, so there is nothing to compare.")
         samples = TwoSamples.of(self.projections, self.groups, first, second)
         effect, low, high = samples.effect(np.random.default_rng([self.seed, Stream.BOOTSTRAP]), scale)
-        rng = np.random.default_rng([self.seed, Stream.PERMUTATIONS])
-        p_value = samples.p_value(N_PERMUTATIONS, rng)
+        p_value = samples.p_value(N_PERMUTATIONS, (self.seed, Stream.PERMUTATIONS))
         if n_tests > MAX_PLAIN_TESTS:
             for i in np.flatnonzero(p_value <= SMALL_P):
-                p_value[i] = samples.small_p_value(int(i), N_PERMUTATIONS, copy.deepcopy(rng))
+                rng = np.random.default_rng([self.seed, Stream.PERMUTATIONS, 1])
+                p_value[i] = samples.small_p_value(int(i), N_PERMUTATIONS, rng)
         n_concept, n_random = samples.counts.sum(1).astype(int)
         table = pd.DataFrame(self.columns, columns=["target", "layer"])
         table = table.assign(effect=effect, effect_low=low, effect_high=high, p_value=p_value)

@@ -63,6 +63,8 @@ def concept_maps(
 
 
 def layer_of(cav: CAV, model: nn.Module) -> str:
+    if not isinstance(cav, CAV):
+        raise TypeError(f"Give a CAV, such as result.cavs[concept, layer] or CAV.load(file), not {type(cav).__name__}.")
     if cav.layer is None:
         raise ValueError("This CAV does not record its layer. Pass layer= to fit_cav.")
     if cav.model not in (None, card_of(model).name, type(model).__name__):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pandas as pd
@@ -40,7 +40,7 @@ class TwoSamples:
     def testable(self) -> bool:
         return bool(((self.counts > 0).sum(1) >= 2).all())
 
-    def p_value(self, n: int, rng: np.random.Generator) -> np.ndarray:
+    def p_value(self, n: int, seed: tuple[int, ...]) -> np.ndarray:
         """Two-sided permutation test of equal means, on Welch's t with groups as the independent units.
 
         A group that lies on one side trades sides with other such groups. One that is on both swaps its two parts.
@@ -51,15 +51,14 @@ class TwoSamples:
         pure = ~present.all(0)
         base, change = self._totals
         change = change.reshape(len(change), -1)
-        n_groups, sides, n_first = present.sum(1), present[0, pure].astype(float), int(present[0, pure].sum())
+        n_groups, sides, n_first = present.sum(1), present[0, pure], int(present[0, pure].sum())
         observed = np.abs(_welch(base, n_groups))
         extreme = np.zeros(len(observed))
-        for size in _chunks(n, max(change.shape)):
-            traded = np.tile(sides, (size, 1))
-            for row in traded:
-                row[rng.choice(len(sides), n_first, replace=False, shuffle=False)] -= 1
-            moved = np.abs(traded) @ change[pure] + rng.integers(2, size=(size, (~pure).sum())) @ change[~pure]
-            t = _welch(base + moved.reshape(size, *base.shape), n_groups)
+        chunks, of_pure, of_mixed = tuple(_chunks(n, max(change.shape))), change[pure], change[~pure]
+        for firsts, swaps in _shuffles(seed, chunks, len(sides), n_first, len(of_mixed)):
+            traded = np.unpackbits(firsts, axis=1, count=len(sides)) != sides
+            moved = traded @ of_pure + np.unpackbits(swaps, axis=1, count=len(of_mixed)) @ of_mixed
+            t = _welch(base + moved.reshape(len(moved), *base.shape), n_groups)
             extreme += (~(np.abs(t) < observed * (1 - 1e-9))).sum(0)
         return np.where(np.isnan(observed), np.nan, (extreme + 1) / (n + 1))
 
@@ -153,6 +152,20 @@ def classic_p(scores: np.ndarray, random_scores: np.ndarray) -> float:
     summaries = [value for x in (scores, random_scores) for value in (x.mean(), x.std(ddof=1), len(x))]
     with np.errstate(divide="ignore", invalid="ignore"):
         return float(stats.ttest_ind_from_stats(*summaries).pvalue)
+
+
+@lru_cache(2)
+def _shuffles(
+    seed: tuple[int, ...], chunks: tuple[int, ...], n_pure: int, n_first: int, n_mixed: int
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """By chunk, as bits: the groups drawn for the first side, and those swapped. Concepts of one size share these."""
+    rng, drawn = np.random.default_rng(seed), []
+    for size in chunks:
+        firsts = np.zeros((size, n_pure), bool)
+        for row in firsts:
+            row[rng.choice(n_pure, n_first, replace=False, shuffle=False)] = True
+        drawn.append((np.packbits(firsts, axis=1), np.packbits(rng.integers(2, size=(size, n_mixed)), axis=1)))
+    return drawn
 
 
 def _leaning_odds(sums: np.ndarray, pure: np.ndarray, n_first: int) -> np.ndarray:

@@ -60,6 +60,8 @@ def load_state(folder: Path, key: dict[str, Any]) -> dict[str, Any] | None:
 def numbered(source: StrPath | Mapping[int, StrPath]) -> dict[int, Path]:
     """A folder's weight files by the number that ends their names, in order."""
     if isinstance(source, Mapping):
+        if not source:
+            raise ValueError("Give at least one checkpoint: a folder, or a mapping of step to file.")
         found = {step: Path(path).expanduser() for step, path in source.items()}
         for step, path in found.items():
             check_file(path, f"the weights at step {step}")

@@ -73,6 +73,8 @@ def train(
         raise TypeError(
             "Give train a Dataset, and not a path. For a folder of classes, use data.Labelled.from_classes."
         )
+    if any(x is not None and not len(x) for x in (data, validation)):  # type: ignore[arg-type]
+        raise ValueError("The training or the validation data is empty. To train without validation, leave it out.")
     if not isinstance(recipe, Recipe):
         raise TypeError(f"recipe must be such as helpers.Recipe(epochs=10), not a {type(recipe).__name__}.")
     check_count("seed", seed, 0)

@@ -43,6 +43,9 @@ class Recipe:
         check_choice("schedule", self.schedule, ["constant", "cosine", "step"])
         check_choice("keep", self.keep, ["best", "last"])
         check_choice("precision", self.precision, ["float32", "float16", "bfloat16"])
+        for name in ("learning_rate", "weight_decay"):
+            if isinstance(value := getattr(self, name), str):  # as YAML reads 1e-3
+                raise TypeError(f"{name} must be a number, not the text {value!r}.")
         if not (0 < self.learning_rate < math.inf and 0 <= self.weight_decay < math.inf):
             raise ValueError("learning_rate must be above zero, and weight_decay zero or more.")
 

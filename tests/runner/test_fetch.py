@@ -80,3 +80,19 @@ def test_a_whole_set_is_not_fetched_again_and_a_partial_one_is_completed(serve, 
     (tmp_path / "dtd/images/b.jpg").write_bytes(b"mine")
     assert main(["fetch", "dtd"]) == 0
     assert [path.read_bytes()[:4] for path in sorted((tmp_path / "dtd/images").iterdir())] == [b"aaaa", b"mine"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("has_filter", [True, False])
+def test_an_archive_stays_in_its_folder_even_before_python_3_11_4(serve, tmp_path, monkeypatch, has_filter):
+    if not has_filter:
+        monkeypatch.delattr(tarfile, "data_filter", raising=False)
+    serve((200, archive({"top/a": b"a", "../../../../stray": b"b"}), None), (200, GOOD, None), checksum=False)
+    assert main(["fetch", "dtd"]) == 2 and not list(tmp_path.rglob("stray"))
+    assert main(["fetch", "dtd"]) == 0 and (tmp_path / "dtd/images/b.jpg").read_bytes() == b"b"
+
+
+def test_an_archive_that_unpacks_to_too_much_is_refused(serve, monkeypatch, capsys):
+    monkeypatch.setattr("helpers.runner.fetch.MAX_UNPACKED_BYTES", 500)
+    serve((200, GOOD, None))
+    assert main(["fetch", "dtd"]) == 2 and "500 bytes" in capsys.readouterr().err

@@ -59,6 +59,7 @@ def record():
         ("layers", "1.10, b", ["1.10", "b"]),
         ("layers", "[1.10]", ["1.10"]),
         ("layers", "[]", []),
+        ("layers", "null", []),
         ("pool", "null", None),
     ]
     + [("sets", "{no: a b}", {"no": "a b"}), ("sets", "a/folder", "a/folder"), ("seed", "12", 12)],
@@ -79,6 +80,7 @@ def test_a_flag_and_a_preset_get_the_declared_type(toy, name, text, value):
         (["toy.ipynb", "-p", "sets", "{a: b, a: c}"], "'a' is given twice"),
         (["toy.ipynb", "-p", "output_dir", "x"], "--out"),
         (["04", "--preset", "papr"], "Did you mean 'paper'"),
+        (["tyo.ipynb"], "Did you mean 'toy.ipynb'"),
         (["04_tcv"], "Did you mean '04_tcav'"),
     ],
 )
@@ -106,9 +108,21 @@ def test_a_run_folder(toy, capsys):
     assert record()["parameters"]["name"] == "a" and Path("out/notes.txt").exists()
 
 
+def test_braces_and_hyphens_in_paths_are_plain_characters(toy):
+    toy.path.rename("{name}.ipynb")
+    assert main(["run", "{name}.ipynb", "--out=-run{seed}{"]) == 0
+    assert Path("-run{seed}{/{name}.html").exists() and len(list(Path().iterdir())) == 2
+
+
+@pytest.mark.parametrize(("cell", "message"), [("a: Path = 'x'", "path as str"), ("a: int = ", "is not Python")])
+def test_parameters_that_cannot_be_read_are_named(toy, capsys, cell, message):
+    toys.write("toy.ipynb", cell, "")
+    assert main(["list", "toy.ipynb"]) == 2 and message in capsys.readouterr().err
+
+
 def test_a_folder_that_is_not_a_run_is_never_overwritten(toy):
     assert main(["run", "toy.ipynb", "--out", ".", "--overwrite"]) == 2
-    assert toy.path.exists()
+    assert list(Path().iterdir()) == [Path(toy.path.name)]
     Path("out/results").mkdir(parents=True)
     for content in ('{"another": "tool"}', "[]", "not JSON"):
         Path("out/run.json").write_text(content)
@@ -118,7 +132,8 @@ def test_a_folder_that_is_not_a_run_is_never_overwritten(toy):
 
 @pytest.mark.parametrize(("name", "error"), [("fail", "AssertionError: as asked"), ("die", "DeadKernelError")])
 def test_a_failed_run_keeps_its_notebook(toy, capsys, name, error):
-    assert main(["run", "toy.ipynb", "-p", "name", name, "--out", "out"]) == 1
+    assert main(["run", "toy.ipynb", "-p", "name", name, "-p", "layers", "[]", "--out", "out"]) == 1
+    assert ("layers is empty" in record()["error"]) == (name == "fail")
     assert error in capsys.readouterr().err and error in record()["error"] and record()["status"] == "failed"
     assert Path("out/toy.ipynb").exists() and Path("out/toy.html").exists()
 

@@ -2,14 +2,16 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, KilledWorker, LocalCluster
 
 from helpers.files import PROJECT
 from helpers.runner.catalog import Notebook, find_notebook
@@ -17,6 +19,7 @@ from helpers.runner.cli import main
 from helpers.runner.parameters import resolve
 from helpers.runner.sweeps.fingerprint import Fingerprints
 from helpers.runner.sweeps.grid import read_sweep
+from helpers.runner.sweeps.schedule import _finished
 from tests.runner import toys
 
 PARAMETERS = """\
@@ -131,6 +134,70 @@ def test_a_runs_name_follows_the_content_of_its_data(path, counts):
     before = name()
     put(path, "new")
     assert (name() != before) == counts
+
+
+@pytest.mark.parametrize("source", ["birds", "birds/labels"])
+@pytest.mark.parametrize("form", ["utf-8", "utf-16", "cp1252", "xlsx"])
+def test_a_runs_name_follows_the_images_that_a_table_points_to(source, form):
+    for folder in ("birds", "photos"):
+        Path("root", folder).mkdir(parents=True)
+    table, suffix = pd.DataFrame({"image": ["..\\photos\\Zèbre, 1.PNG"], "label": ["a"]}), ".csv"
+    if form == "xlsx":
+        table.to_excel(f"root/birds/labels{(suffix := '.xlsx')}")
+    else:
+        table.to_csv("root/birds/labels.csv", encoding=form)
+    names = []
+    for file in ("ze\u0300bre, 1.png", "unlisted.png", "ze\u0300bre, 1.png"):
+        Path("root/photos", file).write_text(str(len(names)))
+        given = {"source": source if source == "birds" else source + suffix}
+        names.append(Fingerprints(Notebook(Path("toy.ipynb")), Path("out")).of(given))
+    assert names[0] == names[1] != names[2]
+
+
+@pytest.mark.parametrize("value", ["pictures", "pictures/*.png", {"striped": "pictures"}])
+def test_only_a_scratch_folder_is_exempt_from_being_data(value):
+    notebook, names = Notebook(Path("toy.ipynb")), set()
+    given = {"parts_dir" if isinstance(value, dict) else "images_dir": value, "separator": "/"}
+    Path("pictures").mkdir()
+    for text in "ab":
+        Path("pictures/a.png").write_text(text)
+        names.add(Fingerprints(notebook, Path("out")).of(given))
+    assert len(names) == 2 and not notebook.roles.scratch_folders(given)
+
+
+def stopped(attempts, name, n_times, error):
+    """Stands for a run whose first attempts are stopped. As `launch` does, it leaves a folder for each."""
+    tempfile.mkdtemp(prefix=f"{name}-", dir=attempts)
+    if len(list(attempts.glob(f"{name}-*"))) <= n_times:
+        raise error("lost", None, 3) if error is KilledWorker else error()
+
+
+def test_a_run_whose_worker_ran_out_of_time_is_sent_again(tmp_path):
+    plans = {"a": (5, KilledWorker), "b": (2, InterruptedError), "c": (9, InterruptedError), "d": (1, RuntimeError)}
+    with Client(processes=False, n_workers=1, dashboard_address=None, host="127.0.0.1", protocol="tcp") as client:
+        jobs = {x: partial(client.submit, stopped, tmp_path, x, *plan, pure=False) for x, plan in plans.items()}
+        ended = [(name, future.status) for name, future in _finished(jobs, dict.fromkeys(plans, 6), tmp_path)]
+    assert sorted(ended) == [("a", "finished"), ("b", "finished"), ("c", "error"), ("d", "error")]
+    assert [len(list(tmp_path.glob(f"{name}-*"))) for name in plans] == [6, 3, 6, 1]
+
+
+def test_no_thread_of_a_job_waits_on_standard_input():
+    """Which would hang NumPy's import on Windows. The job must still stop when its worker's pipe closes."""
+    code = """if True:
+        import os, sys, time, types
+        from helpers.runner.sweeps import job
+        def run_notebook(*_, **__):
+            print(os.path.samestat(os.fstat(0), os.stat(os.devnull)), flush=True)
+            for _ in range(1200):
+                time.sleep(0.05)
+        sys.modules["helpers.runner.run"] = types.SimpleNamespace(run_notebook=run_notebook)
+        job._main(None)
+    """
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", code], text=True, **pipes) as child:
+        print(json.dumps({"notebook": "toy.ipynb", "preset": "", "parameters": {}}), file=child.stdin, flush=True)
+        assert child.stdout.readline() == "True\n"
+        assert "KeyboardInterrupt" in child.communicate()[1]
 
 
 def declare(**roles):

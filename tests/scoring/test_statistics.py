@@ -19,7 +19,7 @@ def samples(first, second, groups=None):
 
 
 def rate(*arguments):
-    return (samples(*arguments).p_value(399, np.random.default_rng(1)) <= 0.05).mean()
+    return (samples(*arguments).p_value(399, (1,)) <= 0.05).mean()
 
 
 def test_the_p_value_matches_a_full_enumeration_of_welchs_t():
@@ -27,7 +27,7 @@ def test_the_p_value_matches_a_full_enumeration_of_welchs_t():
     t = np.abs(
         [stats.ttest_ind(x[list(c)], np.delete(x, c), equal_var=False).statistic for c in combinations(range(12), 4)]
     )
-    found = samples(x[:4], x[4:]).p_value(99_999, np.random.default_rng(0))
+    found = samples(x[:4], x[4:]).p_value(99_999, (0,))
     assert found[0] == pytest.approx((t >= t[0]).mean(), abs=0.005)
 
 
@@ -60,9 +60,8 @@ def test_the_interval_covers_the_true_effect():
 
 
 def test_nothing_to_test_gives_nan():
-    rng = np.random.default_rng(0)
-    assert np.isnan(samples(np.zeros(5), np.zeros(5)).p_value(99, rng)).all()
-    assert np.isnan(samples(np.arange(3), np.arange(3), np.array([0, 0, 0, 1, 2, 3])).p_value(99, rng)).all()
+    assert np.isnan(samples(np.zeros(5), np.zeros(5)).p_value(99, (0,))).all()
+    assert np.isnan(samples(np.arange(3), np.arange(3), np.array([0, 0, 0, 1, 2, 3])).p_value(99, (0,))).all()
     assert np.isnan(classic_p(np.ones(4), np.ones(4)))
 
 
