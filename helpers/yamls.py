@@ -29,7 +29,8 @@ def parse_yaml(text: str, source: str) -> Any:
     except _TooLarge as error:
         raise ValueError(f"{source} is too large: {error}") from None
     except yaml.YAMLError as error:
-        raise ValueError(f"{source} is not valid YAML: {error}") from None
+        hint = "\nReplace its tabs and no-break spaces with plain spaces." if {"\t", "\xa0"} & set(text) else ""
+        raise ValueError(f"{source} is not valid YAML: {error}{hint}") from None
 
 
 class _TooLarge(Exception):

@@ -40,6 +40,12 @@ def test_a_small_text_cannot_stand_for_a_huge_one(text, message):
         parse_yaml(text, "it")
 
 
+@pytest.mark.parametrize("text", ["a:\n\tb: c", "a:\xa0b\nc: d"])
+def test_an_invisible_cause_is_named(text):
+    with pytest.raises(ValueError, match="plain spaces"):
+        parse_yaml(text, "it")
+
+
 def test_a_long_list_is_read():
     names = [f"concept {i}" for i in range(2000)]
     assert parse_yaml(json.dumps(names), "it") == names

@@ -1,6 +1,7 @@
 """The `conceptbook` command. Each subcommand imports what it needs, so that --help is instant."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ from helpers.runner.fetch import SOURCES, fetch
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exits with 0 on success, 1 if a run fails, 2 if the request is refused, and 130 if interrupted."""
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a log in ASCII or Windows-1252 must not stop a run over a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as when a job's time runs out
     try:
         return options.command(options)

@@ -58,7 +58,7 @@ class Evidence:
         if n_tests > MAX_PLAIN_TESTS:
             for i in np.flatnonzero(p_value <= SMALL_P):
                 rng = np.random.default_rng([self.seed, Stream.PERMUTATIONS, 1])
-                p_value[i] = samples.small_p_value(int(i), N_PERMUTATIONS, rng)
+                p_value[i] = samples.small_p_value(int(i), 2 * N_PERMUTATIONS, rng)
         n_concept, n_random = samples.counts.sum(1).astype(int)
         table = pd.DataFrame(self.columns, columns=["target", "layer"])
         table = table.assign(effect=effect, effect_low=low, effect_high=high, p_value=p_value)

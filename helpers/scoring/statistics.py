@@ -14,7 +14,9 @@ N_BOOTSTRAP, N_PERMUTATIONS = 2000, 9999
 # With more tests than this, the least p-value of the plain shuffles could hardly survive Holm's correction.
 MAX_PLAIN_TESTS = 250
 SMALL_P = 1e-3
-TILT = 4.5  # in standard errors: about where the thresholds of thousands of tests lie
+# How far draws lean to a high or low mean, and to a narrow spread, in standard errors. The thresholds of thousands of
+# tests lie near 4.5, and Welch's t also gets there with a smaller difference if the first side's values are alike.
+TILTS = np.array([[4.5, 0], [-4.5, 0], [3, 4], [-3, 4]])
 
 
 @dataclass(frozen=True)
@@ -72,22 +74,23 @@ class TwoSamples:
         present = self.counts > 0
         pure, sides, n_groups = ~present.all(0), present[0], present.sum(1)
         n_pure, n_first = int(pure.sum()), int(sides[pure].sum())
-        odds = _leaning_odds(self.sums[:, :, variable], pure, n_first)  # (tail, group), as logarithms
+        odds = _leaning_odds(self.sums[:, :, variable], pure, n_first)  # (tilt, group), as logarithms
         log_fair = -math.log(math.comb(n_pure, n_first)) - (len(pure) - n_pure) * math.log(2)
         log_none, chances = special.log_expit(-odds).sum(1), special.expit(odds).astype(np.float32)
         base, change = self._totals[0][variable], self._totals[1][:, variable]
         observed = abs(_welch(base, n_groups))
 
         def weights(drawn: np.ndarray) -> np.ndarray:
-            return np.exp(log_fair - np.logaddexp(*(drawn @ odds.T + log_none).T) + math.log(2))
+            return np.exp(log_fair - special.logsumexp(drawn @ odds.T + log_none, 1) + math.log(len(odds)))
 
         total = float(weights(sides[None])[0])
         for size in _chunks(n, len(pure)):
-            drawn = rng.random((size, len(pure)), np.float32) < chances[rng.integers(2, size=size)]
+            drawn = rng.random((size, len(pure)), np.float32) < chances[rng.integers(len(odds), size=size)]
             drawn = drawn[(drawn & pure).sum(1) == n_first]  # no shuffle gives the others, so they weigh nothing
             t = _welch(base + (drawn != sides) @ change, n_groups)
-            total += weights(drawn[~(np.abs(t) < observed * (1 - 1e-9))]).sum()
-        return min(1.0, max(total / (n + 1), np.finfo(float).tiny))
+            if len(extreme := drawn[~(np.abs(t) < observed * (1 - 1e-9))]):
+                total += weights(extreme).sum()
+        return min(1.0, max(total / (n + 1), 1e-300))
 
     @cached_property
     def _totals(self) -> tuple[np.ndarray, np.ndarray]:
@@ -169,17 +172,18 @@ def _shuffles(
 
 
 def _leaning_odds(sums: np.ndarray, pure: np.ndarray, n_first: int) -> np.ndarray:
-    """(2, groups): the log odds that a group is on the first side, or unswapped, in draws for each tail.
+    """(tilts, groups): the log odds that a group is on the first side, or unswapped.
 
     They follow the groups' ranks, so that an outlier does not take up all the tilt.
     """
     n_pure, gaps = pure.sum(), (sums[0] - sums[1])[~pure]
     ranks = stats.rankdata(np.concatenate([sums.sum(0)[pure], gaps / 2, -gaps / 2]))
     scores = special.ndtri(ranks / (len(ranks) + 1))
-    own, share = np.zeros(len(pure)), n_first / max(n_pure, 1)
-    own[pure], own[~pure] = scores[:n_pure], np.subtract(*scores[n_pure:].reshape(2, -1))
-    error = math.sqrt(np.where(pure, share * (1 - share), 1 / 4) @ own**2)
-    odds = np.outer([1, -1], own) * TILT / (error or 1)
+    high, narrow, share = np.zeros(len(pure)), np.zeros(len(pure)), n_first / max(n_pure, 1)
+    high[pure], high[~pure] = scores[:n_pure], np.subtract(*scores[n_pure:].reshape(2, -1))
+    narrow[pure] = 1 - high[pure] ** 2
+    variances = np.where(pure, share * (1 - share), 1 / 4)
+    odds = TILTS @ [x / (math.sqrt(variances @ x**2) or 1) for x in (high, narrow)]
     for row in odds:  # so that as many groups as really lie on the first side are drawn for it, on average
         if 0 < n_first < n_pure:
             row[pure] += optimize.brentq(lambda x, row=row: special.expit(row[pure] + x).sum() - n_first, -1e3, 1e3)

@@ -1,3 +1,4 @@
+import io
 import json
 import signal
 import subprocess
@@ -148,6 +149,12 @@ def test_an_interrupted_run_says_so(toy, stop):
     process.send_signal(stop)
     assert process.wait(50) == 130
     assert record()["status"] == "interrupted" and Path("out/toy.ipynb").exists()
+
+
+def test_a_name_is_printed_whatever_the_terminals_encoding(toy, monkeypatch):
+    toys.write("toy.ipynb", 'name: str = "条纹"', "")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "cp1252", write_through=True))
+    assert main(["list", "toy.ipynb"]) == 0 and rb"\u6761" in printed.getvalue()
 
 
 def test_list_shows_parameters_and_presets(capsys):

@@ -85,7 +85,7 @@ def test_small_p_values_match_a_full_enumeration(kind):
     x = getattr(np.random.default_rng(0), kind)(size=24)
     firsts, seconds, exact = all_labellings(x, 5)  # 42,504 of them
     for i in (0, 3, 10, 40):
-        found = samples(x[firsts[i]], x[seconds[i]]).small_p_value(0, 9999, np.random.default_rng(i))
+        found = samples(x[firsts[i]], x[seconds[i]]).small_p_value(0, 19_998, np.random.default_rng(i))
         assert found == pytest.approx(exact[i], rel=0.4)
 
 
@@ -95,7 +95,7 @@ def test_small_p_values_of_groups_on_both_sides_match_a_full_enumeration():
     signs = np.array(list(product([1, -1], repeat=16)))
     t = np.abs(stats.ttest_1samp(signs * (first - second), 0, axis=1).statistic)
     exact = (t >= t[0] * (1 - 1e-9)).mean()
-    found = samples(first, second, np.tile(np.arange(16), 2)).small_p_value(0, 9999, rng)
+    found = samples(first, second, np.tile(np.arange(16), 2)).small_p_value(0, 19_998, rng)
     assert exact < 2e-3 and found == pytest.approx(exact, rel=0.3)
 
 
