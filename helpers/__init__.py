@@ -13,12 +13,15 @@ if TYPE_CHECKING:
     from helpers.cavs.fitting import fit_cav
     from helpers.cavs.grid import cav_grid
     from helpers.discovery.ace import ace
+    from helpers.discovery.discovering import discover
     from helpers.discovery.result import ACEResult
     from helpers.medical.labeller import label_reports
     from helpers.network.layers import activations, list_layers, predict
     from helpers.network.models import load_model
     from helpers.reliance.auditing import audit
     from helpers.reliance.report import AuditReport
+    from helpers.repair.checking import check_erasure
+    from helpers.repair.erasing import erase
     from helpers.scoring.ablation import ablate
     from helpers.scoring.meaning import concept_maps, rank_images
     from helpers.scoring.result import TCAVResult
@@ -39,7 +42,10 @@ __all__ = [
     "activations",
     "audit",
     "cav_grid",
+    "check_erasure",
     "concept_maps",
+    "discover",
+    "erase",
     "fit_cav",
     "label_reports",
     "list_layers",
@@ -62,7 +68,10 @@ _HOMES = {
     "activations": "network.layers",
     "audit": "reliance.auditing",
     "cav_grid": "cavs.grid",
+    "check_erasure": "repair.checking",
     "concept_maps": "scoring.meaning",
+    "discover": "discovery.discovering",
+    "erase": "repair.erasing",
     "fit_cav": "cavs.fitting",
     "label_reports": "medical.labeller",
     "list_layers": "network.layers",

@@ -13,13 +13,14 @@ import seaborn as sns
 from IPython.display import Image, display
 from matplotlib.figure import Figure
 
+from helpers.data.places import load_places
 from helpers.data.synthetic import scene_masks
 from helpers.files import PROJECT, StrPath, atomic, write_csv, write_json
 from helpers.reliance.report import AuditReport
 from helpers.scoring.result import TCAVResult
 from helpers.shortcut import shortcut_classifier
 
-__all__ = ["Run", "check", "published", "recorded", "scene_masks", "shortcut_classifier"]
+__all__ = ["Run", "check", "load_places", "published", "recorded", "scene_masks", "shortcut_classifier"]
 
 
 class Run:

@@ -31,6 +31,8 @@ class Stream(IntEnum):
     CONCEPT_DATA_SAMPLE = 14
     GROUP_WEIGHTS = 15
     PLACEBOS = 16
+    FACTORS = 17
+    PLACES = 18
 
 
 @contextmanager

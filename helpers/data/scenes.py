@@ -21,7 +21,7 @@ class Scene:
 
 
 def render_scene(rng: Rng, coat: str) -> Scene:
-    ground, sky = _landscape(rng)
+    ground, sky = landscape(rng)
     body = _silhouette(rng)
     alpha = np.asarray(body, np.float32)[..., None] / 255
     roundness = np.asarray(body.filter(ImageFilter.GaussianBlur(6)), np.float32) / 255
@@ -31,7 +31,7 @@ def render_scene(rng: Rng, coat: str) -> Scene:
     return Scene(image, {"coat": animal, "grass": ~animal & ~sky, "sky": ~animal & sky})
 
 
-def _landscape(rng: Rng) -> tuple[np.ndarray, np.ndarray]:
+def landscape(rng: Rng) -> tuple[np.ndarray, np.ndarray]:
     blades = np.asarray(crop(rng, photo("grass"), 0.6), np.float32)[..., None] / 255
     dry = rng.random()
     grass = (0.55 + blades) * ((1 - dry) * np.array([0.28, 0.45, 0.18]) + dry * np.array([0.58, 0.54, 0.3]))

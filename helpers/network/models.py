@@ -14,6 +14,7 @@ from torch import nn
 from helpers.digests import weights_digest
 from helpers.files import StrPath
 from helpers.messages import check_choice, check_count, suggest
+from helpers.network.erasure import HEADER
 from helpers.network.weights import State, load_weights, other_head, read_weights, state_for
 from helpers.network.wrappers import unwrapped
 from helpers.network.zero_shot import zero_shot
@@ -124,7 +125,15 @@ def _from_transformers(name: str, pretrained: bool, n_classes: int | None, state
     if n_classes:
         config.num_labels = n_classes
     options = {"config": config, "dtype": torch.float32, "ignore_mismatched_sizes": bool(n_classes)}
-    network = auto.from_pretrained(name, **options) if pretrained else auto.from_config(config)
+    if pretrained:
+        network, loading = auto.from_pretrained(name, **options, output_loading_info=True)
+        if any(map(HEADER.fullmatch, loading["unexpected_keys"])):
+            raise ValueError(
+                f"{name} holds an erasure, which transformers would drop. "
+                "Save the repaired model's state_dict() in a file, and give that as weights=."
+            )
+    else:
+        network = auto.from_config(config)
     names = [config.id2label[i] for i in range(config.num_labels)] if has_head else None
     return network, _Processor(transformers.AutoImageProcessor.from_pretrained(name)), names
 

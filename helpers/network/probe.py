@@ -69,7 +69,7 @@ class Probe:
         self.model, input_dtype, self.dtype = place(unwrapped(model), self.device, dtype)
         self.feeder = Feeder(self.model, preprocess or self.card.preprocess, self.device, input_dtype)
         self.geometry: dict[str, Geometry] = {}
-        self._batch_axes: dict[str, int | None] = {}
+        self.batch_axes: dict[str, int | None] = {}
         self._known_input: torch.Size | None = None  # the shape for which a whole pass has shown `geometry`
         self._squashes = True  # whether the output may be probabilities
         self._has_rows: bool | None = None  # whether the output's first axis is the batch
@@ -251,7 +251,7 @@ class Probe:
             two, three = (self.shapes(batch[[0] * n]) for n in (2, 3))
             for layer in self.layers:
                 call = layer, int(layer.partition("#")[2] or 1)
-                self._batch_axes[layer] = batch_axis(two[call], three[call], (2, 3)) if call in two else None
+                self.batch_axes[layer] = batch_axis(two[call], three[call], (2, 3)) if call in two else None
             return self._attempt(step, batch)
 
     def _locate(self, layer: str, output: Any, batch: Batch, clues: Clues | None) -> tuple[torch.Tensor, int]:
@@ -259,13 +259,13 @@ class Probe:
         values, n = first_tensor(output), len(batch)
         axis = None
         if values is not None and values.ndim > 1:
-            if layer not in self._batch_axes and n in values.shape:
+            if layer not in self.batch_axes and n in values.shape:
                 is_map = values.ndim == 4 and any(isinstance(x, nn.Conv2d) for x in self.module(layer).modules())
                 if len(values) != n or n > 1 and n in values.shape[1:] and not is_map:
                     raise _UnclearAxis
                 if n > 1:
-                    self._batch_axes[layer] = 0
-            axis = self._batch_axes.get(layer, 0)
+                    self.batch_axes[layer] = 0
+            axis = self.batch_axes.get(layer, 0)
         if values is None or axis is None or values.shape[axis] != n:
             given = "no tensor" if values is None else f"shape {tuple(values.shape)}"
             raise ValueError(f"Layer {layer!r} gives {given} for {n} images, not a row an image. Choose another.")

@@ -14,14 +14,8 @@ from helpers.network.wrappers import is_scripted, unwrapped
 
 def choose_layers(model: nn.Module, example: Sequence[Item], **compute: Any) -> list[str]:
     """Up to three. A transformer's last blocks are left out, since by then the answer has left the patches."""
-    probe = Probe(model, list(_trunk(unwrapped(model), "")), **compute)
-    [(_, batch)] = probe.batches(example[:1], "Choosing layers")
-    names = [name for name in layer_table(probe, batch).name if "#" not in name]
-    if not names:
-        raise ValueError("No layer could be chosen. Give layers=; helpers.list_layers(model) shows them.")
-    probe = Probe(model, names, **compute)
-    probe.capture(next(probe.batches(example[:1], "Choosing layers"))[1])
-    sizes = {name: x.n_positions for name in names if (x := probe.geometry[name]).layout and x.n_positions > 1}
+    probe, sizes = _survey(model, example, compute)
+    names = probe.layers
     if not sizes:  # the last of them is the output
         return [name for name in names[:-1] if probe.geometry[name].shape[-1] <= 8192][-3:] or names
     ends = set({size: name for name, size in sizes.items()}.values())
@@ -32,6 +26,28 @@ def choose_layers(model: nn.Module, example: Sequence[Item], **compute: Any) -> 
     if n < 4:
         return blocks[-3:]
     return list(dict.fromkeys(blocks[round(twelfths * n / 12) - 1] for twelfths in (5, 7, 9)))
+
+
+def choose_features(model: nn.Module, example: Sequence[Item], **compute: Any) -> str:
+    """The layer that the head reads: the first after the positions are pooled, or else the last that has them."""
+    probe, sizes = _survey(model, example, compute)
+    hidden, output = probe.layers[:], probe.geometry[probe.layers[-1]].shape
+    while len(hidden) > 1 and probe.geometry[hidden[-1]].shape == output:
+        hidden.pop()
+    last = max((i for i, name in enumerate(hidden) if name in sizes), default=len(hidden))
+    return hidden[min(last + 1, len(hidden) - 1)]
+
+
+def _survey(model: nn.Module, example: Sequence[Item], compute: dict[str, Any]) -> tuple[Probe, dict[str, int]]:
+    """A probe on the main parts in the order they finish, and the numbers of positions of those that have several."""
+    probe = Probe(model, list(_trunk(unwrapped(model), "")), **compute)
+    [(_, batch)] = probe.batches(example[:1], "Choosing layers")
+    names = [name for name in layer_table(probe, batch).name if "#" not in name]
+    if not names:
+        raise ValueError("No layer could be chosen. Name one yourself; helpers.list_layers(model) shows them.")
+    probe = Probe(model, names, **compute)
+    probe.capture(next(probe.batches(example[:1], "Choosing layers"))[1])
+    return probe, {name: x.n_positions for name in names if (x := probe.geometry[name]).layout and x.n_positions > 1}
 
 
 def _trunk(module: nn.Module, prefix: str) -> Iterator[str]:

@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
+from helpers.network.erasure import restore
 from helpers.network.wrappers import SCRIPTED
 
 State = dict[str, torch.Tensor]
@@ -60,6 +61,7 @@ def other_head(network: nn.Module, state: State) -> int | None:
 
 def load_weights(network: nn.Module, checkpoint: State, path: object) -> None:
     prefix, *rivals = _prefixes(network, checkpoint, path)
+    restore(network, _under(prefix, checkpoint))
     own = {_plain(name): name for name in network.state_dict()}
     state = {own.get(name, name): x for name, x in _under(prefix, checkpoint).items()}
     try:

@@ -45,7 +45,7 @@ def outlines(images: Images, masks: Mapping[str, Sequence[np.ndarray]], n: int =
     return figure
 
 
-def heat_maps(views: np.ndarray, maps: np.ndarray) -> Figure:
+def heat_maps(views: np.ndarray, maps: np.ndarray, label: str = "score along the CAV") -> Figure:
     """What `concept_maps` returns: each image above its map, on one scale that is red towards the concept."""
     figure, axes = plt.subplots(2, len(views), figsize=(1.5 * len(views) + 1, 3), squeeze=False, layout="compressed")
     limit = np.quantile(np.abs(maps), 0.99)
@@ -54,7 +54,7 @@ def heat_maps(views: np.ndarray, maps: np.ndarray) -> Figure:
         drawn = bottom.imshow(heat, cmap="RdBu_r", vmin=-limit, vmax=limit, extent=(0, view.shape[1], 0, view.shape[0]))
         bare(top)
         bare(bottom)
-    figure.colorbar(drawn, ax=axes, label="score along the CAV")
+    figure.colorbar(drawn, ax=axes, label=literal(label))
     return figure
 
 

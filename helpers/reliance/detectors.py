@@ -53,8 +53,7 @@ class Detector:
 
     @property
     def is_sound(self) -> bool:
-        """Whether it tells held-out images of the concept from random ones, clearly and beyond chance."""
-        return self.auc >= 0.7 and stats.mannwhitneyu(self.own_scores, self.random_scores).pvalue < 0.01
+        return are_apart(self.own_scores, self.random_scores)
 
     def scores(self, x: Positions) -> torch.Tensor:
         return _image_scores(x.match(self.filters[:1]), torch.tensor([self.extent]))[:, 0]
@@ -145,6 +144,11 @@ class _Fit:
 def auc(first: np.ndarray, second: np.ndarray) -> float:
     """The chance that one of the first scores higher than one of the second."""
     return float((np.sign(first[:, None] - second).mean() + 1) / 2)
+
+
+def are_apart(own: np.ndarray, random: np.ndarray) -> bool:
+    """Whether held-out scores tell a concept's images from random ones, clearly and beyond chance."""
+    return bool(auc(own, random) >= 0.7 and stats.mannwhitneyu(own, random).pvalue < 0.01)
 
 
 def _image_scores(matches: torch.Tensor, extents: torch.Tensor) -> torch.Tensor:

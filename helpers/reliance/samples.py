@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from helpers.data.images import Item
+from helpers.data.images import ImageSet, Item
 from helpers.data.sampling import Groups, folds_of, group_keys
 from helpers.randomness import Stream
 
@@ -31,6 +31,15 @@ class Sample:
     @property
     def n_groups(self) -> int:
         return len(set(self.keys.tolist()))
+
+    @property
+    def images(self) -> ImageSet:
+        return ImageSet("a sample", self.items)
+
+    @property
+    def fingerprints(self) -> np.ndarray:
+        """A number for each image's content."""
+        return np.array([int(item.digest[:15], 16) for item in self.items], np.int64)
 
     def at_most(self, n: int) -> "Sample":
         """In a seeded order, with as many groups as can be had: one image of each, and then a second."""

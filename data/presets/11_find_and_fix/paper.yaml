@@ -1,0 +1,10 @@
+# Neither paper has this experiment. The backbone is that of Kirichenko et al. (2023), but stays frozen.
+# Needs: conceptbook fetch waterbirds
+backbone: torchvision:resnet50
+dataset: waterbirds
+class_names: [landbird, waterbird]
+place_words: [a forest, a lake or the sea]
+vocabulary: [a lake or the sea, a forest, bamboo, the sky, a beach, a boat, a bird's head, a wing, a white bird, a black bird]
+n_concepts: 10
+n_examples: 120
+n_fresh: 30

@@ -1,0 +1,195 @@
+"""Propose concepts from a class's own images, and measure how much its answer rests on each."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from scipy import optimize, stats
+from torch import nn
+
+from helpers.data.images import Images, ImageSet, distinct, items_of
+from helpers.data.sampling import Groups
+from helpers.data.words import phrases_of, suggest_names
+from helpers.discovery.factors import Factors, factorise
+from helpers.discovery.found import Discovery
+from helpers.messages import check_count
+from helpers.network.feeding import Batch
+from helpers.network.geometry import Geometry
+from helpers.network.models import Preprocess
+from helpers.network.placing import Device, DType
+from helpers.network.probe import Probe, check_finite
+from helpers.network.stages import choose_layers
+from helpers.network.targets import Target, TargetSpec, resolve_target
+from helpers.randomness import Stream
+from helpers.reliance.background import positions
+from helpers.reliance.judging import MIN_GROUPS, margin_of_error
+from helpers.reliance.samples import Sample
+from helpers.reliance.thumbnails import pictures_of
+from helpers.scoring.gradients import LOW_ACCURACY
+
+MIN_IMAGES, MAX_IMAGES, MAX_CONCEPTS = 12, 500, 100
+N_REFITS, N_CROPS, N_EXAMPLES = 5, 8, 40
+_N_ROWS = 4000  # positions that one factorisation is fitted on
+_MAX_BYTES = 150e6  # of activations, and as much again of gradients
+_PICTURE_SIDE = 256
+
+
+def discover(
+    model: nn.Module,
+    inputs: Images,
+    target: TargetSpec,
+    *,
+    n_concepts: int = 10,
+    layer: str | None = None,
+    vocabulary: Sequence[str] | None = None,
+    groups: Groups | None = None,
+    seed: int = 0,
+    device: Device = None,
+    dtype: DType = None,
+    batch_size: int | None = None,
+    preprocess: Preprocess | None = None,
+) -> Discovery:
+    """Split a layer's positions in images of the target class into concepts, and rank them by reliance.
+
+    inputs: about 200 images of the class. Of more than 500, or than fit in memory, a seeded sample is used.
+    layer: by default a CNN's last stage, or the block at three quarters of a transformer's depth.
+    vocabulary: words or phrases, from which SigLIP suggests a name for each concept.
+    """
+    check_count("n_concepts", n_concepts, 2)
+    check_count("seed", seed, 0)
+    if n_concepts > MAX_CONCEPTS:
+        raise ValueError(f"n_concepts is {n_concepts:,}, and the limit is {MAX_CONCEPTS}.")
+    if not isinstance(layer, str | None):
+        raise ValueError(f"layer must be one layer's name, not {layer!r}.")
+    phrases = None if vocabulary is None else phrases_of(vocabulary)
+    compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
+    probe, notices = Probe(model, ... if layer is None else layer, **compute), []  # type: ignore[var-annotated]
+    resolved = resolve_target(target, probe.card.class_names)
+    sample = Sample.of(distinct(items_of(inputs, "inputs"), "the inputs", notices), groups, seed).at_most(MAX_IMAGES)
+    if len(sample) < MIN_IMAGES or sample.n_groups < MIN_GROUPS:
+        raise ValueError(
+            f"There are {len(sample)} distinct inputs in {sample.n_groups} groups. Give at least {MIN_IMAGES} in "
+            f"{MIN_GROUPS}, and better 200."
+        )
+    if layer is None:
+        layer = choose_layers(model, sample.items, **compute)[-1]
+        probe = Probe(model, layer, **compute)
+    seen = _look(probe, resolved, sample)
+    if seen.accuracy < LOW_ACCURACY:
+        notices.append(
+            f"The model's accuracy on the inputs of {resolved.label!r} is low: {seen.accuracy:.0%}. "
+            "Check the preprocessing and the class names."
+        )
+    for notice in notices:
+        warnings.warn(notice, stacklevel=2)
+
+    factors, amounts, table = _rank(seen, n_concepts, np.random.default_rng([seed, Stream.FACTORS]))
+    names = {f"concept {rank}": i for rank, i in enumerate(table.index, 1)}
+    table = table.reset_index(drop=True).assign(layer=layer, n_inputs=len(seen.sample))
+    table.insert(0, "concept", list(names))
+    crops = {name: _crops(seen.pictures, amounts[..., i], probe.geometry[layer]) for name, i in names.items()}
+    if phrases:
+        suggested = suggest_names(crops, phrases, device=device, dtype=dtype, batch_size=batch_size)
+        table.insert(1, "name_by_model", table.concept.map(suggested))
+    concepts = {name: _examples(name, seen.sample, amounts[..., i].mean(1)) for name, i in names.items()}
+    columns = {name: (i, float(amounts[..., i].mean())) for name, i in names.items()}
+    return Discovery(table, crops, concepts, probe, factors, columns)
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """The inputs at the layer, as (images, positions, channels), with the gradients of their margins."""
+
+    sample: Sample
+    values: torch.Tensor
+    gradients: torch.Tensor
+    pictures: list[Image.Image]
+    accuracy: float
+
+    def falls(self, factors: Factors) -> tuple[torch.Tensor, np.ndarray]:
+        """The amounts; and (images, concepts), the margin's fall without each concept, to first order."""
+        amounts = factors.amounts(self.values)
+        return amounts.cpu(), (amounts * (self.gradients @ factors.patterns.T)).sum(1).cpu().numpy()
+
+
+def _look(probe: Probe, target: Target, sample: Sample) -> _Seen:
+    [layer] = probe.layers
+
+    def step(batch: Batch) -> tuple[torch.Tensor, torch.Tensor | None, list[Image.Image]]:
+        output, *by_layer = probe.gradients(batch, target.margin, target)
+        both = torch.stack([positions(x[layer], probe.geometry[layer]) for x in by_layer])
+        return both, target.correct(output), pictures_of(batch)
+
+    [(_, (first, _, _))] = probe.each(step, sample.items[:1], "Checking the model")
+    if not first[1].any():
+        raise ValueError(f"The positions of {layer!r} do not reach the answer. Choose an earlier layer.")
+    sample = sample.at_most(max(int(_MAX_BYTES // first[0].nbytes), MIN_IMAGES))
+    kept, correct, pictures = first.new_empty(2, len(sample), *first.shape[2:]), [], []
+    for start, (both, is_right, own) in probe.each(step, sample.items, "Discovering", probe.gradient_batch_size):
+        kept[:, start : start + both.shape[1]] = both
+        correct += [] if is_right is None else is_right.tolist()
+        for picture in own:
+            picture.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+        pictures += own
+    check_finite("activations or gradients", sample.items, layer, kept.sum((0, 2, 3)))
+    return _Seen(sample, kept[0], kept[1], pictures, float(np.mean(correct or [1])))
+
+
+def _rank(seen: _Seen, n_concepts: int, rng: np.random.Generator) -> tuple[Factors, torch.Tensor, pd.DataFrame]:
+    """The factors, their amounts in the inputs, and a row for each that is not empty, indexed by its place in them."""
+    rows, n_positions = seen.values.flatten(0, 1), seen.values.shape[1]
+    centre = rows.mean(0) if rows.min() < 0 else None
+    owners, keys = np.repeat(seen.sample.keys, n_positions), np.unique(seen.sample.keys)
+    if n_concepts > (most := min(len(keys) // 2 * n_positions, rows.shape[1])):
+        raise ValueError(f"These inputs and this layer can give {most} concepts at most. Lower n_concepts.")
+
+    def fit(groups: np.ndarray, n_rows: int) -> Factors:
+        chosen = rng.permutation(np.flatnonzero(np.isin(owners, groups)))[:n_rows]
+        return factorise(rows[chosen], n_concepts, centre, rng)
+
+    factors = fit(keys, _N_ROWS)
+    amounts, falls = seen.falls(factors)
+    agreements, moves = [], []
+    for _ in range(N_REFITS):  # on half of the groups, and from another start
+        other_amounts, other_falls = seen.falls(fit(rng.permutation(keys)[: len(keys) // 2], _N_ROWS // 2))
+        both = torch.cat([amounts, other_amounts], 2).flatten(0, 1).T
+        correlations = both.corrcoef().nan_to_num()[:n_concepts, n_concepts:].numpy()
+        own, matches = optimize.linear_sum_assignment(correlations, maximize=True)
+        agreements.append(correlations[own, matches])
+        moves.append(other_falls.mean(0)[matches] - falls.mean(0))
+
+    weights = seen.sample.weights().numpy()
+    reliance, *resamples = weights @ falls / weights.sum(1, keepdims=True)
+    of_inputs = [margin_of_error(column, len(keys)) for column in np.transpose(resamples)]
+    error = np.hypot(of_inputs, stats.t.isf(0.025, N_REFITS) * np.sqrt(np.square(moves).mean(0)))
+    table = pd.DataFrame({"reliance": reliance, "reliance_low": reliance - error, "reliance_high": reliance + error})
+    table = table.assign(stability=np.mean(agreements, 0))[amounts.mean((0, 1)).numpy() > 0].astype(float)
+    return factors, amounts, table.sort_values("reliance", ascending=False, kind="stable")
+
+
+def _crops(pictures: list[Image.Image], amounts: torch.Tensor, geometry: Geometry) -> list[Image.Image]:
+    """A third of the picture's side around the concept's peak, in the inputs where that is highest."""
+    crops = []
+    with suppress(ValueError):  # no grid, and so no places
+        if pictures and len(grid := geometry.grid()) == 2:
+            peaks, places = amounts.max(1)
+            for i in peaks.argsort(descending=True, stable=True)[:N_CROPS].tolist():
+                size, cell = np.array(pictures[i].size), np.array(divmod(int(places[i]), grid[1]))[::-1]
+                side = math.ceil(size.min() / 3)
+                left, top = ((cell + 0.5) / grid[::-1] * size - side / 2).clip(0, size - side).astype(int).tolist()
+                crops.append(pictures[i].crop((left, top, left + side, top + side)))
+    return crops
+
+
+def _examples(name: str, sample: Sample, presence: torch.Tensor) -> ImageSet:
+    """Those that show it least are of the same class, so the difference does not carry the class."""
+    items = sample[presence.argsort(descending=True, stable=True).numpy()].items
+    n = max(min(N_EXAMPLES, len(items) // 4), MIN_IMAGES // 2)
+    return ImageSet(name, [replace(item, twin=twin) for item, twin in zip(items[:n], items[::-1], strict=False)])

@@ -1,0 +1,1 @@
+"""Erase a concept from a model, and check the repair."""

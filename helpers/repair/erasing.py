@@ -1,0 +1,119 @@
+"""A copy of a model, with concepts projected out of one layer."""
+
+import copy
+import warnings
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from helpers.data.images import Images, Item
+from helpers.data.sampling import Groups, Random, load_sets
+from helpers.messages import check_count
+from helpers.network import erasure
+from helpers.network.models import Preprocess
+from helpers.network.placing import Device, DType
+from helpers.network.probe import Probe
+from helpers.network.stages import choose_features
+from helpers.network.wrappers import find_layers, unwrapped
+from helpers.reliance.detectors import auc, are_apart
+from helpers.reliance.judging import MIN_GROUPS
+from helpers.reliance.samples import Sample
+from helpers.repair.projection import Contrast, Features, fit_projection, held_out_scores
+
+MAX_IMAGES, MAX_CONCEPTS = 500, 32  # of a larger set, a seeded sample is used
+
+
+def erase(
+    model: nn.Module,
+    concept: Images | Mapping[str, Images],
+    random: Random | None = None,
+    *,
+    layer: str | None = None,
+    share: float = 0.5,
+    groups: Groups | None = None,
+    seed: int = 0,
+    device: Device = None,
+    dtype: DType = None,
+    batch_size: int | None = None,
+    preprocess: Preprocess | None = None,
+) -> nn.Module:
+    """A copy of the model in which no image has more of the concept than another. Run `check_erasure` on it.
+
+    concept: its images, or a mapping of name to images for several concepts.
+    random: images that lack it, and are otherwise alike, with the same mix of classes. Pairs need none.
+    layer: where to erase. By default, the layer that the model's head reads.
+    share: how much of the concept every image is left with: at 0 as much as the random images, and at 1 as its own.
+
+    Save it by its `state_dict()`, and load it with `load_model(..., weights=)`.
+    """
+    if not (isinstance(share, Real) and 0 <= float(share) <= 1):
+        raise ValueError(f"share must be a number from 0 to 1, not {share!r}.")
+    if not isinstance(layer, str | None) or "#" in (layer or ""):
+        raise ValueError(f"layer must name one layer that runs once in a pass, not {layer!r}.")
+    compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
+    Probe(model, ... if layer is None else layer, **compute)  # a bad setting shows before any image is read
+    samples = load_contrasts(concept, random, groups, seed)
+    if layer is None:
+        layer = choose_features(model, next(iter(samples.values()))[0].items, **compute)
+    probe = Probe(model, layer, **compute)
+    contrasts = contrasts_of(probe, samples)
+    for name, contrast in contrasts.items():
+        if not are_apart(*(scores := held_out_scores(*contrast))):
+            raise ValueError(
+                f"At layer {layer!r}, {name!r} cannot be told from its negatives: the held-out AUC is "
+                f"{auc(*scores):.2f}, and 0.7 is needed, at p < 0.01. Erasing it would remove only noise. Add images, "
+                "use random ones that lack it, or choose an earlier layer."
+            )
+    repaired, geometry = copy.deepcopy(model), probe.geometry[layer]
+    factors = [x.float() for x in fit_projection(list(contrasts.values()), share)]
+    fitted = torch.from_numpy(np.unique(np.concatenate([x.fingerprints for both in samples.values() for x in both])))
+    layout = probe.batch_axes.get(layer) or 0, geometry.channels_last, geometry.n_prefix > 0
+    erasure.attach(unwrapped(repaired), find_layers(repaired, [layer])[layer], layout, *factors, fitted)
+    return repaired
+
+
+def load_contrasts(
+    concept: Images | Mapping[str, Images], random: Random | None, groups: Groups | None, seed: int
+) -> dict[str, tuple[Sample, Sample]]:
+    """Each concept's images and its negatives, which are its twins if it has them."""
+    check_count("seed", seed, 0)
+    concepts, notices = concept if isinstance(concept, Mapping) else {"the concept": concept}, []  # type: ignore[var-annotated]
+    if len(concepts) > MAX_CONCEPTS:
+        raise ValueError(f"There are {len(concepts)} concepts, and up to {MAX_CONCEPTS} can be erased together.")
+    named, _, sources = load_sets(concepts, random, notices, None if random is None else MAX_IMAGES, seed, groups, {})
+    shared = Sample.of(sources.get("the random images", []), groups, seed).at_most(MAX_IMAGES)
+    samples = {}
+    for name, items in named.items():
+        own = Sample.of(items, groups, seed).at_most(MAX_IMAGES)
+        twins = [item.twin for item in own.items if item.twin]
+        negatives = Sample(twins, own.keys) if len(twins) == len(own) else shared
+        if not len(negatives):
+            raise ValueError(f"Give random=: images that lack {name!r}, and are otherwise like its own.")
+        if min(own.n_groups, negatives.n_groups) < MIN_GROUPS:
+            raise ValueError(
+                f"There are {own.n_groups} distinct images or groups of {name!r}, and {negatives.n_groups} of its "
+                f"negatives. Each side needs {MIN_GROUPS}, and better 100."
+            )
+        samples[name] = own, negatives
+    for notice in notices:
+        warnings.warn(notice, stacklevel=3)
+    return samples
+
+
+def contrasts_of(probe: Probe, samples: Mapping[str, tuple[Sample, Sample]]) -> dict[str, Contrast]:
+    sets = {id(sample): sample for both in samples.values() for sample in both}
+    features = {key: Features(_pooled(probe, sample.items), sample.keys) for key, sample in sets.items()}
+    return {name: (features[id(own)], features[id(negatives)]) for name, (own, negatives) in samples.items()}
+
+
+def _pooled(probe: Probe, items: list[Item]) -> torch.Tensor:
+    """The mean over positions. A CLS token is unlike the others, and stands before their mean."""
+    [layer], rows = probe.layers, []
+    for _, by_layer in probe.activations(items):
+        x = probe.geometry[layer].by_position(by_layer[layer])
+        rows.append(torch.cat([x[:, 0], x[:, 1:].mean(1)], 1) if probe.geometry[layer].n_prefix else x.mean(1))
+    return torch.cat(rows).cpu().double()
