@@ -33,6 +33,7 @@ _DTD = "https://www.robots.ox.ac.uk/~vgg/data/dtd/download/dtd-r1.0.1.tar.gz"
 _IMAGENETTE = "https://s3.amazonaws.com/fast-ai-imageclas/imagenette2-320.tgz"
 _CUB = "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz"
 _OPENI = "https://openi.nlm.nih.gov/imgs/collections"
+_WATERBIRDS = "waterbird_complete95_forest2water2"
 
 SOURCES = {
     "dtd": Source("Cimpoi et al. 2014; research use", (Download(_DTD, "fff73e5086ae6bdbea199a49dfb8a4c1", top="dtd"),)),
@@ -54,6 +55,10 @@ SOURCES = {
             Download(f"{_OPENI}/NLMCXR_reports.tgz", None, unpack=False),
             Download(f"{_OPENI}/NLMCXR_png.tgz", None, into="images"),
         ),
+    ),
+    "waterbirds": Source(
+        "Sagawa et al. 2020, from CUB and Places; non-commercial",
+        (Download(f"https://nlp.stanford.edu/data/dro/{_WATERBIRDS}.tar.gz", None, top=_WATERBIRDS),),
     ),
 }
 
