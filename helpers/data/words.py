@@ -53,7 +53,7 @@ def from_words(
     There is a warning if fewer than `n` match. A model chooses them, so look: in a notebook, the result shows itself.
     """
     check_count("n", n)
-    phrases, notices = _phrases(words), []  # type: ignore[var-annotated]
+    phrases, notices = phrases_of(words), []  # type: ignore[var-annotated]
     pool = ImageSet("the pool", distinct(items_of(images), "the pool", notices))
     if n >= len(pool):
         raise ValueError(f"There are only {len(pool)} distinct images to pick n={n} from. Add images, or lower n.")
@@ -82,7 +82,7 @@ def suggest_names(
     examples: Mapping[str, Sequence[Image.Image]], vocabulary: Sequence[str], **compute: Any
 ) -> dict[str, str]:
     """For each group of pictures, the words that match it best on average, or "" if none match."""
-    phrases, names = _phrases(vocabulary), dict.fromkeys(examples, "")
+    phrases, names = phrases_of(vocabulary), dict.fromkeys(examples, "")
     owners = np.array([i for i, own in enumerate(examples.values()) for _ in own])
     if len(owners):
         logits = _logits(phrases, [picture for own in examples.values() for picture in own], **compute)
@@ -92,7 +92,7 @@ def suggest_names(
     return names
 
 
-def _phrases(words: str | Sequence[str]) -> list[str]:
+def phrases_of(words: str | Sequence[str]) -> list[str]:
     phrases = [words] if isinstance(words, str) else list(words)
     if not phrases or not all(isinstance(phrase, str) and phrase.strip() for phrase in phrases):
         raise ValueError(f"Give a list of words or phrases, none of them blank, not {words!r}.")
