@@ -184,6 +184,10 @@ def find_file(folder: Path, name: str) -> Path:
     return find_files(folder, [name])[0]
 
 
+def find_folder(folder: Path, name: str) -> Path:
+    return _on_disk(folder, Path(name), _listing)
+
+
 def file_key(name: str) -> str:
     """The same for names that Windows or macOS takes for one file."""
     return unicodedata.normalize("NFC", name.casefold())

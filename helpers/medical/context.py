@@ -1,6 +1,7 @@
-"""What the cues of one sentence say of each of its words. Two sweeps settle it, so the time is linear."""
+"""What the cues of one sentence say of each of its words. A few sweeps settle it, so the time is linear."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,14 @@ _CLOSERS = frozenset(
     + ["again", "today", "bilaterally", "size", "appearing", "similar", "unchanged", "stable", "given", "after"]
 )
 _LEADS_TO_CUE = (":", "(", "been", "now", "also", "since")
+_ENDS = ("ends", "ends_cause", "ends_subject")
+_GAP = 9  # words, at most, between "cannot" and "excluded", or "may" and "due to"
+_FILLER = re.compile(r"[a-z]+ly|be|been|being|is|are|was|were|have|also|well|either|all|in|part|at|least|to|however|,")
+_ADJECTIVE = re.compile(
+    r"[a-z]+(al|ar|ic|ous|ive|ble|ant|[^m]ent)|acute|definite|discrete|diffuse|dense|frank|gross|overt|patchy|other"
+)
+# A clause with one of these says that something is there, or may be, and so cannot be the end of a denied list.
+_ASSERTS = re.compile(r"persists?|remains?|again|still|stable|unchanged|may|might")
 
 
 @cache
@@ -23,68 +32,169 @@ def _cues() -> Phrases:
 
 
 class Context:
-    """`cue[i]` is the cue that word i belongs to. `before[i]` and `after[i]` reach it from the left and the right."""
+    """`cue[i]` is the cue that word i belongs to. `before[i]` and `after[i]` reach it from the left and the right.
 
-    def __init__(self, words: Sequence[str], mentioned: set[int]) -> None:
-        self.words = words
+    `fields` are the words at which a second "name: value" pair starts, which no cue reaches across.
+    """
+
+    def __init__(self, words: Sequence[str], mentioned: set[int], fields: set[int]) -> None:
+        self.words, self.mentioned, self.fields = words, mentioned, fields
         self.cue: list[Span | None] = [None] * len(words)
-        for span in sorted(_cues().find(words), key=lambda span: (span.start, -span.stop)):
+        spans = list(_cues().find(words))
+        spans = [*self._left_open(spans), *(span for span in spans if not span.kind.startswith("open_"))]
+        for span in sorted(spans, key=lambda span: (span.start, -span.stop)):
+            own = range(span.start, span.stop)
             # "Free" in a user's "free air" is part of the finding, and no cue.
-            within = span.kind != "ends" and mentioned.issuperset(range(span.start, span.stop))
-            if not (within or any(self.cue[span.start : span.stop])):
-                self.cue[span.start : span.stop] = [span] * (span.stop - span.start)
+            within = span.kind not in _ENDS and mentioned.issuperset(own)
+            if not (within or any(self.cue[span.start : span.stop]) or fields.intersection(own[1:])):
+                self.cue[span.start : span.stop] = [span] * len(own)
         self.before, self.after = self._sweep_right(), self._sweep_left()
 
     def kind(self, i: int) -> str:
         return cue.kind if 0 <= i < len(self.words) and (cue := self.cue[i]) else ""
 
+    def ends(self, i: int) -> bool:
+        """Whether a clause or a field is over at word i."""
+        return self.kind(i) in _ENDS or i in self.fields
+
     def closes(self, i: int) -> bool:
         """Whether the phrase that ends before word i stands by itself."""
         return (
             i >= len(self.words)
+            or i in self.fields
             or self.words[i] in _CLOSERS
             or self.kind(i) not in ("", "affirms", "affirms_last", "normal")
         )
 
+    def _left_open(self, spans: list[Span]) -> Iterator[Span]:
+        """Cues of two parts with other words between, such as "cannot ... be excluded" or "hard to ... assess"."""
+        denials = {span.start for span in spans if span.kind == "denies_previous"}  # "not seen" is whole as it is
+        starts = {span.start for span in spans if span.kind == "open_start"} - denials
+        neither = [span for span in spans if self.words[span.start] in ("neither", "nor")]
+        for verb in (span for span in spans if span.kind in ("open_active", "open_passive")):
+            start, stop = self._opening(verb.start, starts), verb.stop
+            while stop < min(len(self.words), verb.stop + 2) and self.words[stop].endswith("ly"):
+                if stop in self.mentioned:
+                    break
+                stop += 1
+            if start is not None and verb.kind == "open_passive":
+                yield Span(start, stop, "doubts_previous")
+            elif start is not None:  # "edema is hard to exclude", but "it is hard to exclude edema"
+                yield Span(start, stop, "doubts_either" if "to" in self.words[start : verb.start] else "doubts_next")
+            elif verb.kind == "open_passive" and neither and self.words[neither[0].start] == "neither":
+                yield from (span._replace(kind="doubts_next") for span in neither if span.start < verb.start)
+                yield Span(verb.start, verb.stop, "doubts_previous")
+                neither = []
+
+    def _opening(self, verb: int, starts: set[int]) -> int | None:
+        """The nearest of `starts` in the verb's own clause. An aside between two commas is part of that."""
+        commas = 0
+        for i in reversed(range(max(0, verb - _GAP - 1), verb)):
+            if i in starts and not commas % 2:
+                return i
+            if i in self.mentioned or self.words[i] in ("and", "but", ":", "is", "are", "was", "were"):
+                break
+            commas += self.words[i] == ","
+        return None
+
     def _reach(self, cue: Span) -> str:
-        reach = cue.kind.partition("_")[2]
-        is_answer = self.words[cue.start - 1 : cue.start] == [":"] or cue.stop == len(self.words)  # "effusion: no"
-        if reach == "either" or reach == "next" and is_answer:
-            return "previous" if self.closes(cue.stop) and cue.start else "next"
+        reach = cue.kind.partition("_")[2] if cue.kind not in _ENDS else ""
+        is_value = self.words[cue.start - 1 : cue.start] == [":"]  # "effusion: no"
+        if reach == "value":
+            return "previous" if is_value and self.closes(cue.stop) else ""
+        if reach == "either" or reach == "next" and (is_value or cue.stop == len(self.words)):
+            if self._leads_to_cause(cue):
+                return "next"
+            if self.closes(cue.stop) and cue.start:
+                return "previous"
+            # In "edema: no pleural effusion: yes", it is not known where the second name starts.
+            for i in range(cue.stop, cue.stop + 3 * is_value):
+                if i in self.fields or i in self.mentioned:
+                    return "both" if i in self.fields else "next"
+            return "next"
         return reach
 
-    def _breaks(self) -> list[int]:
-        """For each comma or "and": 2 if a new statement starts there, and 1 if it does when the last had a verb.
+    def _after_filler(self, cue: Span) -> int:
+        """The first word after a cue that is more than "be", "also" or "in part"."""
+        i = cue.stop
+        while i < min(len(self.words), cue.stop + _GAP) and i not in self.mentioned:
+            if self.kind(i) == "ends_cause" or not _FILLER.fullmatch(self.words[i]):
+                break
+            i += 1
+        return i
+
+    def _leads_to_cause(self, cue: Span) -> bool:
+        """As "likely" does in "blunting likely due to effusion", where it doubts the cause and not the effect."""
+        i = self._after_filler(cue)
+        return self.kind(i) == "ends_cause" and self.words[cue.stop : i].count(",") % 2 == 0 and self._is_hedge(cue)
+
+    def _is_hedge(self, cue: Span) -> bool:
+        """Of those that can go before "due to": "possibly" can, but "is possible" ends its own clause."""
+        last = self.words[cue.stop - 1]
+        return (
+            last == "not" or verdict(cue) == "doubts" and not last.endswith(("ble", "al", "ate", "ain", "ful", "ude"))
+        )
+
+    def _carries(self, active: Span, i: int) -> bool:
+        """Whether a cue is about the very clause that word i starts: "may be due to", or "whether there is"."""
+        is_cause = self.kind(i) == "ends_cause"
+        if verdict(active) == "doubts" and is_cause and self.words[i - 1] == "or":
+            return True
+        return i <= self._after_filler(active) and (verdict(active) == "doubts" or is_cause and self._is_hedge(active))
+
+    def _statements(self) -> list[int]:
+        """For each comma or "and": 2 if a new statement starts there, and 1 if the words after it have a verb.
 
         "No effusion, small pneumothorax" is two statements. "No effusion, large mass or edema" is one list.
         """
         found, or_ahead, comma_ahead, verb = [0] * len(self.words), False, False, 0
         for i, word in reversed(list(enumerate(self.words))):
-            following = self.kind(i + 1)
-            if word in (",", "and") and not or_ahead:
+            cue, following = self.cue[i], self.kind(i + 1)
+            if word in (",", "and") and not or_ahead and not cue:
                 opens = following == "affirms" or not comma_ahead and following.startswith(("affirms", "doubts"))
                 found[i] = 2 if opens else verb
-            if self.kind(i) in ("ends", "denies_next"):
+            if self.ends(i) or self.kind(i) == "denies_next":
                 or_ahead, comma_ahead, verb = False, False, 0
-            elif word in _JOINS:
+            elif cue and verdict(cue) == "doubts" and self._reach(cue) == "previous" or _ASSERTS.fullmatch(word):
+                verb, or_ahead = 2, or_ahead and word not in ("may", "might") and not cue
+            elif word in _JOINS and self.words[i - 1 : i + 1] != ["one", "or"]:
                 or_ahead, comma_ahead, verb = or_ahead or word == "or", comma_ahead or word in (",", "and"), 0
-            elif self.kind(i) == "verb":  # "is seen" may close a denied list, but "is unchanged" and "persists" do not
-                verb = 2 if following.startswith("affirms") or word.startswith(("persist", "remain")) else 1
+            elif (self.kind(i) == "verb" or word in ("can", "could")) and self.words[i - 1] != "that":
+                # "Is seen" may close a denied list, but "is unchanged" does not. An "or" after it joins other things.
+                verb, or_ahead, comma_ahead = 2 if following.startswith("affirms") else max(verb, 1), False, False
         return found
 
     def _sweep_right(self) -> list[Span | None]:
         found: list[Span | None] = []
-        active, outside, had_verb, breaks = None, None, False, self._breaks()
+        active = outside = waiting = None
+        statements, had_verb, n_commas, had_join, had_noun = self._statements(), False, 0, False, False
         for i, word in enumerate(self.words):
-            cue = self.cue[i]
-            if self.kind(i) == "ends" or breaks[i] > (not had_verb):
-                active, had_verb = None, False
+            cue, kind = self.cue[i], self.kind(i)
+            # A list of two has no comma, and a list is over after its "or". So the verb after such a comma is its own.
+            is_whole = had_verb or word == "," and (had_join or had_noun and not n_commas)
+            if self.ends(i) or statements[i] > (not is_whole):
+                at_start = kind in _ENDS and i not in self.fields and cue and active
+                if not (at_start and cue and active and self._carries(active, cue.start)):
+                    # In "a possible cause of the haze is edema", the doubt waits for the verb.
+                    waiting = active or waiting if kind == "ends_subject" else None
+                    active, had_verb = None, False
+                elif kind == "ends_subject":
+                    waiting, active = active, None
+            elif kind == "verb" and (waiting or active and verdict(active) == "asks"):
+                # In "assessment of the lungs shows edema", the question is over.
+                active, waiting = waiting if waiting and verdict(waiting) == "doubts" else None, None
             elif word in ("(", ")"):  # a cue in brackets stays in them
                 active, outside = (active, active) if word == "(" else (outside, None)
-            elif cue and cue.start == i and self._reach(cue) in ("next", "both"):
+            if cue and cue.start == i and self._reach(cue) in ("next", "both"):
                 # In "no opacity to suggest effusion", the denial stands.
-                active = active if active and verdict(active) == "denies" and verdict(cue) == "doubts" else cue
-            had_verb = had_verb or self.kind(i) == "verb"
+                if not (active and verdict(active) == "denies" and verdict(cue) == "doubts"):
+                    active, n_commas, had_join, had_noun = cue, 0, False, False
+            elif word in _JOINS:
+                n_commas += word == "," and had_noun
+                had_join = had_join or word in ("or", "and") and had_noun
+            elif i in self.mentioned or not (kind or _ADJECTIVE.fullmatch(word)):  # "no focal, dense opacity is seen"
+                had_noun = True
+            had_verb = had_verb or kind == "verb"
             found.append(active)
         return found
 
@@ -93,12 +203,16 @@ class Context:
         active, is_list, at_cue = None, False, False
         for i in reversed(range(len(self.words))):
             cue, kind, word = self.cue[i], self.kind(i), self.words[i]
+            if i + 1 in self.fields:
+                active, at_cue = None, False
             if cue and self._reach(cue) in ("previous", "both"):
                 # In "effusion? No", the answer stands.
                 active, is_list, at_cue = active if at_cue and word == "?" else cue, False, True
-            elif at_cue and (kind == "verb" or word in _LEADS_TO_CUE or word.endswith("ly")):
+            elif at_cue and i not in self.mentioned and (kind == "verb" or _leads_to_cue(word)):
                 is_list = is_list or word in ("are", "were", "have", ":")  # "effusions have now completely resolved"
-            elif kind in ("ends", "verb") or word == ":" or self._ends_list(i, is_list or at_cue):
+            elif at_cue and "however" in self.words[max(0, i - 1) : i + 2] and word in (",", "however"):
+                pass  # "edema, however, cannot be excluded"
+            elif kind in (*_ENDS, "verb") or word == ":" or self._ends_list(i, is_list or at_cue):
                 active, at_cue = None, False
             else:
                 is_list, at_cue = is_list or word in ("and", "or"), False
@@ -109,6 +223,10 @@ class Context:
         """Looking back from a cue, whether word i starts the statement that the cue is about."""
         word, following = self.words[i], self.words[i + 1 : i + 2]
         return word == "," and not is_list or word == "and" and following in (["the"], ["previously"])
+
+
+def _leads_to_cue(word: str) -> bool:
+    return word in _LEADS_TO_CUE or word.endswith("ly")
 
 
 def verdict(cue: Span) -> str:

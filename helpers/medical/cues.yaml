@@ -1,7 +1,8 @@
 # English cues, in the lexicon's syntax. Where two overlap, the one that starts first wins, and then the longer.
 
 denies_next:  # all that follows in the clause
-  - no|not|without|never|nor|neither|denies|denied|nil|isn't|aren't|don't|doesn't
+  - no|not|without|never|nor|neither|denies|denied|nil|isn't|aren't|don't|doesn't|excludes
+  - rules out
   - negative|neg for
   - w / o
   - no longer
@@ -17,31 +18,27 @@ denies_previous:
   - no longer seen|present|identified|visualized|visualised|visible|evident|appreciated|demonstrated|apparent
   - no longer clearly|definitely|well seen|present|identified|visualized|visualised|visible|evident|appreciated
   - none seen|present|identified|visualized|visible|evident|appreciated|noted|detected|significant
-  - is|are|was|were|been excluded
+  - excluded
   - ruled out
 denies_either:  # what follows if anything does, and otherwise what went before
   - resolved|absent|none|negative|cleared|disappeared
+denies_value: [0|n|neg|false]  # only as a field's whole value
 
 doubts_next:
   - may|might|could|maybe|perhaps|possibly|probably|presumably|presumed|suspect|apparent|question|questionably|whether|if
   - suggest|suggesting|suggestive|suggestion|possibility|concern|concerning|suspicion|suspicious|worrisome|differential|consider|favor|favour
-  - cannot|can't|not|to exclude
-  - cannot|can't|not|to rule out
-  - cannot|can't|not|to entirely|completely|definitely|totally|definitively|fully exclude
-  - cannot|can't|not|to entirely|completely|definitely|totally|definitively|fully rule out
-  - can not exclude
-  - can not rule out
+  - may|might|could|can be seen|associated with
+  - can represent|reflect|indicate
+  - can be due|secondary|related|caused
+  - thought|felt|believed to
+  - to exclude
+  - to rule out
+  - exclusion of
 doubts_previous:
-  - cannot|can't|not be|been excluded
-  - cannot|can't|not be|been ruled out
-  - cannot|can't|not be entirely|completely|definitely|totally|definitively|fully excluded|ruled
-  - cannot|can't|not entirely|completely|definitely|totally|definitively|fully be excluded|ruled
-  - can|could not be excluded|ruled
-  - can|could not be entirely|completely|definitely|totally|definitively|fully excluded|ruled
-  - not excluded|ruled
-  - not entirely|completely|definitely|totally|definitively|fully excluded|ruled
   - if any|present
-  - is|are|remain|be difficult|hard to exclude
+  - may|might|could explain|account|contribute
+  - may|might|could be responsible|contributing
+  - may|might|could be a|the cause|reason|explanation
   - may|might|could be present|seen
   - may|might|could also be present|seen
   - is|are|remain a possibility|consideration|concern
@@ -52,13 +49,33 @@ doubts_either:
 doubts_both:
   - versus|vs
   - and / or
+doubts_value: [unknown|unclear|unsure, n / a]
+
+# A start and a verb of the same clause make one doubt, whatever lies between: "cannot, on this view, be excluded".
+open_start:
+  - cannot|not|never|*n't|unable|inability|impossible|difficult|hard|insufficient|inadequate|incompletely
+  - should|must|need
+  - to be
+  - no way
+open_active: [exclude|rule|discount|dismiss, rule out]
+open_passive:
+  - excluded|excludable|ruled|discounted|dismissed|assessed|evaluated|assessable|evaluable
+  - ruled out
 
 asks_next:  # a question or a past illness, which says nothing of this image
-  - evaluate|assess|eval|check|look|monitor for
-  - limits|limiting|precludes evaluation|assessment for
+  - evaluat*|assess*|eval|check*|look*|monitor*|search*|screen*|watch*|observe|correlate|correlation|workup for
+  - evaluation|assessment|detection|sensitivity|risk of|for
+  - sensitive|insensitive for|to
+  - evaluate|assess|evaluating|assessing|detecting
+  - to detect
   - rule out
   - r / o
   - history of
+asks_previous:
+  - is|are|was|were|remain difficult|hard|impossible to assess|evaluate|detect
+  - evaluation|assessment is|was limited|difficult|suboptimal
+  - is|are|was|were|been looked|searched|checked for
+  - is|are|was|were|been sought
 
 harmless:  # holds a cue, but is none
   - no|without change|increase|decrease|improvement|worsening|progression|difference|reduction
@@ -76,21 +93,29 @@ harmless:  # holds a cue, but is none
   - gram negative
   - compatible|consistent|keeping with
   - with associated
+  - excluded from
+  - evaluate|assess|evaluating|assessing the|this|known
+  - evaluation|assessment of the|this|known
 
 ends:  # the clause
   - but|however|although|though|except|yet|whereas|while|which|with|otherwise|because|since|despite|besides|after
   - in spite of
-  - in the setting of
+  - limited by
   - apart|aside from
   - other than
   - there is|are|has|have|remain
-  - due|secondary to
   - to explain|account
-  - cause|source|etiology of|for
+ends_cause:  # a hedge just before one of these is about what follows
+  - due|secondary|owing to
+  - because of
+  - in the setting of
+ends_subject:  # and one before these, about what follows the verb
+  - cause|source|etiology|explanation|reason of|for
 
-verb: [is|are|was|were|has|have|appear|remain|persist|seem|measure|continue|show|demonstrate|look]
+verb: [is|are|was|were|has|have|appear|remain|persist|seem|measure|continue|show|demonstrate|reveal|look|include]
 affirms:  # after a comma or "and", these start a statement of their own, unless the list goes on to an "or"
   - small|tiny|trace|minimal|mild|mildly|moderate|moderately|severe|marked|slight|borderline
+  - extensive|pronounced|massive|some|a|an
   - stable|unchanged|persistent|persisting|continued|residual|increasing|worsening|improving|the
 affirms_last:  # the same, but common in a denied list too, so only if no more items follow
   - large|increased|new

@@ -9,9 +9,10 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 
+from helpers.data import tables
 from helpers.data.decoding import decode
 from helpers.data.images import Item, locate
-from helpers.data.tables import indicators
+from helpers.data.text import check_bytes, read_text
 from helpers.files import StrPath
 from helpers.medical.cohort import Cohort, assemble
 from helpers.medical.phantoms import render_phantoms
@@ -21,6 +22,7 @@ from helpers.messages import check_choice, check_count, progress
 Listing = tuple[pd.DataFrame, pd.DataFrame]  # the images, and their labels
 
 _FOLDERS = {"mimic": "mimic-cxr-jpg", "openi": "openi", "nih": "nih_cxr14"}
+MAX_PHANTOMS = 20_000  # patients, whose images are all held in memory
 
 
 def load_cohort(
@@ -33,7 +35,7 @@ def load_cohort(
 ) -> Cohort:
     """Frontal chest X-rays from "mimic", "openi", "nih", a "table" of your own, or synthetic "phantoms".
 
-    source: the data set's folder, if it is not in its usual place under the data root; or the table's CSV file.
+    source: the data set's folder, if it is not in its usual place under the data root; or the table's file.
     columns: the table's names for "image", "patient", "report" and "labels", where they differ.
     n_patients: use a seeded sample of at most this many. There are 500 phantoms unless it is given.
     """
@@ -42,14 +44,20 @@ def load_cohort(
     if n_patients is not None:
         check_count("n_patients", n_patients)
     if (source is None) if dataset == "table" else (columns or source and dataset == "phantoms"):
-        raise ValueError("For a table of your own, give both dataset='table' and its CSV file as source.")
+        raise ValueError("For a table of your own, give both dataset='table' and its CSV or Excel file as source.")
     if dataset == "phantoms":
+        if n_patients and n_patients > MAX_PHANTOMS:
+            raise ValueError(f"n_patients={n_patients:,} is past the limit of {MAX_PHANTOMS:,} synthetic phantoms.")
         images, table, labels = render_phantoms(n_patients or 500)
         items = [Item(f"synthetic phantom {i}", images, i) for i in range(len(images))]
         return assemble("the synthetic phantoms", table, labels, None, seed, items)
     path = locate(source or _FOLDERS[dataset])
     if dataset == "table":
         return assemble(path.name, *read_table(path, columns or {}), n_patients, seed)
+    if path.is_file():
+        raise NotADirectoryError(
+            f"{path} is a file. Give the data set's folder, or for your own table dataset='table'."
+        )
     listing = {"mimic": _mimic, "openi": _openi, "nih": _nih}[dataset](path)
     return assemble(dataset, *listing, n_patients, seed)
 
@@ -60,19 +68,27 @@ def _one(folder: Path, pattern: str) -> Path:
     return found[-1]
 
 
+def _table(folder: Path, stem: str) -> Path:
+    """As published, or as a spreadsheet has saved it."""
+    workbooks = [] if any(folder.glob(f"{stem}.csv*")) else sorted(folder.glob(f"{stem}.xlsx"))
+    return workbooks[-1] if workbooks else _one(folder, f"{stem}.csv*")
+
+
 def _mimic(folder: Path) -> Listing:
     """Reports lie in the same `files` tree as the images, or in that of a folder `mimic-cxr` beside this one."""
-    split, views, labels = (
-        pd.read_csv(_one(folder, f"mimic-cxr-*-{x}.csv*")) for x in ("split", "metadata", "chexpert")
-    )
+    split = tables.read_rows(_table(folder, "mimic-cxr-*-split"), ["dicom_id", "study_id", "subject_id", "split"])
+    views = tables.read_rows(_table(folder, "mimic-cxr-*-metadata"), ["dicom_id", "ViewPosition"])
+    chexpert = _table(folder, "mimic-cxr-*-chexpert")
+    cells = tables.read_rows(chexpert, ["subject_id", "study_id"], others=True)
+    # An observation that the report leaves out is absent. An uncertain one, or a study with no row, is unknown.
+    said = {name: tables.flags(chexpert, cells[name].replace("", "0")) for name in cells.columns[2:]}
+    labels = pd.DataFrame(said).set_axis(cells.study_id)
     rows = split[split.dicom_id.isin(views.dicom_id[views.ViewPosition.isin(["PA", "AP"])])]
-    studies = [
-        Path("files", f"p{str(x.subject_id)[:2]}", f"p{x.subject_id}", f"s{x.study_id}") for x in rows.itertuples()
-    ]
+    studies = [Path("files", f"p{x.subject_id[:2]}", f"p{x.subject_id}", f"s{x.study_id}") for x in rows.itertuples()]
 
     def report(study: Path) -> str | None:
         paths = (root / study.with_suffix(".txt") for root in (folder, folder.parent / "mimic-cxr"))
-        return next((path.read_text(encoding="utf-8") for path in paths if path.is_file()), None)
+        return next((read_text(path) for path in paths if path.is_file()), None)
 
     reports = {study: report(study) for study in set(studies)}
     if missing := [study for study, text in reports.items() if text is None]:
@@ -80,18 +96,16 @@ def _mimic(folder: Path) -> Listing:
             f"{len(missing)} of {len(reports)} studies have no report, such as {min(missing)}.txt.", stacklevel=3
         )
     paths = [folder / study / f"{name}.jpg" for study, name in zip(studies, rows.dicom_id, strict=True)]
-    table = rows.assign(path=paths, patient=rows.subject_id.astype(str), report=[reports[study] for study in studies])
-    # An observation that the report leaves out is absent. An uncertain one, or a study with no row, is unknown.
-    labels = labels.drop(columns="subject_id").set_index("study_id").fillna(0).replace(-1, np.nan)
+    table = rows.assign(path=paths, patient=rows.subject_id, report=[reports[study] for study in studies])
     return table, labels.reindex(rows.study_id)
 
 
 def _nih(folder: Path) -> Listing:
-    rows = pd.read_csv(_one(folder, "Data_Entry_2017*.csv"))
-    files = {path.name: path for path in folder.rglob("*.png")}  # in images/, or in twelve folders images_0NN/
-    paths = [files.get(name, folder / "images" / name) for name in rows["Image Index"]]
-    table = pd.DataFrame({"path": paths, "patient": rows["Patient ID"].astype(str), "report": None})
-    return table, indicators([[x for x in text.split("|") if x != "No Finding"] for text in rows["Finding Labels"]])
+    rows = tables.read_rows(_table(folder, "Data_Entry_2017*"), ["Image Index", "Patient ID", "Finding Labels"])
+    files = {path.name.casefold(): path for path in folder.rglob("*.[pP][nN][gG]")}  # in images/ or images_0NN/
+    paths = [files.get(name.casefold(), folder / "images" / name) for name in rows["Image Index"]]
+    table = pd.DataFrame({"path": paths, "patient": rows["Patient ID"], "report": None})
+    return table, tables.listed_names(rows["Finding Labels"], folder).drop(columns="No Finding", errors="ignore")
 
 
 def openi_reports(folder: Path) -> pd.DataFrame:
@@ -100,6 +114,7 @@ def openi_reports(folder: Path) -> pd.DataFrame:
     with tarfile.open(_one(folder, "NLMCXR_reports.tgz")) as archive:
         for member in archive:
             if member.name.endswith(".xml") and (file := archive.extractfile(member)):
+                check_bytes(f"{member.name} in {archive.name!s}", member.size)
                 root = ElementTree.parse(file).getroot()
                 text = "\n\n".join(f"{x.get('Label')}: {x.text}" for x in root.iter("AbstractText") if x.text)
                 mesh = [[part.strip() for part in (x.text or "").split("/")] for x in root.iter("major")]
@@ -118,7 +133,7 @@ def _openi(folder: Path) -> Listing:
             paths.append(max(filter(Path.is_file, own), key=symmetry, default=own[0]))
             bar.update()
     table = reports.assign(path=paths, patient=reports.index)  # there is one report a patient
-    return table, indicators([mesh and [x[0] for x in mesh if x[0] != "normal"] for mesh in reports.mesh])
+    return table, tables.indicators([mesh and [x[0] for x in mesh if x[0] != "normal"] for mesh in reports.mesh])
 
 
 def symmetry(path: Path) -> float:

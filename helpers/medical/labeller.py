@@ -1,5 +1,6 @@
 """Labels from free-text reports, in CheXpert's manner: find mentions, read their cues, and let the strongest win."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -8,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from helpers.medical.context import Context, verdict
-from helpers.medical.lexicon import WORD, Lexicon, Phrases, Span, read_lexicon
+from helpers.medical.fields import field_starts
+from helpers.medical.lexicon import WORD, Lexicon, Phrases, Span, folded, read_lexicon
 from helpers.medical.sentences import sentences
 from helpers.messages import progress
 
@@ -84,12 +86,14 @@ def _read(texts: Texts, lexicon: Lexicon) -> tuple[pd.Index, list[str], list[tup
 
 
 def _mentions(sentence: str, phrases: Phrases) -> Iterator[_Mention]:
+    sentence = unicodedata.normalize("NFC", sentence)
     tokens = list(WORD.finditer(sentence))
-    words = [token[0].casefold().replace("’", "'") for token in tokens]
+    words = [folded(token[0]) for token in tokens]
     spans = list(phrases.find(words))
     if not (subjects := _subjects(spans)):
         return
-    context = Context(words, {i for span in subjects for i in range(span.start, span.stop)})
+    mentioned = {i for span in subjects for i in range(span.start, span.stop)}
+    context = Context(words, mentioned, field_starts(words, [token[0] for token in tokens], subjects))
     states: dict[str, dict[int, Span]] = defaultdict(dict)
     for span in sorted(spans, key=lambda span: span.stop - span.start):
         if span.kind[1] in ("abnormal", "doubtful"):
@@ -142,6 +146,8 @@ def _state(part: Span, own: dict[int, Span], context: Context) -> Span | None:
     had_verb = after_join = False
     for i in range(part.stop, min(len(context.words), part.stop + _AFTER)):
         word, kind = context.words[i], context.kind(i)
+        if i in context.fields:
+            break
         if state := at(i):
             # "Large" in "heart size is stable, large hernia" has a noun of its own.
             alone = context.closes(state.stop) or state.stop in own
@@ -153,7 +159,7 @@ def _state(part: Span, own: dict[int, Span], context: Context) -> Span | None:
         elif word in (",", "and", "but", "though", "although"):
             after_join = True
         elif (
-            kind == "ends"
+            context.ends(i)
             or had_verb
             and after_join
             and not (kind == "verb" or word in _LEADS_TO_STATE or word.endswith("ly"))

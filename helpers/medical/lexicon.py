@@ -1,20 +1,28 @@
 """Lexicons: the phrases of each concept, read from YAML, and found in a sentence's words."""
 
 import re
+import reprlib
+import unicodedata
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import yaml
+
+from helpers.data.text import read_text
 from helpers.files import PROJECT, StrPath, parse_yaml
 from helpers.messages import check_choice
 
 Lexicon = StrPath | Mapping[str, Any]
 FIELDS = ("phrases", "unless", "parts", "abnormal", "doubtful")
+MAX_CONCEPTS, MAX_PHRASES = 2_000, 20_000
 
-WORD = re.compile(r"[^\W_]+(?:['’]t)?|[,:/?()]")
-_PATTERN_WORD = re.compile(r"(?:[^\W_]|['’](?=t)|[*|])+|[,:/?()]")
+WORD = re.compile(r"[^\W_]+(?:['’]t)?|[,:/?()]|(?<![<>])=", re.IGNORECASE)
+_PATTERN_WORD = re.compile(r"(?:[^\W_]|'(?=t)|[*|])+|[,:/?()]")
+_BETWEEN_PHRASES = re.compile(r"[,;\t\n]")
 
 
 class Span(NamedTuple):
@@ -29,7 +37,7 @@ class Phrases:
     """In a phrase, `a|b` is either word and `enlarg*` any that starts so. Case, hyphens and plurals do not matter."""
 
     def __init__(self, phrases: Iterable[tuple[Any, str]]) -> None:
-        self._patterns = [(kind, *map(_word, _PATTERN_WORD.findall(text.casefold()))) for kind, text in phrases]
+        self._patterns = [(kind, *map(_word, _PATTERN_WORD.findall(folded(text)))) for kind, text in phrases]
         self._starting = cache(lambda word: [pattern for pattern in self._patterns if pattern[1](word)])
 
     def find(self, words: Sequence[str]) -> Iterator[Span]:
@@ -38,6 +46,11 @@ class Phrases:
                 following = words[start + 1 : start + 1 + len(rest)]
                 if len(following) == len(rest) and all(fits(x) for fits, x in zip(rest, following, strict=True)):
                     yield Span(start, start + 1 + len(rest), kind)
+
+
+@lru_cache(100_000)
+def folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold().replace("’", "'").replace("=", ":")
 
 
 def _word(pattern: str) -> Any:
@@ -57,21 +70,48 @@ def read_lexicon(source: Lexicon) -> dict[str, dict[str, list[str]]]:
         path = built_in.get(str(source), Path(source).expanduser())
         if not path.is_file():
             raise FileNotFoundError(f"The lexicon {str(source)!r} is neither a file nor one of {list(built_in)}.")
-        name, content = str(path), parse_yaml(path.read_bytes(), str(path))
+        name, text = str(path), read_text(path).replace("\xa0", " ").expandtabs(4)
+        content = parse_yaml(text, name)
+        _warn_of_joined_lines(name, text)
     if not isinstance(content, Mapping) or not content:
         raise ValueError(f"{name} must map each concept's name to its phrases, such as `pleural_fluid: [effusion]`.")
-    return {str(concept): _entry(f"{name}, concept {concept!r}", entry) for concept, entry in content.items()}
+    if len(content) > MAX_CONCEPTS:
+        raise ValueError(f"{name} has {len(content):,} concepts, past the limit of {MAX_CONCEPTS:,}. Split it.")
+    entries, n_phrases = {}, 0
+    for concept, entry in content.items():
+        entries[str(concept)] = fields = _entry(f"{name}, concept {concept!r}", entry)
+        if (n_phrases := n_phrases + sum(map(len, fields.values()))) > MAX_PHRASES:
+            raise ValueError(
+                f"{name} passes the limit of {MAX_PHRASES:,} phrases at the concept {concept!r}. Split it."
+            )
+    return entries
+
+
+def _warn_of_joined_lines(name: str, text: str) -> None:
+    """YAML joins lines that no comma or dash parts, and the phrase that results is never found."""
+    for token in yaml.scan(text):
+        if isinstance(token, yaml.ScalarToken) and token.style != "|":
+            lines = text[token.start_mark.index : token.end_mark.index].strip().splitlines()[token.style == ">" :]
+            if any(not line.rstrip().endswith((",", ";", "|")) for line in lines[:-1]):
+                warnings.warn(
+                    f"{name}, line {token.start_mark.line + 1}: several lines are read as the one phrase "
+                    f"{token.value[:100]!r}. If they are several phrases, put a comma between them.",
+                    stacklevel=5,
+                )
 
 
 def _entry(place: str, entry: Any) -> dict[str, list[str]]:
     fields: dict[str, list[str]] = defaultdict(list)
-    for field, phrases in (entry if isinstance(entry, Mapping) else {"phrases": entry}).items():
-        check_choice(f"field in {place}:", field, FIELDS)
+    for key, phrases in (entry if isinstance(entry, Mapping) else {"phrases": entry}).items():
+        check_choice(f"field in {place}:", field := str(key).casefold(), FIELDS)
         # `a, b` without brackets is two phrases, as it would be with them.
         for text in phrases if isinstance(phrases, list | tuple) else [phrases]:
-            if not isinstance(text, str) or not all(re.search(r"[^\W_]", part) for part in text.split(",")):
-                raise ValueError(f"{place}: {field} must be a list of phrases, but holds {text!r}.")
-            fields[field] += re.sub(r"\s*\|\s*", "|", text).split(",")
+            parts = _BETWEEN_PHRASES.split(re.sub(r"\s*\|\s*", "|", text)) if isinstance(text, str) else []
+            parts = [part for part in parts if part.strip()]
+            if not parts or not all(re.search(r"[^\W_]", part) for part in parts):
+                shown = reprlib.repr(text)[:100]
+                raise ValueError(f"{place}: {field} must be a list of phrases, but holds {shown}.")
+            fields[field] += parts
     if bool(fields["parts"]) != bool(fields["abnormal"]) or not (fields["phrases"] or fields["parts"]):
         raise ValueError(f"{place}: give phrases, or parts together with the words that call them abnormal.")
     return dict(fields)

@@ -10,12 +10,16 @@ from helpers.randomness import Stream
 
 
 def auroc(logits: Any, labels: Any, patients: Any = None, *, seed: int = 0) -> pd.DataFrame:
-    """A row for each column of `labels` (1, 0 or NaN), and one for their "mean": `auroc` and `positives`.
+    """A row for each column of `labels` and one for their "mean": `auroc` and `positives`.
 
+    A label is 1 or 0. Those that are NaN (unknown) or -1 (uncertain) are left out.
     Given each image's patient, `low` and `high` are a 95% interval from resampling patients.
     """
     labels = pd.DataFrame(labels if isinstance(labels, pd.DataFrame) else np.asarray(labels))
-    scores, truth = np.asarray(logits, float), labels.to_numpy(float)
+    scores, truth = np.asarray(logits, float), labels.to_numpy(float, na_value=np.nan)
+    truth = np.where(truth == -1, np.nan, truth)
+    if (odd := truth[~(np.isin(truth, (0, 1)) | np.isnan(truth))]).size:
+        raise ValueError(f"A label is {odd[0]:g}. Use 1, 0, -1 (uncertain) or NaN, in a column for each finding.")
     if scores.shape != truth.shape:
         raise ValueError(f"The logits have shape {scores.shape}, but the labels {truth.shape}.")
     table = pd.DataFrame({"auroc": _areas(scores, truth)}, pd.Index([*labels, "mean"], name="finding"))

@@ -1,20 +1,17 @@
 """A user's own table of images, patients, reports and labels."""
 
-import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from helpers.data import tables
 from helpers.messages import check_choice
 
 ROLES = ("image", "patient", "report", "labels")
-_FLAGS = dict.fromkeys(["1", "yes", "y", "true", "positive", "present"], 1.0)
-_FLAGS |= dict.fromkeys(["0", "no", "n", "false", "negative", "absent"], 0.0)
-_FLAGS |= dict.fromkeys([*tables.BLANKS, "-1", "−1", "uncertain"], np.nan)
 _NOTHING = ("no finding", "no findings", "normal", "none", "negative")  # in a list of findings
+_NEVER_FINDINGS = ("1", "0", "-1", "y", "n", "positive", "present", "absent", "uncertain")
 
 
 def read_table(path: Path, columns: Mapping[str, str | Sequence[str]]) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -29,28 +26,32 @@ def read_table(path: Path, columns: Mapping[str, str | Sequence[str]]) -> tuple[
     image, patient = rows[names["image"][0]], rows[names["patient"][0]]
     for cells in image, patient:
         tables.refuse_blanks(path, cells)
+    labels = _labels(path, rows[names["labels"]], meant_as_flags=not isinstance(given["labels"], str))
     table = pd.DataFrame({"patient": tables.identifiers(path, patient)})
-    table["path"] = [tables.find_file(path.parent, name) for name in image]
+    table["path"] = tables.find_files(path.parent, image)
     again = table.path.duplicated() & ~rows.duplicated()
     tables.refuse(
         path, image, again, "An earlier row says otherwise of it. Give each image one row, with all its findings."
     )
     table["report"] = ["\n\n".join(filter(None, texts)) or None for texts in rows[names["report"]].to_numpy()]
-    return table, _labels(path, rows[names["labels"]])
+    return table, labels
 
 
-def _labels(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
+def _labels(path: Path, rows: pd.DataFrame, meant_as_flags: bool) -> pd.DataFrame:
     """A column of flags for each finding, or one column that lists findings by name."""
-    plain = rows.map(lambda cell: re.sub(r"(?<=\d)[.,]0+$", "", cell.casefold()))
-    said = plain.iloc[:, 0][~plain.iloc[:, 0].isin(tables.BLANKS)]
-    if rows.shape[1] == 1 and not (
-        said.isin([x for x in _FLAGS if x not in _NOTHING]).any()
-        or said.isin(list(_FLAGS)).all()
-        or said.str.fullmatch(r"[\d.,%-]+").all()
-    ):
-        table = tables.listed_names(rows.iloc[:, 0])
-        return table.drop(columns=[x for x in table if tables.plain(x) in _NOTHING])
-    for name in rows:
-        advice = "Use 1 or yes, 0 or no, and -1 or nothing for unknown."
-        tables.refuse(path, rows[name], ~plain[name].isin(list(_FLAGS)), advice)
-    return plain.map(_FLAGS.__getitem__)
+    if rows.shape[1] > 1 or not _lists_findings(cells := rows.iloc[:, 0]):
+        return pd.concat([tables.flags(path, own) for _, own in rows.items()], axis=1)
+    table = tables.listed_names(cells, path)
+    findings = table.drop(columns=[name for name in table if tables.plain(name) in _NOTHING])
+    if meant_as_flags and findings.shape[1] == table.shape[1] <= 2 and table.sum(axis=1).max() == 1:
+        warnings.warn(
+            f"{path}: {list(table)} in {cells.name!r} are read as findings. If they mean yes and no, write 1 and 0.",
+            stacklevel=4,
+        )
+    return findings
+
+
+def _lists_findings(cells: pd.Series) -> bool:
+    said = cells.drop_duplicates().map(tables.plain)
+    said = said[~said.isin(tables.BLANKS)]
+    return not (tables.holds_flags(cells) or said.isin(_NEVER_FINDINGS).any() or said.str.fullmatch(r"[\d.,%-]+").all())

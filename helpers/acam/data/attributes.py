@@ -1,6 +1,5 @@
 """The paper's sets with attributes of whole images: AwA2, Pascal aPY and Concept-MNIST."""
 
-import gzip
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from helpers.acam.data.annotated import ConceptData, Example, Vocabulary, croppe
 from helpers.acam.data.masks import find_masks
 from helpers.data.decoding import decode
 from helpers.data.images import items_of
+from helpers.data.text import read_bytes, read_text
 
 # The paper's table is unpublished, and its two concepts could not tell ten digits apart. This one is ours.
 STROKES = {
@@ -30,10 +30,8 @@ STROKES = {
 def load_awa2(folder: Path, n_classes: int | None) -> ConceptData:
     """Its published split is for zero-shot learning, with no class on both sides, so the images are split anew."""
     root = folder if (folder / "classes.txt").exists() else folder / "Animals_with_Attributes2"
-    classes, attributes = (
-        (root / f"{x}.txt").read_text(encoding="utf-8").split()[1::2] for x in ("classes", "predicates")
-    )
-    matrix = np.loadtxt(root / "predicate-matrix-binary.txt") > 0
+    classes, attributes = (read_text(root / f"{x}.txt").split()[1::2] for x in ("classes", "predicates"))
+    matrix = np.loadtxt(read_text(root / "predicate-matrix-binary.txt").splitlines()) > 0
     found = [name for name in classes if (root / "JPEGImages" / name).is_dir()][:n_classes]
     if not found:
         raise FileNotFoundError(f"There are no classes' folders in {root / 'JPEGImages'}.")
@@ -49,10 +47,10 @@ def load_awa2(folder: Path, n_classes: int | None) -> ConceptData:
 
 def load_apy(folder: Path, n_classes: int | None) -> ConceptData:
     """Each object is cropped to its box. Objects of one photo share a split."""
-    attributes = (folder / "attribute_data/attribute_names.txt").read_text(encoding="utf-8").strip().splitlines()
+    attributes = read_text(folder / "attribute_data/attribute_names.txt").strip().splitlines()
     photos = next(folder.rglob("JPEGImages"), folder / "JPEGImages")
     paths = {split: folder / f"attribute_data/apascal_{split}.txt" for split in ("train", "test")}
-    texts = {split: path.read_text(encoding="utf-8") for split, path in paths.items() if path.exists()}
+    texts = {split: read_text(path) for split, path in paths.items() if path.exists()}
     rows = [(split, *line.split()) for split, text in texts.items() for line in text.splitlines() if line.strip()]
     classes, examples = sorted({row[2] for row in rows})[:n_classes], []
     for split, file, name, *numbers in rows:
@@ -78,7 +76,7 @@ def load_mnist(folder: Path, n_classes: int | None, parity: bool = False) -> Con
     table, examples = np.array([[digit in digits for digits in STROKES.values()] for digit in range(10)]), []
     for split, stem in stems.items():
         pixels, digits = (
-            np.frombuffer(gzip.decompress((folder / f"{stem}-{name}-ubyte.gz").read_bytes()), np.uint8, offset=header)
+            np.frombuffer(read_bytes(folder / f"{stem}-{name}-ubyte.gz"), np.uint8, offset=header)
             for name, header in (("images-idx3", 16), ("labels-idx1", 8))
         )
         for i, (image, digit) in enumerate(zip(pixels.reshape(-1, 28, 28), digits.tolist(), strict=True)):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from helpers.acam.data.annotated import ConceptData, Example, Vocabulary, cropped, on_disk
+from helpers.data.text import read_text
 
 _PARTS = {
     "bill": ["beak"],
@@ -84,5 +85,5 @@ def _columns(path: Path, n: int) -> pd.DataFrame:
 
 def _names(path: Path) -> pd.Series:
     """Lines of a number and a name, which may hold spaces."""
-    lines = (line.strip().split(maxsplit=1) for line in path.read_text(encoding="utf-8").splitlines())
+    lines = (line.strip().split(maxsplit=1) for line in read_text(path).splitlines())
     return pd.Series({int(line[0]): line[1] for line in lines if line})

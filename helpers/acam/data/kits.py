@@ -1,5 +1,6 @@
 """KiTS: axial CT slices through the kidneys, with dense masks."""
 
+import math
 import warnings
 from functools import partial
 from pathlib import Path
@@ -14,12 +15,11 @@ from helpers.messages import progress
 TISSUES = ("kidney", "tumour", "cyst")  # 1, 2 and 3 in a segmentation; only KiTS21 and later have cysts
 WINDOW = (-150, 250)  # Hounsfield units: the usual window for the abdomen
 N_SLICES, MAX_A_CASE, SIDE = 10_000, 60, 256
+MAX_VOXELS = 600_000_000  # over 2,000 slices of 512 x 512
 
 
 def load_kits(folder: Path, n_classes: int | None) -> ConceptData:
     """Evenly spaced slices of each case that show any of the tissues. The class is whether a slice shows a tumour."""
-    import nibabel
-
     cases = sorted(path for path in folder.rglob("case_*") if path.is_dir())
     outlines = {
         case: next((p for p in (case / "segmentation.nii.gz", case / "aggregated_MAJ_seg.nii.gz") if p.exists()), None)
@@ -35,8 +35,7 @@ def load_kits(folder: Path, n_classes: int | None) -> ConceptData:
     examples = []
     with progress("Reading scans", len(whole), "case") as bar:
         for case in whole:
-            files: list[Any] = [nibabel.load(str(path)) for path in (case / "imaging.nii.gz", outlines[case])]
-            scan, tissue = (np.asanyarray(file.dataobj) for file in files)
+            scan, tissue = _volume(case / "imaging.nii.gz"), _volume(outlines[case])
             if scan.shape != tissue.shape:
                 raise ValueError(f"In {case}, the scan has shape {scan.shape}, but its segmentation {tissue.shape}.")
             shown = np.flatnonzero(tissue.any((1, 2)))
@@ -60,6 +59,23 @@ def load_kits(folder: Path, n_classes: int | None) -> ConceptData:
                 )
             bar.update()
     return ConceptData("KiTS, split by case", Vocabulary(("no tumour", "tumour"), (), (*TISSUES, BACKGROUND)), examples)
+
+
+def _volume(path: Path | None) -> np.ndarray:
+    import nibabel
+
+    try:
+        file: Any = nibabel.load(str(path))
+        if len(file.shape) != 3 or math.prod(file.shape) > MAX_VOXELS:
+            raise ValueError(f"it has shape {file.shape}, and the limit is three axes and {MAX_VOXELS:,} voxels.")
+        # nibabel makes room for all that the header claims before it reads any of it.
+        with nibabel.openers.ImageOpener(str(path)) as stream:
+            stream.seek(file.dataobj.offset + math.prod(file.shape) * file.get_data_dtype().itemsize - 1)
+            if not stream.read(1):
+                raise EOFError(f"it holds fewer voxels than its shape {file.shape} needs. Copy it again.")
+        return np.asanyarray(file.dataobj)
+    except (ValueError, OSError, EOFError, nibabel.filebasedimages.ImageFileError) as error:
+        raise ValueError(f"Cannot read the scan {path}: {error}") from None
 
 
 def _masks(codes: np.ndarray) -> dict[int, np.ndarray]:

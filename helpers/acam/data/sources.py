@@ -19,6 +19,7 @@ from helpers.randomness import Stream
 
 _LOADERS = {"cub": load_cub, "awa2": load_awa2, "kits": load_kits, "apy": load_apy, "mnist": load_mnist}
 _LOADERS |= {"mnist_parity": partial(load_mnist, parity=True), "own": load_own}
+MAX_SCENES = 10_000  # they are all held in memory
 
 
 def load_dataset(
@@ -45,9 +46,14 @@ def load_dataset(
     if n_classes and dataset in ("scenes", "kits", "mnist_parity"):
         raise ValueError(f"The classes of {dataset!r} are fixed. Set n_classes to none.")
     if dataset == "scenes":
+        if n_images and n_images > MAX_SCENES:
+            raise ValueError(f"n_images={n_images:,} is past the limit of {MAX_SCENES:,} synthetic scenes.")
         data = load_scenes(n_images or 180)
     else:
-        data = _LOADERS[dataset](locate(source or dataset.partition("_")[0]), n_classes)
+        folder = locate(source or dataset.partition("_")[0])
+        if dataset != "own" and folder.is_file():
+            raise NotADirectoryError(f"{folder} is a file. Give the data set's folder as source, unpacked.")
+        data = _LOADERS[dataset](folder, n_classes)
     sample = np.sort(np.random.default_rng([seed, Stream.CONCEPT_DATA_SAMPLE]).permutation(len(data))[:n_images])
     data = replace(data, examples=with_splits([data.examples[i] for i in sample], seed))
     if not len(data.rows("train")):
