@@ -4,19 +4,20 @@ import gzip
 import zlib
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 
 MAX_BYTES = 1_000_000_000
-# Short texts cannot tell Windows' code pages apart, so only the Western one is on offer.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# Tried in order, after any byte-order mark. A guess from the letters' statistics misreads some short files in UTF-8.
+_ENCODINGS = ["utf-8", "windows-1252"]
 
 
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 or Windows-1252, with every line end as a line feed."""
-    found = from_bytes(read_bytes(path), cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if found is None:
+    found = UnicodeDammit(read_bytes(path), user_encodings=_ENCODINGS)
+    text = found.unicode_markup
+    if text is None or found.contains_replacement_characters or "\0" in text[:4]:
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")
-    return str(found).replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_bytes(path: Path) -> bytes:

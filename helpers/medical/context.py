@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from helpers.files import parse_yaml
 from helpers.medical.lexicon import Phrases, Span
+from helpers.yamls import load_yaml
 
 _JOINS = (",", "and", "or", "/")
 # After these, a word such as "enlarged" or "resolved" has no noun of its own to describe.
@@ -27,7 +27,7 @@ _ASSERTS = re.compile(r"persists?|remains?|again|still|stable|unchanged|may|migh
 
 @cache
 def _cues() -> Phrases:
-    content = parse_yaml(Path(__file__).with_name("cues.yaml").read_bytes(), "cues.yaml")
+    content = load_yaml(Path(__file__).with_name("cues.yaml"))
     return Phrases((kind, phrase) for kind, phrases in content.items() for phrase in phrases)
 
 

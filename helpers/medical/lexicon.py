@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import yaml
 
 from helpers.data.text import read_text
-from helpers.files import PROJECT, StrPath, parse_yaml
+from helpers.files import PROJECT, StrPath
 from helpers.messages import check_choice
+from helpers.yamls import load_yaml
 
 Lexicon = StrPath | Mapping[str, Any]
 FIELDS = ("phrases", "unless", "parts", "abnormal", "doubtful")
@@ -70,9 +71,8 @@ def read_lexicon(source: Lexicon) -> dict[str, dict[str, list[str]]]:
         path = built_in.get(str(source), Path(source).expanduser())
         if not path.is_file():
             raise FileNotFoundError(f"The lexicon {str(source)!r} is neither a file nor one of {list(built_in)}.")
-        name, text = str(path), read_text(path).replace("\xa0", " ").expandtabs(4)
-        content = parse_yaml(text, name)
-        _warn_of_joined_lines(name, text)
+        name, content = str(path), load_yaml(path)
+        _warn_of_joined_lines(name, read_text(path))
     if not isinstance(content, Mapping) or not content:
         raise ValueError(f"{name} must map each concept's name to its phrases, such as `pleural_fluid: [effusion]`.")
     if len(content) > MAX_CONCEPTS:
