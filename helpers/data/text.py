@@ -1,5 +1,6 @@
 """From a text file, however it was saved, to its text."""
 
+import codecs
 import gzip
 import zlib
 from pathlib import Path
@@ -13,7 +14,9 @@ _ENCODINGS = ["utf-8", "windows-1252"]
 
 def read_text(path: Path) -> str:
     """UTF-8, UTF-16 or Windows-1252, with every line end as a line feed."""
-    found = UnicodeDammit(read_bytes(path), user_encodings=_ENCODINGS)
+    if not (content := read_bytes(path)).removeprefix(codecs.BOM_UTF8):  # UnicodeDammit takes no text for a failure
+        return ""
+    found = UnicodeDammit(content, user_encodings=_ENCODINGS)
     text = found.unicode_markup
     if text is None or found.contains_replacement_characters or "\0" in text[:4]:
         raise ValueError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8.")

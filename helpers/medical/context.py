@@ -14,15 +14,17 @@ _CLOSERS = frozenset(
     [*_JOINS, ")", "(", ":", "in", "on", "for", "as", "at", "to", "by", "from", "compared", "when", "than", "now"]
     + ["again", "today", "bilaterally", "size", "appearing", "similar", "unchanged", "stable", "given", "after"]
 )
-_LEADS_TO_CUE = (":", "(", "been", "now", "also", "since")
+_LEADS_TO_CUE = (":", "(", "been", "now", "also", "since", "still")
 _ENDS = ("ends", "ends_cause", "ends_subject")
 _GAP = 9  # words, at most, between "cannot" and "excluded", or "may" and "due to"
 _FILLER = re.compile(r"[a-z]+ly|be|been|being|is|are|was|were|have|also|well|either|all|in|part|at|least|to|however|,")
 _ADJECTIVE = re.compile(
     r"[a-z]+(al|ar|ic|ous|ive|ble|ant|[^m]ent)|acute|definite|discrete|diffuse|dense|frank|gross|overt|patchy|other"
 )
-# A clause with one of these says that something is there, or may be, and so cannot be the end of a denied list.
-_ASSERTS = re.compile(r"persists?|remains?|again|still|stable|unchanged|may|might")
+# A clause with one of these says that something is there, and so cannot be the end of a denied list.
+_ASSERTS = re.compile(
+    r"persists?|remains?|again|still|stable|unchanged|develop(s|ed)|increases|worsen(s|ed)|progressed"
+)
 
 
 @cache
@@ -87,15 +89,17 @@ class Context:
                 neither = []
 
     def _opening(self, verb: int, starts: set[int]) -> int | None:
-        """The nearest of `starts` in the verb's own clause. An aside between two commas is part of that."""
-        commas = 0
+        """Where the doubt starts, in the verb's own clause. An aside between two commas is part of that."""
+        found, commas = None, 0
         for i in reversed(range(max(0, verb - _GAP - 1), verb)):
-            if i in starts and not commas % 2:
-                return i
-            if i in self.mentioned or self.words[i] in ("and", "but", ":", "is", "are", "was", "were"):
+            word = self.words[i]
+            if i in self.mentioned or word in ("and", "but", ":", "is", "are", "was", "were") or found and word == ",":
                 break
-            commas += self.words[i] == ","
-        return None
+            commas += word == ","
+            found = i if i in starts and not commas % 2 else found
+        # In "effusion, not well assessed", the effusion is there.
+        is_remark = found and self.words[found - 1] == "," and self.words[verb].startswith(("assess", "evalu"))
+        return None if is_remark else found
 
     def _reach(self, cue: Span) -> str:
         reach = cue.kind.partition("_")[2] if cue.kind not in _ENDS else ""
@@ -125,6 +129,8 @@ class Context:
 
     def _leads_to_cause(self, cue: Span) -> bool:
         """As "likely" does in "blunting likely due to effusion", where it doubts the cause and not the effect."""
+        if self.kind(cue.stop) == "ends_subject":
+            return verdict(cue) == "doubts"
         i = self._after_filler(cue)
         return self.kind(i) == "ends_cause" and self.words[cue.stop : i].count(",") % 2 == 0 and self._is_hedge(cue)
 
@@ -152,11 +158,16 @@ class Context:
             cue, following = self.cue[i], self.kind(i + 1)
             if word in (",", "and") and not or_ahead and not cue:
                 opens = following == "affirms" or not comma_ahead and following.startswith(("affirms", "doubts"))
-                found[i] = 2 if opens else verb
+                is_article = word == "and" and self.words[i + 1 : i + 2] in (["a"], ["an"])
+                found[i] = 2 if opens and not is_article else verb
             if self.ends(i) or self.kind(i) == "denies_next":
                 or_ahead, comma_ahead, verb = False, False, 0
-            elif cue and verdict(cue) == "doubts" and self._reach(cue) == "previous" or _ASSERTS.fullmatch(word):
-                verb, or_ahead = 2, or_ahead and word not in ("may", "might") and not cue
+            elif self._is_predicate(i):
+                verb, or_ahead = 2, False
+            elif _ASSERTS.fullmatch(word):
+                verb = 2
+            elif word == "present" and not cue:
+                verb = max(verb, 1)
             elif word in _JOINS and self.words[i - 1 : i + 1] != ["one", "or"]:
                 or_ahead, comma_ahead, verb = or_ahead or word == "or", comma_ahead or word in (",", "and"), 0
             elif (self.kind(i) == "verb" or word in ("can", "could")) and self.words[i - 1] != "that":
@@ -164,22 +175,28 @@ class Context:
                 verb, or_ahead, comma_ahead = 2 if following.startswith("affirms") else max(verb, 1), False, False
         return found
 
+    def _is_predicate(self, i: int) -> bool:
+        """Whether word i is a hedge that does a verb's work: "may", "cannot exclude", or a closing "likely"."""
+        cue = self.cue[i]
+        if not cue or verdict(cue) != "doubts" or cue.kind == "doubts_both":
+            return False
+        return cue.stop - cue.start > 1 or self.words[i] in ("may", "might") or self._reach(cue) == "previous"
+
     def _sweep_right(self) -> list[Span | None]:
         found: list[Span | None] = []
         active = outside = waiting = None
-        statements, had_verb, n_commas, had_join, had_noun = self._statements(), False, 0, False, False
+        statements, n_commas = self._statements(), 0
+        had_verb = had_join = had_noun = is_closed = False  # the last three are since the active cue
         for i, word in enumerate(self.words):
             cue, kind = self.cue[i], self.kind(i)
             # A list of two has no comma, and a list is over after its "or". So the verb after such a comma is its own.
             is_whole = had_verb or word == "," and (had_join or had_noun and not n_commas)
-            if self.ends(i) or statements[i] > (not is_whole):
-                at_start = kind in _ENDS and i not in self.fields and cue and active
-                if not (at_start and cue and active and self._carries(active, cue.start)):
-                    # In "a possible cause of the haze is edema", the doubt waits for the verb.
-                    waiting = active or waiting if kind == "ends_subject" else None
-                    active, had_verb = None, False
-                elif kind == "ends_subject":
-                    waiting, active = active, None
+            is_over = word == "," and is_closed and self.words[i + 1 : i + 2] != ["or"]  # "no effusion is seen, ..."
+            if self.ends(i) or is_over or statements[i] > (not is_whole):
+                if kind == "ends_subject":  # in "a possible cause of the haze is edema", the doubt waits for the verb
+                    active, waiting = None, active or waiting
+                elif not (active and cue and kind in _ENDS and self._carries(active, cue.start)) or i in self.fields:
+                    active, waiting, had_verb = None, None, False
             elif kind == "verb" and (waiting or active and verdict(active) == "asks"):
                 # In "assessment of the lungs shows edema", the question is over.
                 active, waiting = waiting if waiting and verdict(waiting) == "doubts" else None, None
@@ -188,13 +205,15 @@ class Context:
             if cue and cue.start == i and self._reach(cue) in ("next", "both"):
                 # In "no opacity to suggest effusion", the denial stands.
                 if not (active and verdict(active) == "denies" and verdict(cue) == "doubts"):
-                    active, n_commas, had_join, had_noun = cue, 0, False, False
+                    active, n_commas = cue, 0
+                    had_join = had_noun = is_closed = False
             elif word in _JOINS:
                 n_commas += word == "," and had_noun
                 had_join = had_join or word in ("or", "and") and had_noun
             elif i in self.mentioned or not (kind or _ADJECTIVE.fullmatch(word)):  # "no focal, dense opacity is seen"
                 had_noun = True
             had_verb = had_verb or kind == "verb"
+            is_closed = bool(active and verdict(active) == "denies" and (is_closed or had_noun and kind == "verb"))
             found.append(active)
         return found
 
@@ -206,8 +225,11 @@ class Context:
             if i + 1 in self.fields:
                 active, at_cue = None, False
             if cue and self._reach(cue) in ("previous", "both"):
-                # In "effusion? No", the answer stands.
-                active, is_list, at_cue = active if at_cue and word == "?" else cue, False, True
+                # In "effusion? No" and "effusion is not seen but cannot be excluded", the later cue stands.
+                stands = at_cue and (word == "?" or self.words[cue.stop : cue.stop + 1] == ["but"])
+                active, is_list, at_cue = active if stands else cue, False, True
+            elif at_cue and word == "but" and self.kind(i - 1) == "denies_previous":
+                pass
             elif at_cue and i not in self.mentioned and (kind == "verb" or _leads_to_cue(word)):
                 is_list = is_list or word in ("are", "were", "have", ":")  # "effusions have now completely resolved"
             elif at_cue and "however" in self.words[max(0, i - 1) : i + 2] and word in (",", "however"):

@@ -25,15 +25,17 @@ denies_either:  # what follows if anything does, and otherwise what went before
 denies_value: [0|n|neg|false]  # only as a field's whole value
 
 doubts_next:
-  - may|might|could|maybe|perhaps|possibly|probably|presumably|presumed|suspect|apparent|question|questionably|whether|if
+  - may|might|could|maybe|perhaps|possibly|potentially|conceivably|probably|presumably|presumed|suspect|apparent|question|questionably|whether|if
   - suggest|suggesting|suggestive|suggestion|possibility|concern|concerning|suspicion|suspicious|worrisome|differential|consider|favor|favour
   - may|might|could|can be seen|associated with
   - can represent|reflect|indicate
   - can be due|secondary|related|caused
   - thought|felt|believed to
-  - to exclude
+  - to exclude|confirm
   - to rule out
   - exclusion of
+  - correlate|correlation for
+  - correlate clinically for
 doubts_previous:
   - if any|present
   - may|might|could explain|account|contribute
@@ -42,6 +44,7 @@ doubts_previous:
   - may|might|could be present|seen
   - may|might|could also be present|seen
   - is|are|remain a possibility|consideration|concern
+  - is|are a|one|another|the possible|likely|probable|potential cause|reason|explanation
   - is|are suggested|questioned
 doubts_either:
   - possible|probable|likely|unlikely|questionable|suspected|equivocal|uncertain|indeterminate|doubtful
@@ -53,21 +56,26 @@ doubts_value: [unknown|unclear|unsure, n / a]
 
 # A start and a verb of the same clause make one doubt, whatever lies between: "cannot, on this view, be excluded".
 open_start:
-  - cannot|not|never|*n't|unable|inability|impossible|difficult|hard|insufficient|inadequate|incompletely
+  - cannot|not|never|*n't|unable|inability|impossible|difficult|hard|insufficient|inadequate|too|hardly|scarcely
   - should|must|need
   - to be
   - no way
+  - by no means
 open_active: [exclude|rule|discount|dismiss, rule out]
 open_passive:
   - excluded|excludable|ruled|discounted|dismissed|assessed|evaluated|assessable|evaluable
   - ruled out
 
 asks_next:  # a question or a past illness, which says nothing of this image
-  - evaluat*|assess*|eval|check*|look*|monitor*|search*|screen*|watch*|observe|correlate|correlation|workup for
+  - evaluat*|assess*|eval|check*|look*|monitor*|search*|screen*|watch*|observe|workup for
   - evaluation|assessment|detection|sensitivity|risk of|for
   - sensitive|insensitive for|to
   - evaluate|assess|evaluating|assessing|detecting
-  - to detect
+  - to detect|identify|diagnose
+  - inadequate|insufficient|nondiagnostic|suboptimal|examined|imaged for
+  - evaluate|assess|check the * for
+  - evaluate|assess|check the * * for
+  - evaluation|assessment of the * for
   - rule out
   - r / o
   - history of
@@ -115,7 +123,8 @@ ends_subject:  # and one before these, about what follows the verb
 verb: [is|are|was|were|has|have|appear|remain|persist|seem|measure|continue|show|demonstrate|reveal|look|include]
 affirms:  # after a comma or "and", these start a statement of their own, unless the list goes on to an "or"
   - small|tiny|trace|minimal|mild|mildly|moderate|moderately|severe|marked|slight|borderline
-  - extensive|pronounced|massive|some|a|an
+  - extensive|pronounced|massive|some|only|a|an
+  - positive for
   - stable|unchanged|persistent|persisting|continued|residual|increasing|worsening|improving|the
 affirms_last:  # the same, but common in a denied list too, so only if no more items follow
   - large|increased|new

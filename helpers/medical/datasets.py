@@ -81,7 +81,8 @@ def _mimic(folder: Path) -> Listing:
     chexpert = _table(folder, "mimic-cxr-*-chexpert")
     cells = tables.read_rows(chexpert, ["subject_id", "study_id"], others=True)
     # An observation that the report leaves out is absent. An uncertain one, or a study with no row, is unknown.
-    said = {name: tables.flags(chexpert, cells[name].replace("", "0")) for name in cells.columns[2:]}
+    spelt = {"": "0", "-1": "unknown", "-1.0": "unknown"}
+    said = {name: tables.flags(chexpert, cells[name].replace(spelt)) for name in cells.columns[2:]}
     labels = pd.DataFrame(said).set_axis(cells.study_id)
     rows = split[split.dicom_id.isin(views.dicom_id[views.ViewPosition.isin(["PA", "AP"])])]
     studies = [Path("files", f"p{x.subject_id[:2]}", f"p{x.subject_id}", f"s{x.study_id}") for x in rows.itertuples()]

@@ -5,27 +5,37 @@ from itertools import pairwise
 
 from helpers.medical.lexicon import Span
 
-_ANSWERS = ("no", "none", "yes", "absent", "present", "negative", "positive")
+_YES = ("yes", "present", "positive")
+_ANSWERS = (*_YES, "no", "none", "absent", "negative")
 
 
 def field_starts(words: Sequence[str], written: Sequence[str], subjects: Sequence[Span]) -> set[int]:
-    """The first word of each name but the first. `written` is `words` with their capitals.
-
-    A name starts after the comma that ends a one-word answer, or else at its last capitalised word, or else at its
-    last word; and it takes in the whole of a finding that it cuts.
-    """
+    """The first word of each name that follows other text. `written` is `words` with their capitals."""
     colons = [i for i, word in enumerate(words) if word == ":" and not "".join(words[i - 1 : i + 2 : 2]).isdecimal()]
-    first_word = {i: span.start for span in sorted(subjects, reverse=True) for i in range(span.start, span.stop)}
+    subject_at = {i: span for span in sorted(subjects, reverse=True) for i in range(span.start, span.stop)}
     starts = set()
-    for previous, colon in pairwise(colons):
+    for previous, colon in pairwise([-1, *colons]):
         if colon - previous < 3:  # "Chest: Effusion: no" has no value between its names
             continue
-        if words[previous + 1] in _ANSWERS and words[previous + 2] == ",":
+        if previous < 0:  # "No edema Effusion: yes"
+            value = "".join(words[colon + 1 : colon + 2])
+            if colon - 1 in subject_at and subject_at[colon - 1].start > 1 and value in _YES:
+                starts.add(subject_at[colon - 1].start)
+        elif words[previous + 1] in _ANSWERS and words[previous + 2] == ",":
             starts.add(previous + 3)
-            continue
-        name = range(max(previous + 2, colon - 4), colon)
-        start = max((i for i in name if written[i].istitle()), default=colon - 1)
-        if "," in words[start:colon]:
-            start = colon - 1
-        starts.add(first_word.get(start, start))
+        else:
+            start = _name(range(max(previous + 2, colon - 4), colon), written, subject_at)
+            starts.add(subject_at[start].start if start in subject_at else start)
     return starts
+
+
+def _name(window: range, written: Sequence[str], subject_at: dict[int, Span]) -> int:
+    """A name starts at its part, as "heart enlarged" does, or else at its last capital, or else at its last word."""
+    if (part := subject_at.get(window[-1] - 1)) and part.kind[1] == "parts" and part.start >= window.start:
+        return part.start
+    for i in reversed(window):
+        if written[i] == ",":
+            break
+        if written[i].istitle():
+            return i
+    return window[-1]

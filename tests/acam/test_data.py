@@ -117,6 +117,44 @@ def test_doubtful_folders_are_named_at_once(tmp_path):
         load_dataset("own", tmp_path)
 
 
+def test_flags_never_pass_for_concepts_in_silence(tmp_path):
+    with pytest.warns(UserWarning, match=r"\['furry'\], are not read"):
+        own(tmp_path, "image,label,age,furry\n0001.png,a,3,yes\n0002.png,b,1,\n")
+    (tmp_path / "labels.csv").write_text("image,label,concepts\n0001.png,a,TRUE\n0002.png,b,FALSE\n")
+    with pytest.raises(ValueError, match="'concepts' holds flags"):
+        load_dataset("own", tmp_path)
+
+
+def test_a_workbook_with_other_spellings_of_its_files(tmp_path):
+    for i, name in enumerate(["Images/Ze\u0300bre.PNG", "Images/b.png", "Masks/spot/zèbre.png"]):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        toys.picture(i).save(tmp_path / name)
+    rows = {"image": ["images\\zèbre.png", "B.png"], "label": [1, "1.0"], "concepts": ["NA", "NA|EU"]}
+    pd.DataFrame(rows).to_excel(tmp_path / "Labels.xlsx", index=False)
+    for source in tmp_path, tmp_path / "Labels.xlsx":
+        data = load_dataset("own", source)
+        assert data.vocabulary.classes == ("1",) and [bool(x.masks) for x in data.examples] == [True, False]
+        assert [data.truth(i, (1, 1))[0] for i in (0, 1)] == [{"EU": False, "NA": True}, {"EU": True, "NA": True}]
+
+
+def test_sizes_past_a_limit_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="'label' holds 200 different names"):
+        own(tmp_path, "image,label\n" + "".join(f"{i}.png,case {i}\n" for i in range(200)))
+    with pytest.raises(ValueError, match="limit of 10,000"):
+        load_dataset("scenes", n_images=10**9)
+
+
+@pytest.mark.parametrize(("side", "message"), [(30_000, "600,000,000 voxels"), (800, "fewer voxels than its shape")])
+def test_a_scan_that_claims_more_than_it_holds(side, message, tmp_path):
+    (header := nibabel.Nifti1Header()).set_data_shape([side] * 3)
+    header["vox_offset"] = 352
+    (tmp_path / "case_00000").mkdir()
+    for name in "imaging", "segmentation":
+        (tmp_path / f"case_00000/{name}.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(100)))
+    with pytest.raises(ValueError, match=f"imaging.nii.gz: .*{message}"):
+        load_dataset("kits", tmp_path)
+
+
 def test_mnist_keeps_its_split(tmp_path):
     for stem, n in ("train", 20), ("t10k", 10):
         (tmp_path / f"{stem}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + bytes(range(n)) * 784))

@@ -67,9 +67,46 @@ def test_an_ambiguous_table_names_the_cause(old, new, message, tmp_path):
         own(tmp_path, CLEAN.replace(old, new))
 
 
-def test_another_encoding_is_named(tmp_path):
-    with pytest.raises(ValueError, match="CSV UTF-8"):
-        own(tmp_path, CLEAN, "cp1252")
+@pytest.mark.parametrize("form", ["cp1252", "utf-16", "xlsx"])
+def test_a_table_reads_the_same_in_another_encoding_or_a_workbook(form, tmp_path):
+    clean = own(tmp_path, CLEAN)
+    if form == "xlsx":
+        pd.read_csv(tmp_path / "t.csv").to_excel(tmp_path / "t.xlsx", index=False)
+        found = load_cohort("table", tmp_path / "t.xlsx", columns={"labels": ["a", "b"]})
+    else:
+        found = own(tmp_path, CLEAN, form)
+    assert found.table.equals(clean.table) and found.labels.equals(clean.labels)
+    assert found.images.names == clean.images.names
+
+
+def lone(tmp_path, cells, labels="dx"):
+    rows = "".join(f"000{i}.png,{i},{cell}\n" for i, cell in enumerate(cells.split()))
+    return own(tmp_path, f"image,patient,dx\n{rows}", report="", labels=labels).labels.to_dict("list")
+
+
+@pytest.mark.parametrize("cells", ["T F F", "pos neg neg", "VRAI FAUX FAUX", "+ - -", "1.0 0.0 0.0"])
+def test_a_lone_column_of_flags_is_one_finding(cells, tmp_path):
+    assert lone(tmp_path, cells) == {"dx": [1, 0, 0]}
+
+
+def test_a_lone_column_that_may_be_flags_is_pointed_out(tmp_path):
+    for cells in "x - x", "✓ ✗ ✗", "yes no maybe", "1 2 3":
+        with pytest.raises(ValueError, match="'dx' is .* Use 1 or yes"):
+            lone(tmp_path, cells)
+    with pytest.warns(UserWarning, match="in 'dx' are read as findings"):
+        lone(tmp_path, "high low low", ["dx"])
+    assert lone(tmp_path, "NA NA|T F") == {"F": [0, 0, 1], "NA": [1, 1, 0], "T": [0, 1, 0]}
+
+
+def test_slips_and_limits(tmp_path):
+    with pytest.raises(IsADirectoryError, match="is a folder"):
+        load_cohort("table", tmp_path)
+    with pytest.raises(ValueError, match="'dx' holds 200 different names.*free text"):
+        lone(tmp_path, " ".join(f"note{i}" for i in range(200)))
+    with pytest.raises(NotADirectoryError, match="dataset='table'"):
+        load_cohort("nih", tmp_path / "t.csv")
+    with pytest.raises(ValueError, match="limit of 20,000"):
+        load_cohort("phantoms", n_patients=10**9)
 
 
 def test_findings_by_name_missing_images_and_copies(tmp_path):
@@ -108,9 +145,9 @@ def test_mimic(tmp_path):
         study = f"files/p{str(row.subject_id)[:2]}/p{row.subject_id}/s{row.study_id}"
         (root / study).mkdir(parents=True, exist_ok=True)
         toys.picture(i).save(root / study / f"{row.dicom_id}.jpg")
-    (root / "files/p10/p1001/s51.txt").write_text("first")
+    (root / "files/p10/p1001/s51.txt").write_text("first, 39 °C", "cp1252")
     (tmp_path / "mimic-cxr/files/p19/p1902").mkdir(parents=True)
-    (tmp_path / "mimic-cxr/files/p19/p1902/s53.txt").write_text("third")
+    (tmp_path / "mimic-cxr/files/p19/p1902/s53.txt").write_text("third", "utf-16")
     tables = {
         "split": rows.assign(split=["train"] * 3 + ["test"]),
         "metadata": rows.assign(ViewPosition=["PA", "LATERAL", "AP", "PA"]),
@@ -125,7 +162,7 @@ def test_mimic(tmp_path):
         "train",
         "test",
     ]
-    assert cohort.table.report.fillna("").tolist() == ["first", "", "third"]
+    assert cohort.table.report.fillna("").tolist() == ["first, 39 °C", "", "third"]
     np.testing.assert_equal(cohort.labels.to_numpy(), [[1, 0], [np.nan, 0], [np.nan, np.nan]])
 
 
@@ -162,10 +199,15 @@ def test_real_sets(real_data):
 @given(st.integers(0, 10**6))
 def test_auroc_matches_scikit_learn_with_ties_and_unknowns(seed):
     rng = np.random.default_rng(seed)
-    scores, truth = rng.integers(5, size=(30, 3)), rng.choice([0, 1, np.nan], (30, 3))
+    scores, truth = rng.integers(5, size=(30, 3)), rng.choice([0, 1, -1, np.nan], (30, 3))
     truth[:2, :2], truth[:, 2] = [[0, 1], [1, 0]], 0
-    expected = [roc_auc_score(y[~np.isnan(y)], x[~np.isnan(y)]) for x, y in zip(scores.T[:2], truth.T[:2], strict=True)]
+    expected = [roc_auc_score(y[y >= 0], x[y >= 0]) for x, y in zip(scores.T[:2], truth.T[:2], strict=True)]
     np.testing.assert_allclose(auroc(scores, truth).auroc, [*expected, np.nan, np.mean(expected)])
+
+
+def test_auroc_refuses_class_numbers():
+    with pytest.raises(ValueError, match="A label is 2"):
+        auroc(np.zeros((3, 1)), [[0], [1], [2]])
 
 
 def test_copies_of_a_patient_do_not_narrow_the_interval():

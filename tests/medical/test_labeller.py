@@ -1,4 +1,6 @@
 import textwrap
+import unicodedata
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -179,6 +181,7 @@ def test_a_lexicon_of_ones_own(tmp_path):
         ("a: ['*']", "list of phrases"),
         ("a: {parts: [x]}", "parts together with"),
         ("a: [x]\na: [y]", "given twice"),
+        ("a: [x, [y]]", "list of phrases"),
         ("- x", "must map each concept"),
     ],
 )
@@ -186,6 +189,34 @@ def test_a_bad_lexicon_is_named(text, message, tmp_path):
     (tmp_path / "bad.yaml").write_text(text)
     with pytest.raises(ValueError, match=message):
         helpers.label_reports("", tmp_path / "bad.yaml")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+@pytest.mark.parametrize("entry", ["œdème; râle", "[œdème,\n  râle]", "œdème,\n  râle", "|\n  œdème\n  râle\n"])
+def test_a_lexicon_reads_the_same_however_it_is_written(entry, encoding, tmp_path):
+    (tmp_path / "mine.yaml").write_text(f"wet: {entry}", encoding, newline="\r\n")
+    reports = ["Œdème.", unicodedata.normalize("NFD", "No râles."), "Dry."]
+    with warnings.catch_warnings(action="error"):
+        np.testing.assert_equal(helpers.label_reports(reports, tmp_path / "mine.yaml").wet.values, [1, 0, np.nan])
+
+
+@pytest.mark.parametrize("entry", ["[x\n  y]", "\n  - x\n    - y", "\n  -x\n  -y", ">\n  x\n  y", '"x\n  y"'])
+def test_lines_that_yaml_joins_are_pointed_out(entry, tmp_path):
+    (tmp_path / "mine.yaml").write_text(f"a: {entry}\n")
+    with pytest.warns(UserWarning, match="line [12]: several lines are read as the one phrase '-?x"):
+        helpers.label_reports("", tmp_path / "mine.yaml")
+
+
+def test_the_limits_of_a_lexicon():
+    with pytest.raises(ValueError, match="2,001 concepts"):
+        helpers.label_reports("", dict.fromkeys(range(2001), "x"))
+    with pytest.raises(ValueError, match="20,000 phrases at the concept 20"):
+        helpers.label_reports("", dict.fromkeys(range(2000), ["x"] * 1000))
+    nested = "x"
+    for _ in range(12):
+        nested = [nested] * 10
+    with pytest.raises(ValueError, match="list of phrases, but holds .{,101}$"):
+        helpers.label_reports("", {"a": nested})
 
 
 def test_the_phantoms_reports_give_back_their_signs():

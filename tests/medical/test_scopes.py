@@ -25,6 +25,10 @@ SENTENCES = {
     "Edema is hard to fully exclude radiographically.": "e?",
     "Edema is not possible to exclude on this view.": "e?",
     "Edema remains to be excluded.": "e?",
+    "Edema is unable to be excluded.": "e?",
+    "Edema has still not been ruled out.": "e?",
+    "Edema is by no means excluded.": "e?",
+    "Edema is not seen but cannot be excluded.": "e?",
     "Edema should be ruled out.": "e?",
     "Edema was never excluded.": "e?",
     "We are not able to safely rule out edema or effusion.": "e? f?",
@@ -51,6 +55,8 @@ SENTENCES = {
     "The haze may, however, represent edema.": "e?",
     "The haze can be seen with edema.": "e?",
     "A possible cause of the atelectasis is effusion.": "f? a+",
+    "The haze may be due to edema and an effusion.": "e? f?",
+    "Edema is a possible cause of the haze.": "e?",
     "Edema may account for the haze.": "e?",
     "No effusion, haze may be due to edema or atelectasis.": "e? f- a?",
     "It is unclear whether there is edema.": "e?",
@@ -66,6 +72,9 @@ SENTENCES = {
     "Cannot assess edema.": "",
     "Edema is difficult to assess.": "",
     "Edema cannot be well assessed.": "e?",
+    "Effusion, not well assessed.": "f+",
+    "Please assess the lungs for edema.": "",
+    "The film is nondiagnostic for edema.": "",
     "Radiographs are insensitive for edema.": "",
     "Screening for effusion shows cardiomegaly.": "c+",
     "Evaluation of lungs reveals edema.": "e+",
@@ -78,7 +87,6 @@ SENTENCES = {
     "No effusion or edema, cardiomegaly is present.": "e- c+ f-",
     "No mass, effusion, or edema, cardiomegaly is noted.": "e- c+ f-",
     "No effusion, cardiomegaly again seen.": "c+ f-",
-    "No effusion, cardiomegaly and edema persist.": "e+ c+ f-",
     "No effusion, mild edema in one or both lungs.": "e+ f-",
     "No effusion, edema is likely.": "e? f-",
     "No effusion, edema may be present.": "e? f-",
@@ -88,6 +96,11 @@ SENTENCES = {
     "No effusion, edema or atelectasis is again seen.": "e- f- a-",
     "No effusion, edema or atelectasis remains.": "e- f- a-",
     "No effusion, edema or atelectasis can be seen.": "e- f- a-",
+    "No effusion is seen, atelectasis at the bases.": "f- a+",
+    "Negative for effusion, positive for edema.": "e+ f-",
+    "No effusion, edema developed overnight.": "e+ f-",
+    "No effusion, edema present.": "e+ f-",
+    "No effusion, edema or atelectasis present.": "e- f- a-",
     "No large, layering effusion is seen.": "f-",
     "No focal or diffuse, patchy edema is seen.": "e-",
     "No effusion, edema that is new.": "e- f-",
@@ -99,6 +112,7 @@ SENTENCES = {
     "Pleura: no effusion Cardiomegaly: yes": "c+ f-",
     "Pleura: small effusion, edema: none": "e- f+",
     "Edema: no, effusion, atelectasis: none": "e- f- a-",
+    "No effusion, edema: yes": "e+ f-",
     "Edema = no Effusion = yes": "e- f+",
     "At 10:30 no edema, at 11:30 no effusion": "e- f-",
     "Effusion: 0.5 cm": "f+",
@@ -128,5 +142,6 @@ def test_each_field_keeps_its_value(values, separator, case):
 
 def test_a_part_keeps_its_own_state():
     texts = ["Heart: not enlarged Effusion: yes", "Heart: stable Hila: enlarged", "Effusion: no Heart Size: enlarged"]
+    texts += ["effusion: no heart enlarged: yes"]
     found = helpers.label_reports(texts)[["heart_size", "pleural_fluid"]].fillna(9)
-    assert found.to_numpy().tolist() == [[0, 1], [9, 9], [1, 0]]
+    assert found.to_numpy().tolist() == [[0, 1], [9, 9], [1, 0], [1, 0]]

@@ -1,0 +1,71 @@
+import errno
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torch.utils.data import Subset
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+
+from helpers.data import Labelled, resized
+from helpers.data.decoding import decode
+from helpers.data.labelled import numbered_like
+from tests import toys
+
+
+def classes(folder, names):
+    for i, name in enumerate(names):
+        toys.folder(folder / name, [i])
+    return folder
+
+
+@pytest.mark.parametrize("load", [Labelled.from_classes, ImageFolder, lambda *x: Subset(ImageFolder(*x), [0, 1])])
+def test_validation_classes_take_the_training_numbers(load, tmp_path):
+    data, fewer, odd, renamed = (
+        load(classes(tmp_path / names, names), np.asarray) for names in ("abc", "bc", "bd", "xyz")
+    )
+    held = numbered_like(data, fewer)
+    assert [int(held[i][1]) for i in range(len(held))] == [1, 2] and numbered_like(data, data) is data
+    with pytest.raises(ValueError, match=r"has the classes \['d'\]"):
+        numbered_like(data, odd)
+    with pytest.warns(UserWarning, match="paired in order: 'a' with 'x'"):
+        assert numbered_like(data, renamed) is renamed
+
+
+def test_numbers_that_a_user_has_set_are_left_alone(tmp_path):
+    data, held = (ImageFolder(classes(tmp_path / names, names)) for names in ("abc", "bc"))
+    held.samples = [(path, target + 1) for path, target in held.samples]
+    assert numbered_like(data, held) is held and numbered_like(data, None) is None
+
+
+@pytest.fixture
+def scans(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(50, 40, 3), dtype=np.uint8)
+    paths = [tmp_path / "colour.jpg", tmp_path / "grey.jpg"]
+    for path, own in zip(paths, [pixels, pixels[..., 0]], strict=True):
+        Image.fromarray(own).save(path)
+    return paths
+
+
+def test_a_file_is_decoded_once_and_gives_torchvisions_pixels(scans):
+    expected = [transforms.ToTensor()(transforms.Resize((16, 16))(decode(path))) for path in scans]
+    data = Labelled(scans, [0, 1], transforms.ToTensor(), size=16)
+    worker, folder = pickle.loads(pickle.dumps(data)), data._images._folder
+    assert all(torch.equal(worker[i][0], expected[i]) for i in (0, 1))
+    del worker
+    for path in scans:
+        path.unlink()
+    assert torch.equal(data[0][0], expected[0]) and torch.equal(data[1][0], expected[1])
+    del data
+    assert not folder.exists()
+
+
+def test_a_full_disk_costs_only_time(scans, monkeypatch):
+    def full(path):
+        raise OSError(errno.ENOSPC, "No space left")
+
+    monkeypatch.setattr(resized, "atomic", full)
+    with pytest.warns(UserWarning, match="No space left.*TMPDIR"):
+        assert Labelled(scans, [0, 1], np.asarray, size=16)[0][0].shape == (16, 16, 3)

@@ -1,0 +1,118 @@
+import csv
+import gzip
+import io
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from helpers.data import sheets, tables, text
+
+WESTERN = "aZ 1,|°–’œŒéÉèüµ±½€©²ßøñ“”•…§"
+
+
+@given(st.text(WESTERN + "条纹полосы≥✓😀", min_size=1), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_unicode_comes_back_whatever_it_says(tmp_path_factory, content, encoding):
+    (path := tmp_path_factory.getbasetemp() / "unicode.txt").write_bytes(content.encode(encoding))
+    assert text.read_text(path) == content
+
+
+@given(st.lists(st.sampled_from(WESTERN), min_size=1).map(" ".join))
+def test_windows_1252_comes_back(tmp_path_factory, content):
+    (path := tmp_path_factory.getbasetemp() / "western.txt").write_bytes(f"{content}\r\n".encode("cp1252"))
+    assert text.read_text(path) == f"{content}\n"
+
+
+@given(
+    st.lists(st.lists(st.text('aé,;"\n\t|').map(lambda x: f"x{x}x"), min_size=2, max_size=2), min_size=1, max_size=4),
+    st.sampled_from(",;\t|"),
+)
+def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator):
+    csv.writer(content := io.StringIO(), delimiter=separator).writerows([["Title"], ["File\nname", "b"], *rows])
+    (path := tmp_path_factory.getbasetemp() / "table.csv").write_bytes(content.getvalue().encode())
+    assert tables.read_rows(path, ["file_name", "b"]).to_numpy().tolist() == rows
+
+
+def test_a_workbook(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "t.XLSX"
+    book.active.append(["About this file"])
+    sheet = book.create_sheet("Scans")
+    for row in ["Title"], [], [None, "ID", "Flag", "Note"], [None, 7, True, "NA"], [], [None, "007", 0.5]:
+        sheet.append(row)
+    book.save(path)
+    rows = tables.read_rows(path, ["id", "flag"], others=True)
+    assert rows.to_dict("index") == {
+        4: {"id": "7", "flag": "True", "Note": "NA"},
+        6: {"id": "007", "flag": "0.5", "Note": ""},
+    }
+    with pytest.raises(ValueError, match="line 6: 'flag' is '0.5'"):
+        tables.flags(path, rows.flag)
+    book.copy_worksheet(sheet)
+    book.save(path)
+    with pytest.raises(ValueError, match="each of the sheets .'Scans', 'Scans Copy'"):
+        tables.read_rows(path, ["id", "flag"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("t.xlsx", b"a,b", "not a workbook"),
+        ("t.xls", b"a,b", "Save it as .xlsx"),
+        ("t.csv", b"", "no column 'a'"),
+        ("t.csv", "a\n1".encode("utf-16-le"), "Save it as UTF-8"),
+        ("t.csv.gz", gzip.compress(b"a\n1")[:-6], "damaged"),
+        ("t.csv", b"a\n" + b"x" * 200_000, "line 2: field larger"),
+    ],
+    ids=range(6),
+)
+def test_an_unreadable_file_is_named(name, content, message, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=f"{name}.*{message}"):
+        tables.read_rows(tmp_path / name, ["a"])
+
+
+@pytest.mark.parametrize(("module", "limit"), [(sheets, "MAX_ROWS"), (sheets, "MAX_CELLS"), (text, "MAX_BYTES")])
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.xlsx"])
+def test_the_limits(module, limit, name, tmp_path, monkeypatch):
+    table = pd.DataFrame({"a": [1] * 300})
+    (table.to_excel if name == "t.xlsx" else table.to_csv)(tmp_path / name, index=False)
+    assert len(tables.read_rows(tmp_path / name, ["a"])) == 300
+    monkeypatch.setattr(module, limit, 299)
+    with pytest.raises(ValueError, match="the limit of .*299"):
+        tables.read_rows(tmp_path / name, ["a"])
+
+
+def test_flags():
+    cells = {
+        1: ["1", "1,0", "Yes.", "WAHR", "Sí", "１"],
+        0: ["0.0", "N", "neg", "FAUX"],
+        np.nan: ["", "−1.0", "NA", "-"],
+    }
+    for value, own in cells.items():
+        np.testing.assert_equal(tables.flags(Path("t"), pd.Series(own)).tolist(), [value] * len(own))
+    with pytest.warns(UserWarning, match="only 1 and -1"):
+        tables.flags(Path("t"), pd.Series(["1", "-1"]))
+
+
+def test_a_name_that_may_be_a_blank_is_pointed_out():
+    with pytest.warns(UserWarning, match="'NA' in 'region' is read as a blank"):
+        found = tables.listed_names(pd.Series(["NA", "é|n/a", "E\u0301"], name="region"))
+    np.testing.assert_equal(found.to_dict("list"), {"é": [np.nan, 1, 1]})
+    with pytest.raises(ValueError, match="line 0.*spell it out"):
+        tables.refuse_blanks(Path("t"), pd.Series(["null"]))
+
+
+def test_files_are_found_however_they_are_spelt(tmp_path):
+    (file := tmp_path / "images/Cafe\u0301/A.PNG").parent.mkdir(parents=True)
+    file.touch()
+    names = ["café/a.png", "Images\\CAFÉ\\a.png", ".\\café/A.PNG", str(tmp_path / "images/café/a.png")]
+    assert tables.find_files(tmp_path, [*names, "~gone.png"]) == [file] * 4 + [tmp_path / "~gone.png"]
+    (twin := file.with_name("a.png")).touch()
+    if not twin.samefile(file):  # where case matters
+        assert tables.find_files(tmp_path, ["café/a.png", "café/A.PNG"]) == [twin, file]
+        with pytest.raises(ValueError, match="could be any of"):
+            tables.find_files(tmp_path, ["café/A.png"])
