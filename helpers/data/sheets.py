@@ -44,13 +44,18 @@ def check_size(path: object, n_rows: int, n_cells: int) -> None:
         )
 
 
+def _tidy(text: str) -> str:
+    """Without the differences that cannot be seen: in the form of accents, in spaces, and in padding."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\0", "").replace("\u200b", "")
+
+
 def _named(keys: set[str], cells: list[str]) -> int:
     return len(keys.intersection(map(plain, cells)))
 
 
 def _separated(path: Path, keys: set[str]) -> Iterator[Row]:
     """The separator depends on the spreadsheet's language."""
-    lines = io.StringIO(read_text(path))
+    lines = io.StringIO(_tidy(read_text(path)))
     top = list(islice(lines, _TITLE_ROWS))
 
     def fit(choice: tuple[int, str]) -> int:
@@ -70,6 +75,8 @@ def _separated(path: Path, keys: set[str]) -> Iterator[Row]:
         reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
         for cells in reader:
             cells = list(map(str.strip, cells))
+            if cells == ["```"]:  # the end of a table that was copied from Markdown
+                cells = []
             if any(cells) and (len(cells) < width or any(cells[len(header) :])):
                 raise csv.Error(f"it has {len(cells)} cells, but the header has {len(header)}")
             yield line, cells
@@ -112,7 +119,7 @@ def _rows(sheet: Any) -> Iterator[Row]:
     from openpyxl.utils.escape import unescape
 
     def text(value: Any) -> str:
-        return unescape(str(value)).replace("\r\n", "\n").strip()
+        return _tidy(unescape(str(value))).replace("\r\n", "\n").strip()
 
     sheet.reset_dimensions()  # the size that a sheet states is often wrong
     for number, values in enumerate(sheet.values, 1):

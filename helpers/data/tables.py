@@ -55,9 +55,15 @@ def read_rows(path: Path, wanted: list[str], optional: Sequence[str] = (), *, ot
         is_header = plain(cells[first]) == header[first] and list(map(plain, cells)) == header  # as in joined files
         if not is_header:
             rows[line] = [cells[i] for _, i in columns]
+    if rows and line in rows and _is_total(cells, rows[line][: len(wanted)]):
+        del rows[line]
     if not rows:
         raise ValueError(f"{path} has no rows below its header.")
     return pd.DataFrame(list(rows.values()), list(rows), [name for name, _ in columns])
+
+
+def _is_total(cells: list[str], wanted: list[str]) -> bool:
+    return plain(cells[0]).rstrip(":") in ("total", "totals", "grand total", "sum") and not all(wanted)
 
 
 def refuse(path: Path, cells: pd.Series, bad: pd.Series, advice: str) -> None:
@@ -69,7 +75,12 @@ def refuse(path: Path, cells: pd.Series, bad: pd.Series, advice: str) -> None:
 def refuse_blanks(path: Path, cells: pd.Series) -> None:
     advice = "That stands for a blank, and every row needs one. If it is a name, spell it out."
     refuse(path, cells, cells.str.casefold().isin(_BLANK_WORDS), advice)
-    refuse(path, cells, cells.str.casefold().isin(BLANKS), "Every row needs one. Unmerge cells, and delete totals.")
+    refuse(
+        path,
+        cells,
+        cells.str.casefold().isin(BLANKS),
+        "Every row needs one. Unmerge cells, and delete units and notes.",
+    )
     refuse(path, cells, cells.str.fullmatch(r"#[A-Z/0]+[!?]"), "That is a formula's error. Correct it.")
 
 
@@ -104,20 +115,21 @@ def holds_flags(cells: pd.Series) -> bool:
 
 def _flag_words(cells: pd.Series) -> pd.Series:
     def word(cell: str) -> str:
-        return _whole(re.sub("[−–]", "-", plain(cell)).removeprefix("'").removesuffix("."))
+        text = _bare(re.sub("[−–]", "-", cell).removeprefix("'"))
+        return "-1" if text in ("(1)", "1-") else text  # as accountants write it
 
     return cells.map({cell: word(cell) for cell in cells.unique()})
 
 
-def _whole(text: str) -> str:
-    """A whole number without its ".0"."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+def _bare(name: str) -> str:
+    """Plain, with no full stop at its end, and a whole number with no ".0" or "e+00"."""
+    return re.sub(r"^(-?\d+)(?:[.,]0+)?(?:e\+00)?$", r"\1", plain(name).removesuffix("."))
 
 
 def one_spelling(names: Iterable[str]) -> list[str]:
-    """Names that differ only in case, spacing, Unicode form or a number's ".0" take the first one's spelling."""
+    """Names that differ only in case, spacing, Unicode form or a last "." or ".0" take the first one's spelling."""
     first: dict[str, str] = {}
-    spell = cache(lambda name: first.setdefault(_whole(plain(name)), unicodedata.normalize("NFC", name)))
+    spell = cache(lambda name: first.setdefault(_bare(name), unicodedata.normalize("NFC", name)))
     return list(map(spell, names))
 
 
@@ -189,8 +201,8 @@ def find_folder(folder: Path, name: str) -> Path:
 
 
 def file_key(name: str) -> str:
-    """The same for names that Windows or macOS takes for one file."""
-    return unicodedata.normalize("NFC", name.casefold())
+    """The same for names that Windows or macOS takes for one file, or that look the same."""
+    return unicodedata.normalize("NFC", name.casefold()).replace("\xa0", " ").replace("\u200b", "")
 
 
 def _listing(folder: Path) -> dict[str, list[str]]:

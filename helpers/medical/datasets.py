@@ -76,14 +76,16 @@ def _table(folder: Path, stem: str) -> Path:
 
 def _mimic(folder: Path) -> Listing:
     """Reports lie in the same `files` tree as the images, or in that of a folder `mimic-cxr` beside this one."""
-    split = tables.read_rows(_table(folder, "mimic-cxr-*-split"), ["dicom_id", "study_id", "subject_id", "split"])
+    listing = _table(folder, "mimic-cxr-*-split")
+    split = tables.read_rows(listing, ["dicom_id", "study_id", "subject_id", "split"])
+    split = split.assign(**{name: tables.identifiers(listing, split[name]) for name in ("study_id", "subject_id")})
     views = tables.read_rows(_table(folder, "mimic-cxr-*-metadata"), ["dicom_id", "ViewPosition"])
     chexpert = _table(folder, "mimic-cxr-*-chexpert")
     cells = tables.read_rows(chexpert, ["subject_id", "study_id"], others=True)
     # An observation that the report leaves out is absent. An uncertain one, or a study with no row, is unknown.
     spelt = {"": "0", "-1": "unknown", "-1.0": "unknown"}
     said = {name: tables.flags(chexpert, cells[name].replace(spelt)) for name in cells.columns[2:]}
-    labels = pd.DataFrame(said).set_axis(cells.study_id)
+    labels = pd.DataFrame(said).set_axis(tables.identifiers(chexpert, cells.study_id))
     rows = split[split.dicom_id.isin(views.dicom_id[views.ViewPosition.isin(["PA", "AP"])])]
     studies = [Path("files", f"p{x.subject_id[:2]}", f"p{x.subject_id}", f"s{x.study_id}") for x in rows.itertuples()]
 
@@ -102,11 +104,13 @@ def _mimic(folder: Path) -> Listing:
 
 
 def _nih(folder: Path) -> Listing:
-    rows = tables.read_rows(_table(folder, "Data_Entry_2017*"), ["Image Index", "Patient ID", "Finding Labels"])
-    files = {path.name.casefold(): path for path in folder.rglob("*.[pP][nN][gG]")}  # in images/ or images_0NN/
+    path = _table(folder, "Data_Entry_2017*")
+    rows = tables.read_rows(path, ["Image Index", "Patient ID", "Finding Labels"])
+    tables.refuse_blanks(path, rows["Image Index"])
+    files = {file.name.casefold(): file for file in folder.rglob("*.[pP][nN][gG]")}  # in images/ or images_0NN/
     paths = [files.get(name.casefold(), folder / "images" / name) for name in rows["Image Index"]]
-    table = pd.DataFrame({"path": paths, "patient": rows["Patient ID"], "report": None})
-    return table, tables.listed_names(rows["Finding Labels"], folder).drop(columns="No Finding", errors="ignore")
+    table = pd.DataFrame({"path": paths, "patient": tables.identifiers(path, rows["Patient ID"]), "report": None})
+    return table, tables.listed_names(rows["Finding Labels"], path).drop(columns="No Finding", errors="ignore")
 
 
 def openi_reports(folder: Path) -> pd.DataFrame:

@@ -45,7 +45,12 @@ def agreement(table):
             row = {"part": part, "concept": concept, "reports": len(own), "positives": truth.sum()}
             row |= {"precision": truth[found].mean(), "recall": found[truth].mean(), "f1": f1(found, truth)}
             sure = (said[concept][own.index] == 1).to_numpy()
-            rows.append(row | {"low": low, "high": high, "f1_without_uncertain": f1(sure, truth)})
+            clear = (said[concept][own.index] != -1).to_numpy()
+            row |= {"low": low, "high": high, "uncertain": (~clear).sum()}
+            # Uncertain reports count as found in `f1`, are left out in the next, and count as not found in the last.
+            rows.append(
+                row | {"f1_of_certain_reports": f1(sure[clear], truth[clear]), "f1_without_uncertain": f1(sure, truth)}
+            )
     return pd.DataFrame(rows)
 
 

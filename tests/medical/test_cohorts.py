@@ -36,6 +36,7 @@ def own(tmp_path, text, encoding="utf-8", **columns):
         "\ufeff" + CLEAN.replace("1,0\n", "1,0\r\n"),
         "Export of today,,,,\n\n" + CLEAN.replace("\n0002", "\n,,,,\n0002") + ",,,,\n",
         "sep=;\n" + CLEAN.replace(",", ";").replace("n; 5", "n, 5").replace(";1;0", ";1,0;0,0"),
+        "```csv\n" + CLEAN.replace(",1,0", ",1.0e+00,0E+00").replace("Big ", "Big\xa0") + "Total,,,2,0\n```",
         CLEAN.replace(",", "\t").replace("n\t 5", "n, 5"),
         CLEAN.replace("image,patient", " Image , PATIENT").replace("images/", "images\\").replace("g,7,,", "g, 007 ,,"),
         CLEAN.replace(",1,0", ",TRUE,no").replace("0,\n", "0.0,N/A\n").replace("g,7,,", "g,7.0,,").replace("p8", "P8"),
