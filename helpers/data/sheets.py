@@ -12,7 +12,7 @@ from typing import Any
 
 from helpers.data.text import check_bytes, read_text
 
-MAX_ROWS, MAX_CELLS = 2_000_000, 50_000_000
+MAX_ROWS, MAX_CELLS, MAX_HEADER = 2_000_000, 50_000_000, 1_000_000
 WORKBOOKS = (".xlsx", ".xlsm")
 _TITLE_ROWS = 30  # how far down the header may stand
 Row = tuple[int, list[str]]  # a line's number, and its cells
@@ -50,13 +50,15 @@ def _tidy(text: str) -> str:
 
 
 def _named(keys: set[str], cells: list[str]) -> int:
-    return len(keys.intersection(map(plain, cells)))
+    return len(keys.intersection(map(plain, set(cells))))
 
 
 def _separated(path: Path, keys: set[str]) -> Iterator[Row]:
     """The separator depends on the spreadsheet's language."""
     lines = io.StringIO(_tidy(read_text(path)))
     top = list(islice(lines, _TITLE_ROWS))
+    if any(len(line) > MAX_HEADER for line in top):
+        raise ValueError(f"{path} starts with a line past the limit of {MAX_HEADER:,} characters. Is it a table?")
 
     def fit(choice: tuple[int, str]) -> int:
         try:

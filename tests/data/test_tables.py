@@ -66,8 +66,9 @@ def test_a_workbook(tmp_path):
         ("t.csv", "a\n1".encode("utf-16-le"), "Save it as UTF-8"),
         ("t.csv.gz", gzip.compress(b"a\n1")[:-6], "damaged"),
         ("t.csv", b"a\n" + b"x" * 200_000, "line 2: field larger"),
+        ("t.csv", b"a," * 600_000, "limit of 1,000,000 characters"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_an_unreadable_file_is_named(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
