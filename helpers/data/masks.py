@@ -41,7 +41,7 @@ def from_masks(name: str, images: Images, masks: StrPath | Sequence[Any], *, val
         names = _by_image(list(files), items)
         if several := [own for own in names.values() if len(own) > 1]:
             raise ValueError(f"The masks {several[0]} are of one image. Keep one an image, in a folder of their own.")
-        given = {i: files[own[0]] for i, own in names.items()}
+        given: dict[int, Any] = {i: files[own[0]] for i, own in names.items()}
     elif len(masks) != len(items):
         raise ValueError(f"There are {len(items)} images, but {len(masks)} masks.")
     elif isinstance(images, str | PathLike):

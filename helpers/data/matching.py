@@ -56,7 +56,7 @@ def from_table(
     facts = pd.DataFrame({"file": files, "role": roles, "is_clear": is_clear, "group": None, "stratum": ""})
     for name in match:
         refuse_blanks(path, rows[name][is_clear])
-        facts["stratum"] += identifiers(path, rows[name]) + "\n"
+        facts["stratum"] += f"{name}=" + _spelt_alike(path, rows[name]) + "\n"
     if group:
         refuse_blanks(path, rows[group][is_clear])
         facts["group"] = identifiers(path, rows[group])
@@ -76,7 +76,7 @@ def rows_where(path: Path, columns: list[str], where: Where | None, optional: Se
     rows = read_rows(path, wanted, optional).rename(columns=plain)
     rows = pd.DataFrame({name: rows[plain(name)] for name in [*wanted, *optional] if plain(name) in rows})
     for name, values in (where or {}).items():
-        cells, values = identifiers(path, rows[name]), _normalised(path, _listed(values))
+        cells, values = _spelt_alike(path, rows[name]), _normalised(path, _listed(values))
         if absent := [value for value in values if value not in set(cells)]:
             raise ValueError(f"{path} has no row left whose {name!r} is {absent[0]!r}.{suggest(absent[0], cells)}")
         rows = rows[cells.isin(values)]
@@ -85,7 +85,7 @@ def rows_where(path: Path, columns: list[str], where: Where | None, optional: Se
 
 def _labelled(path: Path, cells: pd.Series, labels: list[str]) -> pd.DataFrame:
     """A column of 1 and 0 for each label. A blank cell gives NaN."""
-    known, labels = listed_names(identifiers(path, cells), path).rename(columns=plain), _normalised(path, labels)
+    known, labels = listed_names(_spelt_alike(path, cells), path).rename(columns=plain), _normalised(path, labels)
     if absent := [label for label in labels if plain(label) not in known]:
         raise ValueError(f"{path} has no {absent[0]!r} in the column {cells.name!r}.{suggest(absent[0], known)}")
     return known[list(map(plain, labels))].set_axis(cells.index)
@@ -105,7 +105,7 @@ def _matched(facts: pd.DataFrame, files: pd.Series, names: list[str], match: lis
     roles = [*range(len(names)), _NEITHER]
     counts = pd.crosstab(facts.stratum, facts.role).reindex(columns=roles, fill_value=0)
     if lacking := [name for role, name in enumerate(names) if not counts[role].any()]:
-        raise ValueError(f"No row shows {lacking[0]!r} and is known to lack the other concepts. A blank is unknown.")
+        raise ValueError(f"No row shows {lacking[0]!r} alone, with no other concept and no blank among their cells.")
     if not counts[_NEITHER].any():
         raise ValueError(
             f"No row is known to lack all of {names}, so there are no negatives. Ask for fewer concepts at once, "
@@ -117,6 +117,12 @@ def _matched(facts: pd.DataFrame, files: pd.Series, names: list[str], match: lis
             f"No value of {match} has images both with and without each of {names}, so they cannot be told apart from "
             "it. Ask for one concept at a time, or match on fewer columns."
         )
+    if len(unmatched := facts.stratum[(facts.role != _NEITHER) & (facts.stratum.map(mix) == 0)]):
+        warnings.warn(
+            f"{len(unmatched)} concept images are not used, since another set has none like them, such as with "
+            f"{' and '.join(unmatched.iloc[0].splitlines())}. The results say nothing of such images.",
+            stacklevel=3,
+        )
     # A hash of the name is an order that depends on neither the rows' order nor their classes.
     facts = facts.sort_index(key=lambda lines: lines.map(lambda x: hashlib.sha256(files[x].encode()).hexdigest()))
     matched = []
@@ -126,8 +132,12 @@ def _matched(facts: pd.DataFrame, files: pd.Series, names: list[str], match: lis
     return matched
 
 
+def _spelt_alike(path: Path, cells: pd.Series) -> pd.Series:
+    return identifiers(path, cells.str.removesuffix("."))
+
+
 def _normalised(path: Path, values: list[Any]) -> list[str]:
-    return list(identifiers(path, pd.Series([str(value).strip() for value in values], dtype=str)))
+    return list(_spelt_alike(path, pd.Series([str(value).strip() for value in values], dtype=str)))
 
 
 def _listed(values: Any) -> list[Any]:
