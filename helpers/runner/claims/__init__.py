@@ -1,0 +1,1 @@
+"""The parts of the scorecard: runs, estimates, measures, controls and verdicts."""
