@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 from helpers.files import atomic
@@ -41,7 +42,8 @@ METHOD = (
     "only the repeats that its row names: one over concepts says nothing of another seed, and one over seeds nothing "
     "of other test images.",
     "The rules and controls are ours, and a row says when they were written after its data. Where a change to a rule "
-    "reversed a verdict, the row also gives the earlier forms, and what each makes of these figures with no control.",
+    "reverses a verdict on our recorded runs, the row also gives both earlier forms, and what each makes of these runs "
+    "with no control.",
 )
 COLUMNS = ("Claim", "Measure and rule", "Paper", "Ours", "Verdict")
 _STYLE = """
@@ -122,17 +124,17 @@ def _overview(claims: Sequence[Claim]) -> str:
         "At the paper's own scale, these runs support {}.": having(REPRODUCED),
         "At a smaller scale than the paper's, these runs support {}.": having(SMALLER),
         "The runs contradict {}.": having(NOT_REPRODUCED),
-        "Sound runs are too few, too noisy or too unlike the paper's to decide {}.": [
+        "The runs that pass the controls are too few, too noisy or too unlike the paper's to decide {}.": [
             claim for claim in having(INCONCLUSIVE) if claim.counted
         ],
         "No run passes the controls for {}.": [claim for claim in having(INCONCLUSIVE) if not claim.counted],
         "No run on real data bears on {}.": having(NOT_RUN),
     }
     if len(having(NOT_RUN)) == len(claims):
-        return f"No run on real data bears on any of its {len(claims)} claims."
+        return f"No run on real data bears on any of the paper's {len(claims)} claims."
     sentences = [words.format(_listed([x.entry["name"] for x in own])) for words, own in groups.items() if own]
     decided = len(claims) - len(having(INCONCLUSIVE)) - len(having(NOT_RUN))
-    opening = f"Of its {len(claims)} claims, {decided or 'none'} can be decided"
+    opening = f"Of the paper's {len(claims)} claims, {decided or 'none'} can be decided"
     if decided and not having(NOT_REPRODUCED):
         opening += ", and none is contradicted"
     if late := sum(claim.rule_came_after_data for claim in claims):
@@ -185,7 +187,7 @@ def _finding(claim: Claim, finding: Finding, markup: _Markup, numbers: dict[str,
     return f"{', '.join(words)} <small>({name}: {used})</small>"
 
 
-def _rule(form: dict) -> str:
+def _rule(form: dict[str, Any]) -> str:
     words = str(Rule(**form["rule"]))
     if form.get("with_interval"):
         words += " by more than its margin"

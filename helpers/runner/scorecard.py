@@ -24,13 +24,18 @@ _SIZES = {"n_classes": "classes", "n_images": "images", "n_patients": "patients"
 def judge(runs: Sequence[Run]) -> list[Claim]:
     card = yaml.safe_load((PROJECT / "data/scorecard.yaml").read_bytes())
     runs = [replace(run, _read={}) for run in runs]  # each table is read once in a call, and again in the next
+
+    def findings(paper: str, entry: dict[str, Any]) -> list[Finding]:
+        own = [run for run in runs if run.notebook in (entry["notebook"], entry.get("also"))]
+        return [x for run in own for x in _findings(paper, card["notebooks"][run.notebook] | entry, run)]
+
     claims = []
     for paper, entries in card["claims"].items():
         for entry in entries:
             entry = {"written": card["written"]} | entry
-            own = [run for run in runs if run.notebook in (entry["notebook"], entry.get("also"))]
-            found = [x for run in own for x in _findings(paper, card["notebooks"][run.notebook] | entry, run)]
-            claims.append(Claim(paper, entry, found))
+            forms = [form for form in entry.get("earlier", []) if "given" in form]
+            remeasured = {form["when"]: findings(paper, entry | {"given": form["given"]}) for form in forms}
+            claims.append(Claim(paper, entry, findings(paper, entry), remeasured))
     return claims
 
 

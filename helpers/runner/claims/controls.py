@@ -23,8 +23,10 @@ def sgd_stops_early(run: Run) -> bool:
     scikit-learn's present rule can take hundreds of epochs, which inflates SGD's time. Runs that used it do not count.
     """
     if run.notebook == "01":  # its table has no epochs, but a run folder keeps the code that ran
-        code = run.page and run.page.with_suffix(".ipynb")
-        return not (code and code.is_file()) or b"tol=None" in code.read_bytes()
+        if run.page is None:  # one of our records
+            return True
+        code = run.page.with_suffix(".ipynb")
+        return code.is_file() and b"tol=None" in code.read_bytes()
     return "epochs" in run.columns("grid") and run.table("grid", "epochs").epochs.max() <= 41  # see docs/cavs.md
 
 

@@ -75,7 +75,9 @@ def cosine_with_fisher(run: Run, stretch: float = 1) -> Estimate:
 
 def support_vectors(run: Run) -> Estimate:
     """The table holds only the mean over many fits. It is at least as steady as the share among one fit's points."""
-    return share_of(run.table("summary", "concept", "random").astype(float).mean(axis=None), 2 * run.setting("set_size"))
+    return share_of(
+        run.table("summary", "concept", "random").astype(float).mean(axis=None), 2 * run.setting("set_size")
+    )
 
 
 def sgd_over_other_solvers(run: Run) -> Estimate:
@@ -87,9 +89,9 @@ def sgd_over_other_solvers(run: Run) -> Estimate:
 # Notebooks 04 and 05: TCAV and ACE
 
 
-def texture_scores(run: Run) -> pd.DataFrame:
+def texture_scores(run: Run, every_layer: bool = False) -> pd.DataFrame:
     """A column for each method, over the classes that the network recognises."""
-    rows = _scores(run, "textures")
+    rows = _scores(run, "textures", every_layer)
     rows = rows[rows.input_accuracy > 0.5]
     wide = rows.pivot(index=["target", "concept", "layer"], columns="method", values="score")
     if wide.empty:
@@ -97,8 +99,8 @@ def texture_scores(run: Run) -> pd.DataFrame:
     return wide
 
 
-def gap_between_scores(run: Run) -> Estimate:
-    wide = texture_scores(run)
+def gap_between_scores(run: Run, every_layer: bool = False) -> Estimate:
+    wide = texture_scores(run, every_layer)
     return mean_of((wide.fastcav - wide.svm).abs().groupby("concept").mean())
 
 
@@ -130,12 +132,13 @@ def best_score(run: Run) -> Estimate | None:
     return around(best.score.item(), _score_error(run, best)) if len(best) else None
 
 
-def _scores(run: Run, among: str) -> pd.DataFrame:
-    """Without the layers where all inputs share one gradient, whose scores can only be 0 or 1."""
+def _scores(run: Run, among: str, every_layer: bool = False) -> pd.DataFrame:
+    """By default without the layers where all inputs share one gradient, whose scores can only be 0 or 1."""
     figures = ("score", "score_std", "accuracy", "n_inputs", "input_accuracy")
     table = run.table("tcav", "target", "concept", "layer", "method", "note", *figures)
-    one_gradient = table.note.fillna("").str.contains("one gradient")
-    return table[~one_gradient & table.concept.isin(list(map(as_text, run.setting(among))))]
+    if not every_layer:
+        table = table[~table.note.fillna("").str.contains("one gradient")]
+    return table[table.concept.isin(list(map(as_text, run.setting(among))))]
 
 
 def _score_error(run: Run, rows: pd.DataFrame) -> float:
@@ -182,7 +185,9 @@ def gain_in_training(run: Run) -> Estimate:
 
 
 def jump_after_a_fall(run: Run) -> Estimate | None:
-    change = history(run).groupby("concept").mean().diff(axis=1).iloc[:, 2:]  # the first epoch's is in a class of its own
+    change = (
+        history(run).groupby("concept").mean().diff(axis=1).iloc[:, 2:]
+    )  # the first epoch's is in a class of its own
     after = change.columns.isin(epochs_after_a_fall(run))
     if after.all() or not after.any():
         return None

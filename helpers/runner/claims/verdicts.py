@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -64,6 +64,7 @@ class Claim:
     paper: str
     entry: dict[str, Any]
     findings: list[Finding]
+    remeasured: dict[str, list[Finding]] = field(default_factory=dict)  # for earlier forms with their own measure
 
     @property
     def rule(self) -> Rule:
@@ -90,7 +91,7 @@ class Claim:
         """For a claim about the mean or the best of several models. Each counts once, however often it was run."""
         if "combine" not in self.entry or not self.counted:
             return None
-        models = [average(found) for found in _by_model(self.counted)]
+        models = [average([x for x in found if x.has_interval] or found) for found in _by_model(self.counted)]
         stand_ins = "n_models" in self.entry and not self.full_scale
         if self.entry["combine"] == "best":
             best = greatest(models)
@@ -98,7 +99,8 @@ class Claim:
         if not stand_ins:
             return average(models)
         sample, own = mean_of(pd.Series([x.value for x in models])), average(models)
-        return Estimate(own.value, min(sample.low, own.low), max(sample.high, own.high))
+        low = max(min(sample.low, own.low), self.entry.get("floor", -math.inf))
+        return Estimate(own.value, low, max(sample.high, own.high))
 
     @cached_property
     def sides(self) -> set[str]:
@@ -154,17 +156,17 @@ class Claim:
 
     def under(self, form: dict[str, Any]) -> str | None:
         """The side of an earlier form of the rule, which had no controls. None if no run on real data has a figure."""
-        found = [x for x in self.findings if x.estimate and not x.synthetic]
-        if not found:
+        models = _by_model([x for x in self.remeasured.get(form["when"], self.findings) if not x.synthetic])
+        if form.get("with_interval"):
+            models = [[x for x in found if x.has_interval] for found in models]
+        else:
+            models = [[Estimate(x.value, x.value, x.value) for x in found] for found in models]
+        if not any(models):
             return None
         if "combine" in form:
-            estimates = [{"mean": average, "best": greatest}[form["combine"]](list(map(average, _by_model(found))))]
-        else:
-            estimates = [x.estimate for x in found if x.estimate]
-        if not form.get("with_interval"):
-            estimates = [Estimate(x.value, x.value, x.value) for x in estimates]
-        sides = {Rule(**form["rule"]).side(x) for x in estimates if x.has_interval}
-        return (AGREES if sides == {AGREES} else DIFFERS) if sides else None
+            combine = greatest if form["combine"] == "best" else average
+            models = [[combine([average(found) for found in models if found])]]
+        return AGREES if all(Rule(**form["rule"]).side(x) == AGREES for found in models for x in found) else DIFFERS
 
 
 def _by_model(findings: list[Finding]) -> list[list[Estimate]]:
