@@ -31,12 +31,12 @@ from helpers.runner.run import write_html
 
 TITLE = "What reproduces"
 METHOD = (
-    "A claim is reproduced, or not, only if a run passes the claim's controls and its 95% interval lies wholly on one "
-    "side of the rule, for every model that was run. Otherwise it is inconclusive, and its row says what is lacking. "
-    "That is a limit of the runs, and no evidence against the paper. Unless the runs had the paper's own models, data "
-    "and settings, a claim is reproduced at a smaller scale. What a paper says of one network or data set, a run on "
-    "another can support but not contradict. Synthetic data counts only where the paper itself argues from a "
-    "simulation or a derivation.",
+    "Only a run that passes a claim's controls counts. The claim is reproduced, or not, if the 95% interval lies "
+    "wholly on one side of the rule, and on the same side for every model. Otherwise it is inconclusive, and its row "
+    "says what is lacking. That is a limit of the runs, and does not refute the paper. Unless the runs had the paper's "
+    "own models, data and settings, a claim is reproduced at a smaller scale. What a paper says of one network or data "
+    "set, a run on another can support but not contradict. Synthetic data counts only where the paper itself argues "
+    "from a simulation or a derivation.",
     "In a mean or a best of several models, each model counts once. Where the paper's figure sums up its own set of "
     "models and ours stand in for them, the interval also allows for the spread between models. An interval covers "
     "only the repeats that its row names: one over concepts says nothing of another seed, and one over seeds nothing "
@@ -134,7 +134,7 @@ def _overview(claims: Sequence[Claim]) -> str:
         return f"No run on real data bears on any of the paper's {len(claims)} claims."
     sentences = [words.format(_listed([x.entry["name"] for x in own])) for words, own in groups.items() if own]
     decided = len(claims) - len(having(INCONCLUSIVE)) - len(having(NOT_RUN))
-    opening = f"Of the paper's {len(claims)} claims, {decided or 'none'} can be decided"
+    opening = f"Of the {len(claims)} claims that we take from the paper, {decided or 'none'} can be decided"
     if decided and not having(NOT_REPRODUCED):
         opening += ", and none is contradicted"
     if late := sum(claim.rule_came_after_data for claim in claims):
@@ -151,6 +151,8 @@ def _row(claim: Claim, markup: _Markup, numbers: dict[str, int]) -> list[str]:
 
     how = [f"{text(entry['measure'])}: {_rule(entry)}"]
     interval = f"The interval is over {entry['interval']}." if "interval" in entry else "The count is exact."
+    if "n_models" in entry and entry["combine"] == "mean" and not claim.full_scale:
+        interval = f"The interval is over {entry['interval']}, and over models."
     details = [interval, f"It needs {_cited(entry['controls'], numbers)}."]
     if claim.rule_came_after_data:
         details.append("<i>Written after its data.</i>")
