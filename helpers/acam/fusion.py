@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn.functional import adaptive_avg_pool2d, grid_sample
 
+from helpers.acam.apple import portable
 from helpers.acam.pyramid import N_LEVELS
 
 Grid = tuple[int, int]  # rows and columns of patches
@@ -24,7 +25,7 @@ def deformable_attention(values: Sequence[torch.Tensor], places: torch.Tensor, w
     grids = (2 * places - 1).permute(3, 0, 2, 4, 1, 5).flatten(1, 2).contiguous()
     shares = weights.permute(3, 0, 2, 4, 1).flatten(1, 2).contiguous()
     parts = [
-        (grid_sample(level.flatten(0, 1).to(grid.dtype), grid, align_corners=False) * share[:, None]).sum(2)
+        (portable(grid_sample, level.flatten(0, 1).to(grid.dtype), grid, align_corners=False) * share[:, None]).sum(2)
         for level, grid, share in zip(values, grids, shares, strict=True)
     ]
     return sum(parts[1:], parts[0]).reshape(len(places), -1, places.shape[1]).transpose(1, 2)
@@ -80,5 +81,5 @@ class PlainFusion(nn.Module):
         self.psi, self.norm, self.gate = psi, nn.LayerNorm(width), nn.Parameter(torch.full((width,), INITIAL_GATE))
 
     def forward(self, patches: torch.Tensor, maps: Sequence[torch.Tensor], grid: Grid) -> torch.Tensor:
-        total = torch.stack([adaptive_avg_pool2d(level, grid) for level in maps]).sum(0)
+        total = torch.stack([portable(adaptive_avg_pool2d, level, output_size=grid) for level in maps]).sum(0)
         return self.norm(patches + self.psi * self.gate * total.flatten(2).transpose(1, 2))

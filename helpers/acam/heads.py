@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn.functional import interpolate
 
 from helpers.acam.alignment import CRAM
+from helpers.acam.apple import portable
 from helpers.acam.data.annotated import Vocabulary
 from helpers.acam.fusion import DMSF, Grid, PlainFusion
 from helpers.acam.pyramid import MSE
@@ -78,7 +79,7 @@ class AttentionHead(nn.Module):
     def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
         assert self.pyramid
         if self.pyramid_size and self.pyramid_size != images.shape[-1]:
-            images = interpolate(images.float(), self.pyramid_size, mode="bilinear", antialias=True)
+            images = portable(interpolate, images.float(), size=self.pyramid_size, mode="bilinear", antialias=True)
         return self.pyramid(images)
 
     def forward(self, inputs: Inputs, corrections: torch.Tensor | None = None) -> Output:

@@ -5,6 +5,8 @@ from itertools import pairwise
 import torch
 from torch import nn
 
+from helpers.acam.apple import fastest_layout
+
 _CHANNELS = (64, 128, 256, 256)
 N_LEVELS = len(_CHANNELS) - 1
 
@@ -21,7 +23,7 @@ class MSE(nn.Module):
         self.levels = nn.Parameter(torch.randn(N_LEVELS, width, 1, 1) * 0.02)
 
     def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
-        x, maps = self.stem(images.contiguous(memory_format=torch.channels_last)), []
+        x, maps = self.stem(fastest_layout(images)), []
         for block, projection, level in zip(self.blocks, self.projections, self.levels, strict=True):
             x = block(x)
             maps.append(projection(x) + level)
