@@ -1,6 +1,7 @@
 """Any timm or transformers image model as a source of tokens."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +18,8 @@ class Backbone(nn.Module):
     """From square images of `size` pixels to tokens (n, 1 + rows x columns, `width`), on a `grid` of patches.
 
     The first token is the CLS token or, for a Swin or a CNN, the patches' mean. Distillation and register tokens are
-    dropped. `model` is a name for `load_model`, or what that returned, which is then adapted to the size.
+    dropped. `model` is a name for `load_model`, or what that returned, which is then adapted to the size. A Swin keeps
+    the windows that it was trained with, unless a stage's whole map is smaller.
     """
 
     def __init__(self, model: str | nn.Module, size: int = 224, *, pretrained: bool = True) -> None:
@@ -29,15 +31,19 @@ class Backbone(nn.Module):
             raise ValueError("A backbone must be a timm or transformers model, by name or from helpers.load_model.")
         self.name, self.size = card.name, size
         # We choose the crop, so that annotations can follow it. Only the model's scaling of colours is kept.
-        self._black, self._white = (
+        black, white = (
             card.preprocess(Image.new("RGB", (64, 64), shade)).mean((1, 2), keepdim=True)
             for shade in ("black", "white")
         )
+        self._prepare = partial(_stretched, size=size, black=black, white=white)  # a worker gets this, and no weights
         patch = getattr(getattr(self.network, "config", getattr(self.network, "patch_embed", None)), "patch_size", 1)
-        self._side = size - size % (patch if isinstance(patch, int) else patch[0])  # a remainder would be cut off
-        if set_input_size := getattr(self.network, "set_input_size", None):
-            set_input_size(img_size=(self._side, self._side))
+        patch = patch if isinstance(patch, int) else patch[0]
+        if size < patch:
+            raise ValueError(f"size={size} is smaller than one of {self.name}'s patches, which have {patch} pixels.")
+        self._side = size - size % patch  # a remainder would be cut off
+        self._own_windows = True
         try:
+            _resize(self.network, self._side)
             with torch.no_grad():
                 features = self._features(next(self.parameters()).new_zeros(1, 3, size, size))
         except (AssertionError, RuntimeError, ValueError) as error:
@@ -48,8 +54,7 @@ class Backbone(nn.Module):
 
     def preprocess(self, image: Image.Image) -> torch.Tensor:
         """The whole picture, stretched to the input size."""
-        square = image.convert("RGB").resize((self.size, self.size), Image.Resampling.BICUBIC)
-        return self._black + to_tensor(square) * (self._white - self._black)
+        return self._prepare(image)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         tokens = self._geometry.by_position(self._features(images))
@@ -66,6 +71,12 @@ class Backbone(nn.Module):
         resize = {"interpolate_pos_encoding": True} if hasattr(self.network.config, "patch_size") else {}
         return self.network.base_model(images, **resize).last_hidden_state
 
+    def _scale_windows(self) -> None:
+        """Give a Swin windows of an eighth of its first map, with which the earliest saved models were trained."""
+        if _swin_stages(self.network):
+            self.network.set_input_size(img_size=(self._side, self._side))
+            self._own_windows = False
+
     def _grid(self) -> tuple[int, int]:
         if not self._geometry.is_tokens:
             rows, columns = self._geometry.grid()
@@ -76,3 +87,25 @@ class Backbone(nn.Module):
         else:
             side = math.isqrt(self._geometry.shape[0] - getattr(self.network, "num_prefix_tokens", 0))
         return side, side
+
+
+def _stretched(image: Image.Image, size: int, black: torch.Tensor, white: torch.Tensor) -> torch.Tensor:
+    square = image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC)
+    return black + to_tensor(square) * (white - black)
+
+
+def _resize(network: Any, side: int) -> None:
+    if stages := _swin_stages(network):
+        # The network's own set_input_size would give every block a new window, even at the size that it has.
+        network.patch_embed.set_input_size(img_size=(side, side))
+        for depth, stage in enumerate(stages):
+            cells = math.ceil(network.patch_embed.grid_size[0] / 2**depth)
+            for block in stage.blocks:
+                block.set_input_size(feat_size=(cells, cells), window_size=block.window_size)
+    elif hasattr(network, "set_input_size"):
+        network.set_input_size(img_size=(side, side))
+
+
+def _swin_stages(network: nn.Module) -> list[Any]:
+    """Those of any of timm's Swins. Other networks have none."""
+    return [x for x in network.modules() if x is not network and hasattr(x, "set_input_size") and hasattr(x, "blocks")]

@@ -1,6 +1,6 @@
 """Annotated images as a model's inputs and targets, with a frozen backbone's tokens computed once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ import torch
 from helpers.acam.backbone import Backbone
 from helpers.acam.data.annotated import ConceptData
 from helpers.acam.data.views import View
+from helpers.acam.fusion import Grid
 from helpers.acam.model import ConceptModel
 from helpers.data.images import items_of
 from helpers.digests import weights_digest
 from helpers.matrices import Budget, Rows
+from helpers.network.models import Preprocess
 from helpers.network.placing import Device, DType
 from helpers.network.probe import Probe, check_finite
 
@@ -48,11 +50,15 @@ class Tokens:
 
 @dataclass(frozen=True)
 class Feed(torch.utils.data.Dataset):
-    """One split, as pairs of input and targets: for the whole model, or with `tokens`, for its head."""
+    """One split, as pairs of input and targets: for the whole model, or with `tokens`, for its head.
+
+    On macOS and Windows each worker is sent a copy every epoch, so it holds no weights, and no other split.
+    """
 
     data: ConceptData
-    rows: np.ndarray
-    backbone: Backbone
+    rows: np.ndarray  # where its examples are in `tokens`
+    preprocess: Preprocess
+    grid: Grid
     tokens: Tokens | None
     needs_images: bool
     augment: bool
@@ -65,18 +71,20 @@ class Feed(torch.utils.data.Dataset):
         if tokens and tokens._made_by != (weights_digest(model.backbone), model.backbone.size):
             raise ValueError("These tokens came from another backbone than the model's, or at another size.")
         needs_images = not tokens or getattr(model.head, "pyramid", None) is not None
-        return cls(data, data.rows(split), model.backbone, tokens, needs_images, augment)
+        rows = data.rows(split)
+        own = replace(data, examples=[data.examples[row] for row in rows])
+        return cls(own, rows, model.backbone._prepare, model.backbone.grid, tokens, needs_images, augment)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, i: int) -> tuple[Any, dict[str, torch.Tensor]]:
-        example = self.data.examples[self.rows[i]]
+        example = self.data.examples[i]
         view = View.random(self.data.mirrors) if self.augment and not self.tokens else self.data.view
         targets = {"label": torch.tensor(example.label), "global": torch.tensor(example.present, dtype=torch.float32)}
-        cells = example.cells(len(self.data.vocabulary.spatial_concepts), self.backbone.grid, view)
+        cells = example.cells(len(self.data.vocabulary.spatial_concepts), self.grid, view)
         targets["spatial"] = torch.tensor(cells, dtype=torch.float32)
-        image = self.backbone.preprocess(view.picture(example.load())) if self.needs_images else torch.empty(0)
+        image = self.preprocess(view.picture(example.load())) if self.needs_images else torch.empty(0)
         if not self.tokens:
             return image, targets
         tokens = Rows(self.tokens._store, self.rows[i : i + 1]).read().reshape(self.tokens._shape)

@@ -113,6 +113,7 @@ class ConceptModel(nn.Module):
     def save(self, path: StrPath) -> None:
         """One safetensors file, with the backbone's weights, the settings and the names."""
         content = {"backbone": self.backbone.name, "size": self.backbone.size, "settings": self.settings}
+        content["own_windows"] = self.backbone._own_windows
         header = {"format": FORMAT, "format_version": str(VERSION)}
         header["model"] = json.dumps(content | {"vocabulary": asdict(self.vocabulary)})
         with atomic(Path(path).expanduser()) as partial:
@@ -130,6 +131,8 @@ class ConceptModel(nn.Module):
         check_format(path, header, FORMAT, VERSION)
         content = json.loads(header["model"])
         backbone = backbone or Backbone(content["backbone"], content["size"], pretrained=False)
+        if not content.get("own_windows"):
+            backbone._scale_windows()
         names = Vocabulary(**{key: tuple(value) for key, value in content["vocabulary"].items()})
         model = cls(backbone, names, **content["settings"])
         model.load_state_dict(load_file(path))

@@ -1,3 +1,5 @@
+import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -6,6 +8,8 @@ import pytest
 import timm
 import torch
 import transformers
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
 from torch.utils.data import default_collate
 from torchvision.transforms.functional import to_tensor
 
@@ -161,3 +165,52 @@ def test_a_checkpoint_is_tied_to_the_heads_settings(data, setting, tmp_path):
     acam.fit(acam.ConceptModel(vit, data), tokens, recipe, path=tmp_path)
     with pytest.raises(ValueError, match="architecture"):
         acam.fit(acam.ConceptModel(vit, data, **setting), tokens, recipe, path=tmp_path)
+
+
+SWINS = {
+    "first": lambda size: timm.models.SwinTransformer(img_size=size, **SWIN | {"window_size": 4}),
+    "by stage": lambda size: timm.models.SwinTransformer(img_size=size, **SWIN | {"window_size": [(2, 2), (4, 4)]}),
+    "second": lambda size: timm.models.SwinTransformerV2(img_size=size, **SWIN | {"window_size": 4}),
+    "second, cr": lambda size: timm.models.SwinTransformerV2Cr(img_size=(size, size), **SWIN | {"window_size": 4}),
+}
+
+
+def swin(name, size):
+    torch.manual_seed(0)
+    network = SWINS[name](32).eval()
+    for weight in network.parameters():  # some blocks start as the identity, whatever their window
+        torch.nn.init.normal_(weight, std=0.3)
+    return acam.Backbone(helpers.load_model(network, preprocess=to_tensor), size)
+
+
+@pytest.mark.parametrize("size", [32, 64])
+@pytest.mark.parametrize("name", SWINS)
+def test_a_swin_keeps_its_windows(name, size):
+    ours, built_for_it, x = swin(name, size), SWINS[name](size).eval(), torch.randn(1, 3, size, size)
+    built_for_it.load_state_dict(swin(name, 32).network.state_dict())
+    torch.testing.assert_close(ours.network.forward_features(x), built_for_it.forward_features(x))
+
+
+@pytest.mark.parametrize("name", ["first", "second"])
+def test_a_swin_that_was_saved_with_scaled_windows_gets_them_back(name, data, tmp_path):
+    model, path, x = acam.ConceptModel(swin(name, 64), data, "cram"), tmp_path / "m", torch.randn(1, 3, 64, 64)
+    model.save(path)
+    torch.testing.assert_close(acam.ConceptModel.load(path, swin(name, 64))(x), model(x))
+
+    model.backbone.network.set_input_size(img_size=(64, 64))
+    model.save(path)
+    with safe_open(path, "pt") as file:
+        header = file.metadata()
+    content = {key: value for key, value in json.loads(header["model"]).items() if key != "own_windows"}
+    save_file(load_file(path), tmp_path / "old", header | {"model": json.dumps(content)})
+    acam.ConceptModel.load(tmp_path / "old", swin(name, 64)).save(path)
+    torch.testing.assert_close(acam.ConceptModel.load(path, swin(name, 64))(x), model(x))
+
+
+def test_a_worker_is_sent_its_split_and_no_network(data):
+    model = acam.ConceptModel(backbone(), data, "cram")
+    sent = pickle.dumps(Feed.of(model, data, "validate"))
+    assert b"timm" not in sent and b"Backbone" not in sent and len(sent) < len(pickle.dumps(data)) / 5
+    row = data.rows("validate")[1]
+    image, targets = pickle.loads(sent)[1]
+    assert torch.equal(image, model.backbone.preprocess(data.images[row])) and targets["label"] == data.labels[row]
