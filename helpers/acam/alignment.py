@@ -3,14 +3,19 @@
 import torch
 from torch import nn
 
+from helpers.acam.limits import check_votes, check_width
+from helpers.messages import check_count
+
 
 class CRAM(nn.Module):
     """One stream of attention from tokens to learned concept embeddings. The logits are linear in that attention."""
 
     def __init__(self, width: int, n_concepts: int, n_classes: int, *, n_heads: int = 2) -> None:
         super().__init__()
-        if width % n_heads:
-            raise ValueError(f"n_heads={n_heads} must divide the backbone's width, which is {width}.")
+        check_width(width, n_heads)
+        check_count("n_concepts", n_concepts)
+        check_count("n_classes", n_classes)
+        check_votes(n_concepts, n_classes)
         self.n_heads = n_heads
         self.concepts = nn.Parameter(torch.randn(n_concepts, width))
         self.query, self.key, self.value = (nn.Linear(width, width, bias=False) for _ in range(3))

@@ -9,7 +9,7 @@ from PIL import Image
 from torch import nn
 from torchvision.transforms.functional import to_tensor
 
-from helpers.messages import check_count
+from helpers.acam.limits import MAX_SIDE, check_size
 from helpers.network.geometry import Geometry
 from helpers.network.models import card_of, load_model
 
@@ -24,7 +24,7 @@ class Backbone(nn.Module):
 
     def __init__(self, model: str | nn.Module, size: int = 224, *, pretrained: bool = True) -> None:
         super().__init__()
-        check_count("size", size, 16)
+        check_size("size", size, 16, MAX_SIDE)
         self.network: Any = (load_model(model, pretrained=pretrained) if isinstance(model, str) else model).eval()
         card = card_of(self.network)
         if card.preprocess is None or not any(hasattr(self.network, x) for x in ("forward_features", "base_model")):

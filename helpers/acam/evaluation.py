@@ -12,7 +12,7 @@ from helpers.acam.data.annotated import BACKGROUND, ConceptData
 from helpers.acam.feed import Feed, Tokens
 from helpers.acam.fitting import attention_error
 from helpers.acam.model import ConceptModel
-from helpers.messages import progress
+from helpers.messages import check_count, progress
 from helpers.network.hooks import evaluating
 from helpers.training.batches import Batches
 
@@ -24,6 +24,7 @@ def evaluate(
 
     `.attrs["predictions"]` holds each image's predicted class.
     """
+    check_count("batch_size", batch_size)
     feed = Feed.of(model, data, split)
     if not len(feed):
         raise ValueError(f"The {split!r} split is empty.")

@@ -1,6 +1,7 @@
 """The training objective: the paper's Eq. 10, as the Concept Transformer (Rigotti et al., 2022) completes it."""
 
 import copy
+import math
 from functools import partial
 
 import pandas as pd
@@ -35,6 +36,8 @@ def fit(
     Given `Tokens`, only the head is trained, with channels dropped at random. Given the data, the model's own copy of
     the backbone is fine-tuned too, with random crops, flips and rotations. `concept_weight` is the paper's lambda.
     """
+    if not 0 <= concept_weight < math.inf:
+        raise ValueError(f"concept_weight must be zero or more, and finite, not {concept_weight}.")
     if isinstance(data, Tokens):
         network, workers = model.head, 0  # tokens on disk are one open file, which processes cannot share
     else:

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.functional import adaptive_avg_pool2d, grid_sample
 
 from helpers.acam.apple import portable
+from helpers.acam.limits import MAX_POINTS, check_size, check_width
 from helpers.acam.pyramid import N_LEVELS
 
 Grid = tuple[int, int]  # rows and columns of patches
@@ -36,8 +37,8 @@ class DMSF(nn.Module):
 
     def __init__(self, width: int, *, psi: float = 1.0, n_heads: int = 16, n_points: int = 4) -> None:
         super().__init__()
-        if width % n_heads:
-            raise ValueError(f"n_heads={n_heads} must divide the backbone's width, which is {width}.")
+        check_width(width, n_heads)
+        check_size("n_points", n_points, 1, MAX_POINTS)
         self.psi, self.shape = psi, (n_heads, N_LEVELS, n_points)
         self.query_norm, self.value_norm, self.norm = (nn.LayerNorm(width) for _ in range(3))
         self.value, self.out = nn.Linear(width, width), nn.Linear(width, width)

@@ -1,6 +1,7 @@
 """A backbone with a head: it classifies, explains, saves and loads."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from torch import nn
 from helpers.acam.backbone import Backbone
 from helpers.acam.data.annotated import ConceptData, Vocabulary
 from helpers.acam.heads import HEADS, AttentionHead, BottleneckHead, LinearHead, Output
+from helpers.acam.limits import MAX_SIDE, check_size, check_votes
 from helpers.data.images import load_images
 from helpers.files import StrPath, atomic, check_format
 from helpers.messages import check_choice, check_count
@@ -64,9 +66,14 @@ class ConceptModel(nn.Module):
         super().__init__()
         check_choice("head", head, HEADS)
         check_count("n_heads", n_heads)
+        check_count("seed", seed, 0)
         if pyramid_size is not None:
-            check_count("pyramid_size", pyramid_size, 16)
+            check_size("pyramid_size", pyramid_size, 16, MAX_SIDE)
+        if not math.isfinite(float(psi)):
+            raise ValueError(f"psi must be a finite number, not {psi}.")
         self.backbone, self.vocabulary = backbone, data.vocabulary if isinstance(data, ConceptData) else data
+        n_concepts = len(self.vocabulary.global_concepts) + len(self.vocabulary.spatial_concepts)
+        check_votes(n_concepts, len(self.vocabulary.classes))
         self.settings: dict[str, Any] = {"head": head, "psi": float(psi), "n_heads": int(n_heads)}
         self.settings["pyramid_size"] = pyramid_size and int(pyramid_size)
         self.card = Card(f"{head} on {backbone.name}", backbone.preprocess, self.vocabulary.classes)

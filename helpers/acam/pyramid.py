@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from helpers.acam.apple import fastest_layout
+from helpers.acam.limits import check_width
 
 _CHANNELS = (64, 128, 256, 256)
 N_LEVELS = len(_CHANNELS) - 1
@@ -16,6 +17,7 @@ class MSE(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
+        check_width(width)
         stem = _CHANNELS[0]
         self.stem = nn.Sequential(_block(3, stem, 2), _block(stem, stem), _block(stem, stem), nn.MaxPool2d(3, 2, 1))
         self.blocks = nn.ModuleList(_block(a, b, 2) for a, b in pairwise(_CHANNELS))
