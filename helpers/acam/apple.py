@@ -1,4 +1,4 @@
-"""Apple's GPUs lack a few operations that the heads need. Those run on the CPU, and gradients flow back through them."""
+"""Apple's GPUs lack a few operations that the heads need. Those run on the CPU, gradients and all."""
 
 from collections.abc import Callable
 from typing import Any

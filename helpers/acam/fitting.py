@@ -11,6 +11,7 @@ from torch.nn import functional
 from helpers.acam.data.annotated import ConceptData
 from helpers.acam.feed import Feed, Tokens
 from helpers.acam.heads import Output
+from helpers.acam.lookalikes import warn_of_lookalikes
 from helpers.acam.model import ConceptModel
 from helpers.files import StrPath
 from helpers.network.placing import Device
@@ -35,6 +36,7 @@ def fit(
 
     Given `Tokens`, only the head is trained, with channels dropped at random. Given the data, the model's own copy of
     the backbone is fine-tuned too, with random crops, flips and rotations. `concept_weight` is the paper's lambda.
+    Before training, a warning names any classes that the concepts cannot tell apart.
     """
     if not 0 <= concept_weight < math.inf:
         raise ValueError(f"concept_weight must be zero or more, and finite, not {concept_weight}.")
@@ -43,6 +45,8 @@ def fit(
     else:
         network, model.backbone = model, copy.deepcopy(model.backbone)
     training, held = Feed.of(model, data, "train", augment=True), Feed.of(model, data, "validate")
+    if model.settings["head"] != "linear":
+        warn_of_lookalikes(training.data)
     objective = partial(loss, concept_weight=concept_weight)
     options = {"path": path, "seed": seed, "workers": workers, "device": device}
     history = train(network, training, recipe, held or None, loss=objective, score=_accuracy, **options)  # type: ignore[arg-type]

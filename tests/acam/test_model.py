@@ -167,9 +167,10 @@ def test_a_checkpoint_is_tied_to_the_heads_settings(data, setting, tmp_path):
         acam.fit(acam.ConceptModel(vit, data, **setting), tokens, recipe, path=tmp_path)
 
 
+BY_STAGE = {"depths": [2, 2, 1], "num_heads": [1, 1, 1], "window_size": (2, 4, 2)}
 SWINS = {
     "first": lambda size: timm.models.SwinTransformer(img_size=size, **SWIN | {"window_size": 4}),
-    "by stage": lambda size: timm.models.SwinTransformer(img_size=size, **SWIN | {"window_size": [(2, 2), (4, 4)]}),
+    "by stage": lambda size: timm.models.SwinTransformer(img_size=size, **SWIN | BY_STAGE),
     "second": lambda size: timm.models.SwinTransformerV2(img_size=size, **SWIN | {"window_size": 4}),
     "second, cr": lambda size: timm.models.SwinTransformerV2Cr(img_size=(size, size), **SWIN | {"window_size": 4}),
 }
