@@ -7,11 +7,21 @@ BIN := .venv/bin
 
 env: .venv/.ready
 
+# Neither installer can build on what the other, or a failed set-up, left. It is moved, since it may be the user's own.
+SET_ASIDE = if test -n "$$(ls -A .venv 2> /dev/null)"; then \
+	old=$$(mktemp -d .venv-old.XXXXXX) && echo '*' > $$old/.gitignore && mv .venv $$old/venv && \
+	echo "The .venv that was here cannot be used, and is now in $$old, which you may delete."; fi
+SUPPORTED = -c 'import sys; sys.exit(not (3, 11, 4) <= sys.version_info < (3, 14))'
+HAS_PIP = $(BIN)/python -c 'import pip' 2> /dev/null
+
 .venv/.ready: environment.yml pyproject.toml
 ifeq ($(CONDA),)
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	@$(HAS_PIP) && $(BIN)/python $(SUPPORTED) || { \
+		$(PYTHON) $(SUPPORTED) || { echo "This needs Python 3.11.4 to 3.13. Name one, as in: make env PYTHON=python3.13" >&2; exit 1; }; \
+		$(SET_ASIDE) && $(PYTHON) -m venv .venv; }
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 else
+	@test -d .venv/conda-meta && $(HAS_PIP) || $(SET_ASIDE)
 	if test -d .venv/conda-meta; then $(CONDA) env update --quiet --prefix ./.venv --file environment.yml $(if $(findstring mamba,$(CONDA)),--yes); \
 	else $(CONDA) env create --quiet --yes --prefix ./.venv --file environment.yml; fi
 	$(BIN)/python -m pip install --quiet --no-deps --editable .
