@@ -5,15 +5,15 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11,<3.14
+  - python=3.13  # Binder reads only this form, and no range
   - pip
   - accelerate>=1.2,<2
   - charset-normalizer>=3.3,<4
   - dask-core>=2025.1,<2028
   - distributed>=2025.1,<2028
   - filelock>=3.16,<5
-  - ipykernel>=6.29,<8
-  - ipywidgets>=8.1,<9
+  - ipykernel>=6.17,<8
+  - ipywidgets>=7.7,<9
   - jupyterlab>=4.2,<5
   - matplotlib-base>=3.9,<4
   - nbconvert>=7.16,<8
