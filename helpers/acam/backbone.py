@@ -1,7 +1,7 @@
 """Any timm or transformers image model as a source of tokens."""
 
+import copy
 import math
-from functools import partial
 from typing import Any
 
 import torch
@@ -31,11 +31,10 @@ class Backbone(nn.Module):
             raise ValueError("A backbone must be a timm or transformers model, by name or from helpers.load_model.")
         self.name, self.size = card.name, size
         # We choose the crop, so that annotations can follow it. Only the model's scaling of colours is kept.
-        black, white = (
+        self._black, self._white = (
             card.preprocess(Image.new("RGB", (64, 64), shade)).mean((1, 2), keepdim=True)
             for shade in ("black", "white")
         )
-        self._prepare = partial(_stretched, size=size, black=black, white=white)  # a worker gets this, and no weights
         patch = getattr(getattr(self.network, "config", getattr(self.network, "patch_embed", None)), "patch_size", 1)
         patch = patch if isinstance(patch, int) else patch[0]
         if size < patch:
@@ -54,7 +53,8 @@ class Backbone(nn.Module):
 
     def preprocess(self, image: Image.Image) -> torch.Tensor:
         """The whole picture, stretched to the input size."""
-        return self._prepare(image)
+        square = image.convert("RGB").resize((self.size, self.size), Image.Resampling.BICUBIC)
+        return self._black + to_tensor(square) * (self._white - self._black)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         tokens = self._geometry.by_position(self._features(images))
@@ -70,6 +70,12 @@ class Backbone(nn.Module):
             return self.network.forward_features(images)
         resize = {"interpolate_pos_encoding": True} if hasattr(self.network.config, "patch_size") else {}
         return self.network.base_model(images, **resize).last_hidden_state
+
+    def _without_network(self) -> "Backbone":
+        """A copy that can only preprocess, and is small enough to send to another process."""
+        light = copy.copy(self)
+        light._modules = {}
+        return light
 
     def _scale_windows(self) -> None:
         """Give a Swin windows of an eighth of its first map, with which the earliest saved models were trained."""
@@ -87,11 +93,6 @@ class Backbone(nn.Module):
         else:
             side = math.isqrt(self._geometry.shape[0] - getattr(self.network, "num_prefix_tokens", 0))
         return side, side
-
-
-def _stretched(image: Image.Image, size: int, black: torch.Tensor, white: torch.Tensor) -> torch.Tensor:
-    square = image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC)
-    return black + to_tensor(square) * (white - black)
 
 
 def _resize(network: Any, side: int) -> None:

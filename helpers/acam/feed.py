@@ -11,12 +11,10 @@ import torch
 from helpers.acam.backbone import Backbone
 from helpers.acam.data.annotated import ConceptData
 from helpers.acam.data.views import View
-from helpers.acam.fusion import Grid
 from helpers.acam.model import ConceptModel
 from helpers.data.images import items_of
 from helpers.digests import weights_digest
 from helpers.matrices import Budget, OnDisk, Rows
-from helpers.network.models import Preprocess
 from helpers.network.placing import Device, DType
 from helpers.network.probe import Probe, check_finite
 
@@ -70,8 +68,7 @@ class Feed(torch.utils.data.Dataset):
 
     data: ConceptData
     rows: np.ndarray  # where its examples are in `tokens`
-    preprocess: Preprocess
-    grid: Grid
+    backbone: Backbone
     tokens: Tokens | None
     needs_images: bool
     augment: bool
@@ -86,7 +83,7 @@ class Feed(torch.utils.data.Dataset):
         needs_images = not tokens or getattr(model.head, "pyramid", None) is not None
         rows = data.rows(split)
         own = replace(data, examples=[data.examples[row] for row in rows])
-        return cls(own, rows, model.backbone._prepare, model.backbone.grid, tokens, needs_images, augment)
+        return cls(own, rows, model.backbone._without_network(), tokens, needs_images, augment)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -95,9 +92,9 @@ class Feed(torch.utils.data.Dataset):
         example = self.data.examples[i]
         view = View.random(self.data.mirrors) if self.augment and not self.tokens else self.data.view
         targets = {"label": torch.tensor(example.label), "global": torch.tensor(example.present, dtype=torch.float32)}
-        cells = example.cells(len(self.data.vocabulary.spatial_concepts), self.grid, view)
+        cells = example.cells(len(self.data.vocabulary.spatial_concepts), self.backbone.grid, view)
         targets["spatial"] = torch.tensor(cells, dtype=torch.float32)
-        image = self.preprocess(view.picture(example.load())) if self.needs_images else torch.empty(0)
+        image = self.backbone.preprocess(view.picture(example.load())) if self.needs_images else torch.empty(0)
         if not self.tokens:
             return image, targets
         tokens = Rows(self.tokens._store, self.rows[i : i + 1]).read().reshape(self.tokens._shape)

@@ -211,7 +211,7 @@ def test_a_swin_that_was_saved_with_scaled_windows_gets_them_back(name, data, tm
 def test_a_worker_is_sent_its_split_and_no_network(data):
     model = acam.ConceptModel(backbone(), data, "cram")
     sent = pickle.dumps(Feed.of(model, data, "validate"))
-    assert b"timm" not in sent and b"Backbone" not in sent and len(sent) < len(pickle.dumps(data)) / 5
+    assert b"timm" not in sent and len(sent) < len(pickle.dumps(data)) / 5 and model.backbone.network
     row = data.rows("validate")[1]
     image, targets = pickle.loads(sent)[1]
     assert torch.equal(image, model.backbone.preprocess(data.images[row])) and targets["label"] == data.labels[row]
