@@ -8,7 +8,7 @@ dependencies:
   - python=3.13  # Binder reads only this form, and no range
   - pip
   - accelerate>=1.2,<2
-  - charset-normalizer>=3.3,<4
+  - beautifulsoup4>=4.12,<5
   - dask-core>=2025.1,<2028
   - distributed>=2025.1,<2028
   - filelock>=3.16,<5
