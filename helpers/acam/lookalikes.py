@@ -54,7 +54,8 @@ def lookalikes(data: ConceptData) -> list[list[str]]:
         left[label], overlap = False, np.zeros(len(left))
         for pattern, share in shares.items():
             overlap[list(holders[pattern])] += np.minimum(share, list(holders[pattern].values()))
-        if others := [x for x in np.flatnonzero(left & (overlap >= OVERLAP)) if alike_in_space(label, x)]:
+        alike_globally: list[int] = np.flatnonzero(left & (overlap >= OVERLAP)).tolist()
+        if others := [x for x in alike_globally if alike_in_space(label, x)]:
             left[others] = False
             groups.append([names.classes[x] for x in (label, *others)])
     return groups
