@@ -1,5 +1,6 @@
 """Any timm or transformers image model as a source of tokens."""
 
+import copy
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ from PIL import Image
 from torch import nn
 from torchvision.transforms.functional import to_tensor
 
-from helpers.messages import check_count
+from helpers.acam.limits import MAX_SIDE, check_size
 from helpers.network.geometry import Geometry
 from helpers.network.models import card_of, load_model
 
@@ -17,12 +18,13 @@ class Backbone(nn.Module):
     """From square images of `size` pixels to tokens (n, 1 + rows x columns, `width`), on a `grid` of patches.
 
     The first token is the CLS token or, for a Swin or a CNN, the patches' mean. Distillation and register tokens are
-    dropped. `model` is a name for `load_model`, or what that returned, which is then adapted to the size.
+    dropped. `model` is a name for `load_model`, or what that returned, which is then adapted to the size. A Swin keeps
+    the windows that it was trained with, unless a stage's whole map is smaller.
     """
 
     def __init__(self, model: str | nn.Module, size: int = 224, *, pretrained: bool = True) -> None:
         super().__init__()
-        check_count("size", size, 16)
+        check_size("size", size, 16, MAX_SIDE)
         self.network: Any = (load_model(model, pretrained=pretrained) if isinstance(model, str) else model).eval()
         card = card_of(self.network)
         if card.preprocess is None or not any(hasattr(self.network, x) for x in ("forward_features", "base_model")):
@@ -34,10 +36,13 @@ class Backbone(nn.Module):
             for shade in ("black", "white")
         )
         patch = getattr(getattr(self.network, "config", getattr(self.network, "patch_embed", None)), "patch_size", 1)
-        self._side = size - size % (patch if isinstance(patch, int) else patch[0])  # a remainder would be cut off
-        if set_input_size := getattr(self.network, "set_input_size", None):
-            set_input_size(img_size=(self._side, self._side))
+        patch = patch if isinstance(patch, int) else patch[0]
+        if size < patch:
+            raise ValueError(f"size={size} is smaller than one of {self.name}'s patches, which have {patch} pixels.")
+        self._side = size - size % patch  # a remainder would be cut off
+        self._own_windows = True
         try:
+            _resize(self.network, self._side)
             with torch.no_grad():
                 features = self._features(next(self.parameters()).new_zeros(1, 3, size, size))
         except (AssertionError, RuntimeError, ValueError) as error:
@@ -66,6 +71,18 @@ class Backbone(nn.Module):
         resize = {"interpolate_pos_encoding": True} if hasattr(self.network.config, "patch_size") else {}
         return self.network.base_model(images, **resize).last_hidden_state
 
+    def _without_network(self) -> "Backbone":
+        """A copy that can only preprocess, and is small enough to send to another process."""
+        light = copy.copy(self)
+        light._modules = {}
+        return light
+
+    def _scale_windows(self) -> None:
+        """Give a Swin windows of an eighth of its first map, with which the earliest saved models were trained."""
+        if _swin_stages(self.network):
+            self.network.set_input_size(img_size=(self._side, self._side))
+            self._own_windows = False
+
     def _grid(self) -> tuple[int, int]:
         if not self._geometry.is_tokens:
             rows, columns = self._geometry.grid()
@@ -76,3 +93,20 @@ class Backbone(nn.Module):
         else:
             side = math.isqrt(self._geometry.shape[0] - getattr(self.network, "num_prefix_tokens", 0))
         return side, side
+
+
+def _resize(network: Any, side: int) -> None:
+    if stages := _swin_stages(network):
+        # The network's own set_input_size would give every block a new window, even at the size that it has.
+        network.patch_embed.set_input_size(img_size=(side, side))
+        for depth, stage in enumerate(stages):
+            cells = math.ceil(network.patch_embed.grid_size[0] / 2**depth)
+            for block in stage.blocks:
+                block.set_input_size(feat_size=(cells, cells), window_size=block.window_size)
+    elif hasattr(network, "set_input_size"):
+        network.set_input_size(img_size=(side, side))
+
+
+def _swin_stages(network: nn.Module) -> list[Any]:
+    """Those of any of timm's Swins. Other networks have none."""
+    return [x for x in network.modules() if x is not network and hasattr(x, "set_input_size") and hasattr(x, "blocks")]
