@@ -50,7 +50,10 @@ class Context:
             within = span.kind not in _ENDS and mentioned.issuperset(own)
             if not (within or any(self.cue[span.start : span.stop]) or fields.intersection(own[1:])):
                 self.cue[span.start : span.stop] = [span] * len(own)
-        self.before, self.after = self._sweep_right(), self._sweep_left()
+        reaches = {self._reach(cue) for cue in set(self.cue) if cue}  # most sentences need one sweep, or none
+        nothing: list[Span | None] = [None] * len(words)
+        self.before = self._sweep_right() if reaches & {"next", "both"} else nothing
+        self.after = self._sweep_left() if reaches & {"previous", "both"} else nothing
 
     def kind(self, i: int) -> str:
         return cue.kind if 0 <= i < len(self.words) and (cue := self.cue[i]) else ""

@@ -93,7 +93,8 @@ def _mentions(sentence: str, phrases: Phrases) -> Iterator[_Mention]:
     if not (subjects := _subjects(spans)):
         return
     mentioned = {i for span in subjects for i in range(span.start, span.stop)}
-    context = Context(words, mentioned, field_starts(words, [token[0] for token in tokens], subjects))
+    fields = field_starts(words, [token[0] for token in tokens], subjects) if ":" in words else set()
+    context = Context(words, mentioned, fields)
     states: dict[str, dict[int, Span]] = defaultdict(dict)
     for span in sorted(spans, key=lambda span: span.stop - span.start):
         if span.kind[1] in ("abnormal", "doubtful"):

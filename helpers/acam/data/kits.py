@@ -62,7 +62,8 @@ def load_kits(folder: Path, n_classes: int | None) -> ConceptData:
 
 
 def _volume(path: Path | None) -> np.ndarray:
-    import nibabel
+    import nibabel.filebasedimages
+    import nibabel.openers
 
     try:
         file: Any = nibabel.load(str(path))

@@ -16,8 +16,10 @@ _COLUMNS = ["image", "label", "concepts", "split", "group"]
 _SPLITS = {name: name for name in SPLITS} | {"val": "validate", "validation": "validate", "training": "train"}
 
 
-def load_own(source: Path, n_classes: int | None) -> ConceptData:
-    path, folder = (source, source.parent) if source.is_file() else (_table(source), source)
+def load_own(folder: Path, n_classes: int | None) -> ConceptData:
+    """`folder` may also be the table's own file."""
+    path = folder if folder.is_file() else _table(folder)
+    folder = path.parent
     rows = tables.read_rows(path, _COLUMNS[:2], _COLUMNS[2:], others=True)
     unread = [str(name) for name, cells in rows.items() if name not in _COLUMNS and tables.holds_flags(cells)]
     rows = rows[[name for name in _COLUMNS if name in rows]]
@@ -56,7 +58,7 @@ def load_own(source: Path, n_classes: int | None) -> ConceptData:
 
 
 def _table(folder: Path) -> Path:
-    found = [path for path in tables.find_files(folder, _TABLES) if path.is_file()]
+    found = [path for path in tables.find_files(folder, _TABLES) if path.is_file() and path.parent == folder]
     if not found:
         raise FileNotFoundError(f"{folder} has none of {', '.join(_TABLES)}. Give your table's file as source.")
     if newer := [x for x in found if x.suffix.lower() == ".xlsx" and x.stat().st_mtime > found[0].stat().st_mtime]:
