@@ -9,6 +9,7 @@ LIMITS = {
     "CAVs a layer (concepts times random sets)": 2_000_000,
     "places in the random sets (n_sets times set_size)": 2_000_000,
     "images": 20_000_000,
+    "n_classes": 200_000,
     "n_sets": 2_000,
     "set_size": 100_000,
     "batch_size": 1_000_000,

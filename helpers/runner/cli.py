@@ -5,10 +5,12 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 
-from helpers.files import data_root
+from helpers.files import data_root, make_folder
 from helpers.locks import locked
 from helpers.messages import check_count
 from helpers.runner.catalog import find_notebook, notebooks
@@ -116,7 +118,7 @@ def _run(options: argparse.Namespace) -> int:
     from helpers.runner.run import run_notebook
 
     stamp = f"{datetime.now():%Y%m%d-%H%M%S}"
-    out = options.out or Path("runs", f"{notebook.name}-{Path(options.preset).stem}-{stamp}")
+    out = options.out or _new_folder(f"{notebook.name}-{Path(options.preset).stem}-{stamp}")
     print(f"Running {notebook.name} into {out}", flush=True)
     record = run_notebook(notebook, options.preset, parameters, out, options.overwrite)
     if record["status"] != "completed":
@@ -127,6 +129,16 @@ def _run(options: argparse.Namespace) -> int:
         print(pd.read_csv(summary, dtype=str, keep_default_na=False).to_string(index=False))
     print(f"Done in {record['seconds']:.0f} s. Open {out / notebook.name}.html")
     return 0
+
+
+def _new_folder(name: str) -> Path:
+    """Runs that start in the same second get a folder each."""
+    make_folder(Path("runs"))
+    folders = (Path("runs", f"{name}-{n}" if n > 1 else name) for n in count(1))
+    while True:
+        with suppress(FileExistsError):
+            (folder := next(folders)).mkdir()
+            return folder
 
 
 def _sweep(options: argparse.Namespace) -> int:

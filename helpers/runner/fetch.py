@@ -4,6 +4,7 @@ import gzip
 import shutil
 import tarfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -118,28 +119,19 @@ def _stage(download: Download, work: Path, staged: Path) -> None:
         shutil.copy(archive, target)
 
 
-def _extract(tar: tarfile.TarFile, folder: Path) -> None:
-    """Python has the `data` filter only since 3.11.4. Before that, nothing but plain files and folders is taken."""
-    tar.extraction_filter = getattr(tarfile, "data_filter", None)
+def _members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
     n_bytes = 0
     for n, member in enumerate(tar, 1):
         n_bytes += member.size
         if n > MAX_MEMBERS or n_bytes > MAX_UNPACKED_BYTES:
             raise tarfile.ReadError(f"it unpacks to over {MAX_MEMBERS:,} files or {MAX_UNPACKED_BYTES:,} bytes")
-        is_plain = member.isfile() or member.isdir()
-        if not tar.extraction_filter and not (is_plain and _is_within(folder / member.name, folder)):
-            raise tarfile.ReadError(f"{member.name} is not a plain file within it")
-        tar.extract(member, folder, set_attrs=False)
-
-
-def _is_within(path: Path, folder: Path) -> bool:
-    return path.resolve().is_relative_to(folder.resolve())
+        yield member
 
 
 def _unpack(archive: Path, folder: Path, top: str) -> None:
     try:
         with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-            _extract(tar, folder)
+            tar.extractall(folder, _members(tar), filter="data")
             stream.read()  # gzip checks its sum only at the very end
         if not any(path.is_file() for path in (folder / top).rglob("*")):
             raise tarfile.ReadError("it holds none of the expected files")

@@ -82,11 +82,7 @@ def test_a_whole_set_is_not_fetched_again_and_a_partial_one_is_completed(serve, 
     assert [path.read_bytes()[:4] for path in sorted((tmp_path / "dtd/images").iterdir())] == [b"aaaa", b"mine"]
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("has_filter", [True, False])
-def test_an_archive_stays_in_its_folder_even_before_python_3_11_4(serve, tmp_path, monkeypatch, has_filter):
-    if not has_filter:
-        monkeypatch.delattr(tarfile, "data_filter", raising=False)
+def test_an_archive_stays_in_its_folder(serve, tmp_path):
     serve((200, archive({"top/a": b"a", "../../../../stray": b"b"}), None), (200, GOOD, None), checksum=False)
     assert main(["fetch", "dtd"]) == 2 and not list(tmp_path.rglob("stray"))
     assert main(["fetch", "dtd"]) == 0 and (tmp_path / "dtd/images/b.jpg").read_bytes() == b"b"

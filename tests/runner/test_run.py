@@ -10,7 +10,7 @@ import nbformat
 import pytest
 
 from helpers.runner.catalog import Notebook
-from helpers.runner.cli import main
+from helpers.runner.cli import _new_folder, main
 from helpers.runner.parameters import resolve
 from tests.runner import toys
 
@@ -155,6 +155,10 @@ def test_a_name_is_printed_whatever_the_terminals_encoding(toy, monkeypatch):
     toys.write("toy.ipynb", 'name: str = "条纹"', "")
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "cp1252", write_through=True))
     assert main(["list", "toy.ipynb"]) == 0 and rb"\u6761" in printed.getvalue()
+
+
+def test_runs_that_start_together_get_a_folder_each(toy):
+    assert [_new_folder("a").name for _ in range(3)] == ["a", "a-2", "a-3"]
 
 
 def test_list_shows_parameters_and_presets(capsys):
