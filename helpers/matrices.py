@@ -42,7 +42,7 @@ class Budget:
     def __init__(self, gigabytes: float) -> None:
         if not (isinstance(gigabytes, Real) and float(gigabytes) >= 0):
             raise ValueError(f"memory_gb must be zero or more, not {gigabytes!r}.")
-        self.left = gigabytes * 1e9
+        self.left: float = gigabytes * 1e9
 
     def allocate(self, n: int, width: int) -> Store:
         if 4 * n * width > self.left:

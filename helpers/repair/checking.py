@@ -44,9 +44,7 @@ class ErasureCheck:
             "Reliance on the concept": self.reliance,
             "The AUC of new probes, on held-out images. At 0.5 they find nothing": self.probes,
         }
-        tables = (
-            f"<p>{title}.</p>{x.to_html(index=False, float_format='{:.2f}'.format)}" for title, x in titles.items()
-        )
+        tables = (f"<p>{title}.</p>{x.to_html(index=False, float_format='{:.2f}'.format)}" for title, x in titles.items())
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(tables)}</div>'
 
 
@@ -131,9 +129,7 @@ def _accuracy(probes: list[Probe], sets: Mapping[tuple[Target, str], Sample]) ->
         low, high = np.clip([changes.mean() - error, changes.mean() + error], -1, 1)
         rows.append([part.target.iloc[0], part.group.iloc[0], len(part), part.before.mean(), part.after.mean()])
         rows[-1] += [changes.mean(), low, high]
-    return pd.DataFrame(
-        rows, columns=["target", "group", "n", "before", "after", "change", "change_low", "change_high"]
-    )
+    return pd.DataFrame(rows, columns=["target", "group", "n", "before", "after", "change", "change_low", "change_high"])
 
 
 def _correct(probe: Probe, target: Target, items: list[Item]) -> list[float]:

@@ -87,7 +87,7 @@ def test_a_vit_on_tensors_with_explicit_sets():
         ({"random": [toys.picture(0)]}, "random pool"),
         ({"negatives": "segment"}, "Did you mean 'segments'"),
         ({"resolutions": [9, 0]}, "A resolution"),
-        ({"n_clusters": 5000}, "too few for n_clusters=5000"),
+        ({"n_clusters": 2000}, "too few for n_clusters=2000"),
     ],
 )
 def test_bad_input_is_refused_before_any_patch_is_drawn(changes, message, monkeypatch):

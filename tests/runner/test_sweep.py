@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client, KilledWorker, LocalCluster
+from distributed import Client, LocalCluster, get_client, get_worker
 
 from helpers.files import PROJECT
 from helpers.runner.catalog import Notebook, find_notebook
@@ -166,19 +166,33 @@ def test_only_a_scratch_folder_is_exempt_from_being_data(value):
 
 
 def stopped(attempts, name, n_times, error):
-    """Stands for a run whose first attempts are stopped. As `launch` does, it leaves a folder for each."""
+    """A run whose first attempts end in `error`, or lose their worker. Each leaves a folder, as in `launch`."""
+
+    async def lose(address, dask_scheduler):
+        await dask_scheduler.remove_worker(address, stimulus_id="time is up")
+
     tempfile.mkdtemp(prefix=f"{name}-", dir=attempts)
     if len(list(attempts.glob(f"{name}-*"))) <= n_times:
-        raise error("lost", None, 3) if error is KilledWorker else error()
+        if error:
+            raise error
+        get_client().run_on_scheduler(lose, address=get_worker().address)
 
 
-def test_a_run_whose_worker_ran_out_of_time_is_sent_again(tmp_path):
-    plans = {"a": (5, KilledWorker), "b": (2, InterruptedError), "c": (9, InterruptedError), "d": (1, RuntimeError)}
-    with Client(processes=False, n_workers=1, dashboard_address=None, host="127.0.0.1", protocol="tcp") as client:
-        jobs = {x: partial(client.submit, stopped, tmp_path, x, *plan, pure=False) for x, plan in plans.items()}
-        ended = [(name, future.status) for name, future in _finished(jobs, dict.fromkeys(plans, 6), tmp_path)]
-    assert sorted(ended) == [("a", "finished"), ("b", "finished"), ("c", "error"), ("d", "error")]
-    assert [len(list(tmp_path.glob(f"{name}-*"))) for name in plans] == [6, 3, 6, 1]
+@pytest.mark.parametrize(
+    ("n_times", "error", "status", "n_starts"),
+    [
+        (2, None, "finished", 3),
+        (2, InterruptedError, "finished", 3),
+        (9, InterruptedError, "error", 4),
+        (1, RuntimeError, "error", 1),
+    ],
+)
+def test_a_run_whose_worker_ran_out_of_time_is_sent_again(tmp_path, n_times, error, status, n_starts):
+    local = {"processes": False, "dashboard_address": None, "host": "127.0.0.1", "protocol": "tcp"}
+    with Client(n_workers=3, scheduler_kwargs={"allowed_failures": 0}, **local) as client:
+        jobs = {"a": partial(client.submit, stopped, tmp_path, "a", n_times, error, pure=False)}
+        assert [future.status for _, future in _finished(jobs, {"a": 4}, tmp_path)] == [status]
+    assert len(list(tmp_path.glob("a-*"))) == n_starts
 
 
 def test_no_thread_of_a_job_waits_on_standard_input():

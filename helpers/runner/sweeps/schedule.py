@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
@@ -110,7 +110,9 @@ def _execute(
             print(f"{line}: {ended['error']}", file=sys.stderr)
 
 
-def _finished(jobs: dict[str, Callable[[], Any]], allowed: dict[str, int], attempts: Path) -> Iterator[tuple[str, Any]]:
+def _finished(
+    jobs: Mapping[str, Callable[[], Any]], allowed: dict[str, int], attempts: Path
+) -> Iterator[tuple[str, Any]]:
     """Each run's last future. One that lost its workers is sent again, until it has really started too often.
 
     Dask gives up on a task after four lost workers, and counts those at which it only waited, or whose time was up.
