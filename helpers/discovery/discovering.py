@@ -158,8 +158,9 @@ def _rank(seen: _Seen, n_concepts: int, rng: np.random.Generator) -> tuple[Facto
     amounts, falls = seen.falls(factors)
     agreements, moves = [], []
     for _ in range(N_REFITS):  # on half of the groups, and from another start
-        other_amounts, other_falls = seen.falls(fit(rng.permutation(keys)[: len(keys) // 2], _N_ROWS // 2))
-        both = torch.cat([amounts, other_amounts], 2).flatten(0, 1).T
+        half = rng.permutation(keys)[: len(keys) // 2]
+        other_amounts, other_falls = seen.falls(fit(half, _N_ROWS // 2))
+        both = torch.cat([amounts, other_amounts], 2)[~np.isin(seen.sample.keys, half)].flatten(0, 1).T
         correlations = both.corrcoef().nan_to_num()[:n_concepts, n_concepts:].numpy()
         own, matches = optimize.linear_sum_assignment(correlations, maximize=True)
         agreements.append(correlations[own, matches])

@@ -71,6 +71,7 @@ def test_the_order_of_the_inputs_does_not_matter(found):
 
 def test_noise_is_not_stable():
     model = nn.Sequential(nn.Conv2d(40, 40, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(40, 2))
+    model[0].load_state_dict({"weight": torch.eye(40)[..., None, None], "bias": torch.zeros(40)})
     assert helpers.discover(model, toys.noise(20, 0, shape=(40, 3, 3)), 0).table.stability.mean() < 0.6
 
 

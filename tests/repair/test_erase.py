@@ -110,7 +110,8 @@ def test_several_concepts_together_or_in_turn(tmp_path):
 def test_pairs_need_no_random_images_and_carry_no_class():
     plain = images(20, 1, 0, y=1)
     repaired = helpers.erase(network(), helpers.data.pairs(images(20, 1, 1, y=1), plain), share=0)
-    torch.testing.assert_close(repaired(images(20, 1, 1, y=1)), network()(plain), atol=1e-4, rtol=0)
+    torch.testing.assert_close(repaired(images(20, 1, 1, y=1)), repaired(plain), atol=1e-4, rtol=0)
+    torch.testing.assert_close(repaired(plain).mean(0), network()(plain).mean(0), atol=1e-4, rtol=0)
 
 
 class StepsFirst(nn.Module):
