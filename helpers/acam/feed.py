@@ -1,6 +1,8 @@
 """Annotated images as a model's inputs and targets, with a frozen backbone's tokens computed once."""
 
-from dataclasses import dataclass
+import shutil
+import tempfile
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from helpers.acam.data.views import View
 from helpers.acam.model import ConceptModel
 from helpers.data.images import items_of
 from helpers.digests import weights_digest
-from helpers.matrices import Budget, Rows
+from helpers.matrices import Budget, OnDisk, Rows
 from helpers.network.placing import Device, DType
 from helpers.network.probe import Probe, check_finite
 
@@ -38,6 +40,8 @@ class Tokens:
         self.data, self._made_by = data, (weights_digest(backbone), backbone.size)
         self._shape = (1 + backbone.grid[0] * backbone.grid[1], backbone.width)
         self._store = Budget(memory_gb).allocate(len(data), self._shape[0] * self._shape[1])
+        if isinstance(self._store, OnDisk):
+            _check_disk(4 * self._store.shape[0] * self._store.shape[1])
         probe = Probe(backbone, ..., device=device, dtype=dtype, batch_size=batch_size, preprocess=backbone.preprocess)
         items = items_of(data.images)
         for start, batch in probe.batches(items, "Tokens"):
@@ -46,12 +50,24 @@ class Tokens:
             self._store[np.arange(start, start + len(rows))] = rows
 
 
+def _check_disk(n_bytes: int) -> None:
+    folder = tempfile.gettempdir()
+    if n_bytes > (free := shutil.disk_usage(folder).free):
+        raise OSError(
+            f"The tokens need {n_bytes / 1e9:.1f} GB, but {folder} has {free / 1e9:.1f} GB free. "
+            "Use fewer images or a smaller size, or set TMPDIR to a folder on a larger disk."
+        )
+
+
 @dataclass(frozen=True)
 class Feed(torch.utils.data.Dataset):
-    """One split, as pairs of input and targets: for the whole model, or with `tokens`, for its head."""
+    """One split, as pairs of input and targets: for the whole model, or with `tokens`, for its head.
+
+    On macOS and Windows each worker is sent a copy every epoch, so it holds no weights, and no other split.
+    """
 
     data: ConceptData
-    rows: np.ndarray
+    rows: np.ndarray  # where its examples are in `tokens`
     backbone: Backbone
     tokens: Tokens | None
     needs_images: bool
@@ -65,13 +81,15 @@ class Feed(torch.utils.data.Dataset):
         if tokens and tokens._made_by != (weights_digest(model.backbone), model.backbone.size):
             raise ValueError("These tokens came from another backbone than the model's, or at another size.")
         needs_images = not tokens or getattr(model.head, "pyramid", None) is not None
-        return cls(data, data.rows(split), model.backbone, tokens, needs_images, augment)
+        rows = data.rows(split)
+        own = replace(data, examples=[data.examples[row] for row in rows])
+        return cls(own, rows, model.backbone._without_network(), tokens, needs_images, augment)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, i: int) -> tuple[Any, dict[str, torch.Tensor]]:
-        example = self.data.examples[self.rows[i]]
+        example = self.data.examples[i]
         view = View.random(self.data.mirrors) if self.augment and not self.tokens else self.data.view
         targets = {"label": torch.tensor(example.label), "global": torch.tensor(example.present, dtype=torch.float32)}
         cells = example.cells(len(self.data.vocabulary.spatial_concepts), self.backbone.grid, view)

@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.nn.functional import adaptive_avg_pool2d, grid_sample
 
+from helpers.acam.apple import portable
+from helpers.acam.limits import MAX_POINTS, check_size, check_width
 from helpers.acam.pyramid import N_LEVELS
 
 Grid = tuple[int, int]  # rows and columns of patches
@@ -24,7 +26,7 @@ def deformable_attention(values: Sequence[torch.Tensor], places: torch.Tensor, w
     grids = (2 * places - 1).permute(3, 0, 2, 4, 1, 5).flatten(1, 2).contiguous()
     shares = weights.permute(3, 0, 2, 4, 1).flatten(1, 2).contiguous()
     parts = [
-        (grid_sample(level.flatten(0, 1).to(grid.dtype), grid, align_corners=False) * share[:, None]).sum(2)
+        (portable(grid_sample, level.flatten(0, 1).to(grid.dtype), grid, align_corners=False) * share[:, None]).sum(2)
         for level, grid, share in zip(values, grids, shares, strict=True)
     ]
     return sum(parts[1:], parts[0]).reshape(len(places), -1, places.shape[1]).transpose(1, 2)
@@ -35,8 +37,8 @@ class DMSF(nn.Module):
 
     def __init__(self, width: int, *, psi: float = 1.0, n_heads: int = 16, n_points: int = 4) -> None:
         super().__init__()
-        if width % n_heads:
-            raise ValueError(f"n_heads={n_heads} must divide the backbone's width, which is {width}.")
+        check_width(width, n_heads)
+        check_size("n_points", n_points, 1, MAX_POINTS)
         self.psi, self.shape = psi, (n_heads, N_LEVELS, n_points)
         self.query_norm, self.value_norm, self.norm = (nn.LayerNorm(width) for _ in range(3))
         self.value, self.out = nn.Linear(width, width), nn.Linear(width, width)
@@ -80,5 +82,5 @@ class PlainFusion(nn.Module):
         self.psi, self.norm, self.gate = psi, nn.LayerNorm(width), nn.Parameter(torch.full((width,), INITIAL_GATE))
 
     def forward(self, patches: torch.Tensor, maps: Sequence[torch.Tensor], grid: Grid) -> torch.Tensor:
-        total = torch.stack([adaptive_avg_pool2d(level, grid) for level in maps]).sum(0)
+        total = torch.stack([portable(adaptive_avg_pool2d, level, output_size=grid) for level in maps]).sum(0)
         return self.norm(patches + self.psi * self.gate * total.flatten(2).transpose(1, 2))

@@ -1,6 +1,7 @@
 """A backbone with a head: it classifies, explains, saves and loads."""
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -17,6 +18,7 @@ from torch import nn
 from helpers.acam.backbone import Backbone
 from helpers.acam.data.annotated import ConceptData, Vocabulary
 from helpers.acam.heads import HEADS, AttentionHead, BottleneckHead, LinearHead, Output
+from helpers.acam.limits import MAX_SIDE, check_size, check_votes
 from helpers.data.images import load_images
 from helpers.files import StrPath, atomic, check_format
 from helpers.messages import check_choice, check_count
@@ -64,9 +66,14 @@ class ConceptModel(nn.Module):
         super().__init__()
         check_choice("head", head, HEADS)
         check_count("n_heads", n_heads)
+        check_count("seed", seed, 0)
         if pyramid_size is not None:
-            check_count("pyramid_size", pyramid_size, 16)
+            check_size("pyramid_size", pyramid_size, 16, MAX_SIDE)
+        if not math.isfinite(float(psi)):
+            raise ValueError(f"psi must be a finite number, not {psi}.")
         self.backbone, self.vocabulary = backbone, data.vocabulary if isinstance(data, ConceptData) else data
+        n_concepts = len(self.vocabulary.global_concepts) + len(self.vocabulary.spatial_concepts)
+        check_votes(n_concepts, len(self.vocabulary.classes))
         self.settings: dict[str, Any] = {"head": head, "psi": float(psi), "n_heads": int(n_heads)}
         self.settings["pyramid_size"] = pyramid_size and int(pyramid_size)
         self.card = Card(f"{head} on {backbone.name}", backbone.preprocess, self.vocabulary.classes)
@@ -113,6 +120,7 @@ class ConceptModel(nn.Module):
     def save(self, path: StrPath) -> None:
         """One safetensors file, with the backbone's weights, the settings and the names."""
         content = {"backbone": self.backbone.name, "size": self.backbone.size, "settings": self.settings}
+        content["own_windows"] = self.backbone._own_windows
         header = {"format": FORMAT, "format_version": str(VERSION)}
         header["model"] = json.dumps(content | {"vocabulary": asdict(self.vocabulary)})
         with atomic(Path(path).expanduser()) as partial:
@@ -130,6 +138,8 @@ class ConceptModel(nn.Module):
         check_format(path, header, FORMAT, VERSION)
         content = json.loads(header["model"])
         backbone = backbone or Backbone(content["backbone"], content["size"], pretrained=False)
+        if not content.get("own_windows"):
+            backbone._scale_windows()
         names = Vocabulary(**{key: tuple(value) for key, value in content["vocabulary"].items()})
         model = cls(backbone, names, **content["settings"])
         model.load_state_dict(load_file(path))
