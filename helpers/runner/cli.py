@@ -1,6 +1,7 @@
 """The `conceptbook` command. Each subcommand imports what it needs, so that --help is instant."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,8 @@ from datetime import datetime
 from pathlib import Path
 
 from helpers.files import data_root
+from helpers.locks import locked
+from helpers.messages import check_count
 from helpers.runner.catalog import find_notebook, notebooks
 from helpers.runner.course import copy_notebooks, write_course
 from helpers.runner.fetch import SOURCES, fetch
@@ -16,6 +19,8 @@ from helpers.runner.fetch import SOURCES, fetch
 def main(arguments: Sequence[str] | None = None) -> int:
     """Exits with 0 on success, 1 if a run fails, 2 if the request is refused, and 130 if interrupted."""
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a log in ASCII or Windows-1252 must not stop a run over a name
+        sys.stdout.reconfigure(errors="backslashreplace")
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as when a job's time runs out
     try:
         return options.command(options)
@@ -127,6 +132,8 @@ def _run(options: argparse.Namespace) -> int:
 def _sweep(options: argparse.Namespace) -> int:
     from helpers.runner.sweeps.grid import read_sweep
 
+    for name in ("workers", "threads"):
+        check_count(name, getattr(options, name) or 1)
     sweep, out = read_sweep(options.file), options.out or Path("runs", options.file.stem)
 
     from helpers.runner.sweeps.schedule import run_sweep
@@ -141,7 +148,8 @@ def _report(options: argparse.Namespace) -> int:
     from helpers.runner import report, scorecard
 
     claims = scorecard.judge(scorecard.runs_in(options.runs) if options.runs else scorecard.recorded_runs())
-    report.write_report(claims, options.out)
+    with locked(options.out, "report"):
+        report.write_report(claims, options.out)
     print(f"{report.summary(claims)}\nOpen {options.out / 'scorecard.html'}")
     return 0
 

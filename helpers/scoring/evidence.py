@@ -8,7 +8,7 @@ import pandas as pd
 
 from helpers.messages import check_choice, progress
 from helpers.randomness import Stream
-from helpers.scoring.statistics import ALPHA, TwoSamples, holm, n_permutations
+from helpers.scoring.statistics import ALPHA, MAX_PLAIN_TESTS, N_PERMUTATIONS, SMALL_P, TwoSamples, holm
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,11 @@ class Evidence:
             raise ValueError("The two concepts hold the same images, so there is nothing to compare.")
         samples = TwoSamples.of(self.projections, self.groups, first, second)
         effect, low, high = samples.effect(np.random.default_rng([self.seed, Stream.BOOTSTRAP]), scale)
-        p_value = samples.p_value(n_permutations(n_tests), np.random.default_rng([self.seed, Stream.PERMUTATIONS]))
+        p_value = samples.p_value(N_PERMUTATIONS, (self.seed, Stream.PERMUTATIONS))
+        if n_tests > MAX_PLAIN_TESTS:
+            for i in np.flatnonzero(p_value <= SMALL_P):
+                rng = np.random.default_rng([self.seed, Stream.PERMUTATIONS, 1])
+                p_value[i] = samples.small_p_value(int(i), 2 * N_PERMUTATIONS, rng)
         n_concept, n_random = samples.counts.sum(1).astype(int)
         table = pd.DataFrame(self.columns, columns=["target", "layer"])
         table = table.assign(effect=effect, effect_low=low, effect_high=high, p_value=p_value)
