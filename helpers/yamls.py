@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from helpers.messages import check_file
+from helpers.text import read_text
 
 # Each alias counts as all that it stands for, since a few nested ones can stand for thousands of millions of values.
 MAX_VALUES, MAX_CHARACTERS, MAX_DEPTH = 100_000, 5_000_000, 50
@@ -17,8 +18,6 @@ def load_yaml(path: Path) -> Any:
     check_file(path, "settings, in YAML")
     if (size := path.stat().st_size) > MAX_CHARACTERS:
         raise ValueError(f"{path} has {size:,} bytes, and the limit for a YAML file is {MAX_CHARACTERS:,}.")
-
-    from helpers.data.text import read_text  # here, since `helpers.data` loads PyTorch
 
     return parse_yaml(read_text(path), str(path))
 

@@ -43,4 +43,4 @@ def test_an_installed_copy_runs_in_an_empty_folder(kind, tmp_path):
     (home / "small.yaml").write_text(json.dumps(SMALL))
     assert "striped" in call(site / "bin/conceptbook", "run", "04", "--preset", "small.yaml", **options)
     call(site / "bin/conceptbook", "init", "mine", **options)
-    assert len(list(home.glob("mine/*.ipynb"))) == 11 and (home / "mine/docs/teaching.md").exists()
+    assert len(list(home.glob("mine/*.ipynb"))) == 12 and (home / "mine/docs/teaching.md").exists()

@@ -37,7 +37,7 @@ def test_the_defaults_have_the_planted_truth(notebook):
     assert values["planted"] is True
 
 
-@pytest.mark.parametrize("notebook", [x for x in notebooks() if x.name[:2] not in ("00", "07")], ids=lambda x: x.name)
+@pytest.mark.parametrize("notebook", notebooks(), ids=lambda notebook: notebook.name)
 def test_every_call_that_runs_a_network_is_told_the_device(notebook):
     nodes = [node for statement in statements(notebook) for node in ast.walk(statement)]
     assignments = [node for node in nodes if isinstance(node, ast.Assign | ast.AugAssign)]

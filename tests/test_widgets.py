@@ -21,6 +21,7 @@ QUICK = {
     "04": "n_sets, colours = 3, {}",
     "05": "n_discovery, n_sets, n_clusters = 6, 3, 4",
     "08": "n_seeds, epochs = 1, 2",
+    "11": "vocabulary, n_discovery = [], 20",
 }
 
 

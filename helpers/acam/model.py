@@ -21,7 +21,7 @@ from helpers.acam.heads import HEADS, AttentionHead, BottleneckHead, LinearHead,
 from helpers.acam.limits import MAX_SIDE, check_size, check_votes
 from helpers.data.images import load_images
 from helpers.files import StrPath, atomic, check_format
-from helpers.messages import check_choice, check_count
+from helpers.messages import check_choice, check_count, check_file
 from helpers.network.hooks import evaluating
 from helpers.network.models import Card
 from helpers.randomness import seeded
@@ -130,6 +130,7 @@ class ConceptModel(nn.Module):
     def load(cls, path: StrPath, backbone: Backbone | None = None) -> "ConceptModel":
         """Give `backbone` only if its name does not say how to build it. Its weights are replaced."""
         path = Path(path).expanduser()
+        check_file(path, "a saved concept model")
         try:
             with safe_open(path, "pt") as file:
                 header = file.metadata() or {}

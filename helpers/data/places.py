@@ -1,4 +1,4 @@
-"""Two classes on two backgrounds that go together in training: Waterbirds, or synthetic horses on grass and in water."""
+"""Two classes on two backgrounds that go together in training: Waterbirds, or synthetic horses on grass or water."""
 
 from pathlib import Path
 

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from helpers.data.text import check_bytes, read_text
+from helpers.text import check_bytes, read_text
 
 MAX_ROWS, MAX_CELLS, MAX_HEADER = 2_000_000, 50_000_000, 1_000_000
 WORKBOOKS = (".xlsx", ".xlsm")

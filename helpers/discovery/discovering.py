@@ -34,7 +34,7 @@ from helpers.reliance.samples import Sample
 from helpers.reliance.thumbnails import pictures_of
 from helpers.scoring.gradients import LOW_ACCURACY
 
-MIN_IMAGES, MAX_IMAGES, MAX_CONCEPTS = 12, 500, 100
+MIN_IMAGES, MAX_IMAGES = 12, 500
 N_REFITS, N_CROPS, N_EXAMPLES = 5, 8, 40
 _N_ROWS = 4000  # positions that one factorisation is fitted on
 _MAX_BYTES = 150e6  # of activations, and as much again of gradients
@@ -64,8 +64,6 @@ def discover(
     """
     check_count("n_concepts", n_concepts, 2)
     check_count("seed", seed, 0)
-    if n_concepts > MAX_CONCEPTS:
-        raise ValueError(f"n_concepts is {n_concepts:,}, and the limit is {MAX_CONCEPTS}.")
     if not isinstance(layer, str | None):
         raise ValueError(f"layer must be one layer's name, not {layer!r}.")
     phrases = None if vocabulary is None else phrases_of(vocabulary)

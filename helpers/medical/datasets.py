@@ -12,12 +12,12 @@ import pandas as pd
 from helpers.data import tables
 from helpers.data.decoding import decode
 from helpers.data.images import Item, locate
-from helpers.data.text import check_bytes, read_text
 from helpers.files import StrPath
 from helpers.medical.cohort import Cohort, assemble
 from helpers.medical.phantoms import render_phantoms
 from helpers.medical.table import read_table
 from helpers.messages import check_choice, check_count, progress
+from helpers.text import check_bytes, read_text
 
 Listing = tuple[pd.DataFrame, pd.DataFrame]  # the images, and their labels
 

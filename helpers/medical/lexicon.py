@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from helpers.data.text import read_text
 from helpers.files import PROJECT, StrPath
 from helpers.messages import check_choice
+from helpers.text import read_text
 from helpers.yamls import load_yaml
 
 Lexicon = StrPath | Mapping[str, Any]

@@ -58,6 +58,13 @@ class Batch:
             return Batch({name: function(x) for name, x in self.tensors.items()})
 
 
+class _Turn(threading.Semaphore):
+    """A lock that can be pickled, as a new one."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Turn, ()
+
+
 class Feeder:
     """How one model gets its inputs. It learns that from the first one."""
 
@@ -73,7 +80,7 @@ class Feeder:
         # A user's own function may hold state, so it runs on one thread at a time.
         steps = getattr(preprocess, "transforms", [preprocess])
         is_ours = isinstance(steps, list) and all(from_library(x) and "Lambda" not in type(x).__name__ for x in steps)
-        self._turn: AbstractContextManager[Any] = nullcontext() if is_ours else threading.Lock()
+        self._turn: AbstractContextManager[Any] = nullcontext() if is_ours else _Turn()
 
     def call(self, batch: Batch) -> Any:
         others = {name: x for name, x in batch.tensors.items() if name != MAIN}

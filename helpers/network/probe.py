@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import EllipsisType
 from typing import Any, TypeVar
@@ -54,6 +54,10 @@ class Probe:
         preprocess: Preprocess | None = None,
     ) -> None:
         self.card = card_of(model)
+        if layers is not ... and not isinstance(layers, Iterable):
+            raise TypeError(
+                f"Give a layer's name or a list of them, not {layers!r}. helpers.list_layers(model) shows them."
+            )
         self.layers = [] if layers is ... else list(dict.fromkeys([layers] if isinstance(layers, str) else layers))
         self.captured = self.layers
         self._homes = {} if layers is ... else find_layers(model, self.layers)
@@ -73,7 +77,7 @@ class Probe:
         self._known_input: torch.Size | None = None  # the shape for which a whole pass has shown `geometry`
         self._squashes = True  # whether the output may be probabilities
         self._has_rows: bool | None = None  # whether the output's first axis is the batch
-        self._channels_last = True
+        self._channels_last = self.device.type != "mps"  # there, such a batch can get wrong gradients from BatchNorm
 
     def with_logits(self) -> "Probe":
         """One that runs to the end, and captures the logits too."""

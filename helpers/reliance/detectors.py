@@ -46,6 +46,8 @@ class Detector:
     extent: float  # the share of an image's positions that its score rests on
     own_scores: np.ndarray  # of its images, each by a detector that never saw it
     random_scores: np.ndarray
+    coverage: float  # the share of its own images' positions that stand out
+    levels: tuple[float, float]  # the match from which a position stands out, and the usual one of those that do
 
     @property
     def auc(self) -> float:
@@ -68,13 +70,14 @@ class Detector:
         along = (x.values @ filters.T - (self.background.shifts[: len(filters)] * filters).sum(1)) / lengths
         return along.relu() / lengths * torch.sigmoid(4 * (along / x.sizes / self.gate - 1))
 
-    def removed(self, x: Positions) -> torch.Tensor:
-        """What to subtract from the layer's own positions."""
-        return self.amounts(x) * (self.patterns[0] @ self.background.colouring)
+    @property
+    def pattern(self) -> torch.Tensor:
+        """In the layer's own coordinates."""
+        return self.patterns[0] @ self.background.colouring
 
     def first_order(self, x: Positions, gradients: torch.Tensor) -> torch.Tensor:
-        """(images, 1 + resamples): the fall in a value with these whitened gradients, if the rest were linear."""
-        return (self.amounts(x, None) * (gradients @ self.patterns.T)).sum(1)
+        """(images, positions, 1 + resamples): the fall in a value with these whitened gradients, if all were linear."""
+        return self.amounts(x, None) * (gradients @ self.patterns.T)
 
 
 def fit_detector(
@@ -101,7 +104,7 @@ def fit_detector(
     gate = GATE * max(float(best.random[..., 0].square().mean().sqrt()), 1e-6)
     extents = best.extents.clamp(max=_PRESENT_EXTENT)
     own, others = best.held_out_scores(extents)
-    detector = Detector(background, filters, filters, gate, float(extents[0]), own, others)
+    detector = Detector(background, filters, filters, gate, float(extents[0]), own, others, *best.outstanding)
     # The pattern is the regression of the positions on their amounts, so that faint ones count for less.
     amounts = detector.amounts(x).mT
     totals = weights @ (amounts @ signal)[:, 0] - weights @ amounts.sum(2) * shifts
@@ -134,6 +137,14 @@ class _Fit:
         own, random = _image_scores(self.own, extents), _image_scores(self.random, extents)
         own = (own - random.mean(0)) / random.std(0).clamp(min=1e-12) * random[:, 0].std() + random[:, 0].mean()
         return own.gather(1, self.folds[:, None] + 1)[:, 0].cpu().numpy(), random[:, 0].cpu().numpy()
+
+    @property
+    def outstanding(self) -> tuple[float, tuple[float, float]]:
+        """`Detector.coverage` and `levels`, from each of the concept's images by the fit that lacks it."""
+        spread = self.random.square().mean((0, 1)).sqrt().clamp(min=1e-12)
+        own = (self.own * spread[0] / spread)[torch.arange(len(self.own)), :, self.folds + 1]
+        least = float(_quantile(self.random[..., :1].flatten(0, 1), 0.99))
+        return float((own > least).float().mean()), (least, float(own[own > least].median()))
 
     @property
     def separation(self) -> float:

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from helpers.reliance.detectors import auc
+from helpers.reliance.detectors import Detector, auc
 from helpers.reliance.learning import N_PLACEBOS, Learned
 from helpers.reliance.measuring import Removal
 from helpers.reliance.samples import Sample
 
 VERDICTS = RELIES, OPPOSES, NEGLIGIBLE, UNCLEAR = "relies", "opposes", "negligible", "unclear"
 MIN_GROUPS = 5
+LIKENESS = 0.7  # below this, what moves the inputs may be another mark that resembles this one
 METHOD_ERROR = 0.25  # of the estimate: an edit to a layer only imitates one to the pixels
 
 
@@ -25,6 +26,8 @@ class Finding:
     high: float
     is_detected: bool
     is_absent: bool
+    outside: float = 0  # what a mark's fainter look-alikes would add
+    is_faint: bool = False  # whether the inputs that a mark moves match it much less than its own images do
 
 
 def middle(values: np.ndarray) -> np.ndarray:
@@ -48,7 +51,8 @@ def estimate(concept: Learned, removals: Mapping[str, Removal], inputs: Sample, 
     layers = [layer for layer in sound if detectors[layer].auc >= best - 0.1] or list(detectors)
     weights = inputs.weights().numpy().T
     values = np.stack([(_resampled(removals[layer]) * weights).sum(0) / weights.sum(0) for layer in layers])
-    chosen = middle(values)  # again in every resample
+    # Again in every resample. Within a mark's outline a layer can miss some of it, but can hardly take too much.
+    chosen = np.abs(values).argmax(0) if concept.outlined_by else middle(values)
     reliance, *resamples = values[chosen, np.arange(len(chosen))].tolist()
     n_groups = min(concept.sample.n_groups, inputs.n_groups) if inputs.n_groups > 2 else concept.sample.n_groups
     error = math.hypot(margin_of_error(np.array(resamples), n_groups), METHOD_ERROR * reliance, placebo)
@@ -57,8 +61,18 @@ def estimate(concept: Learned, removals: Mapping[str, Removal], inputs: Sample, 
     layer = layers[chosen[0]]
     detector, scores = detectors[layer], removals[layer].scores
     is_absent = bool(sound) and detector.finds(scores).mean() <= 0.1 and auc(scores, detector.random_scores) < 0.75
-    low, high = min(reliance - error, largest), max(reliance + error, largest)
-    return Finding(layer, reliance, low, high, bool(sound), bool(is_absent))
+    # What lies outside a mark's outline may be the mark after all, only fainter than in its examples.
+    outside = float(np.median([removals[x].outside.mean() for x in layers]))
+    ends = [reliance - error, reliance + error, largest, reliance + outside]
+    first, moved = concept.outlined_by, np.abs(removals[layer].falls)
+    is_faint = first is not None and _likeness(detectors[first], removals[first].scores, moved) < LIKENESS
+    return Finding(layer, reliance, min(ends), max(ends), bool(sound), bool(is_absent), outside, is_faint)
+
+
+def _likeness(detector: Detector, scores: np.ndarray, weights: np.ndarray) -> float:
+    """The inputs' mean score, from 0 for the random images' usual one to 1 for the concept's."""
+    random, own = np.median(detector.random_scores), np.median(detector.own_scores)
+    return float((np.average(scores, weights=weights + 1e-12) - random) / (own - random))
 
 
 def doubt(concept: Learned, finding: Finding, removal: Removal, bound: float, is_bypassed: bool) -> str | None:
@@ -89,6 +103,11 @@ def judge(finding: Finding, doubt: str | None, placebo: float, bound: float) -> 
         return UNCLEAR, doubt or ""
     if is_small:
         return NEGLIGIBLE, ""
+    if finding.is_faint and max(size, abs(finding.reliance + finding.outside)) >= bound:
+        return UNCLEAR, (
+            "something that resembles it, more faintly than its examples, moves the answer: "
+            "give examples that look as it does in the inputs, or edit the pixels"
+        )
     if finding.is_absent:
         return UNCLEAR, "try inputs that show it"
     if size < bound or near <= bound / 2:

@@ -12,6 +12,7 @@ from helpers.network.probe import LOGITS, Probe
 from helpers.randomness import Stream
 from helpers.reliance.background import Moments, positions
 from helpers.reliance.detectors import Detector, Positions, fit_detector
+from helpers.reliance.outlines import outlining_layer
 from helpers.reliance.samples import Sample
 
 N_PLACEBOS, PLACEBO_SIZE = 3, 30
@@ -26,6 +27,7 @@ class Learned:
     sample: Sample
     detectors: dict[str, Detector]
     logits: torch.Tensor | None = None
+    outlined_by: str | None = None  # a layer, if the concept is a mark
 
 
 class Learner:
@@ -56,7 +58,7 @@ class Learner:
             layer: fit_detector(own[layer], sample, self._random[layer], x, twins[layer].values if twins else None)
             for layer, x in self.backgrounds.items()
         }
-        return Learned(sample, detectors, logits)
+        return Learned(sample, detectors, logits, outlining_layer(detectors, self._probe.geometry))
 
     def placebos(self, seed: int) -> list[Learned]:
         """Sets of held-out random images, each treated as a concept against the rest."""

@@ -16,8 +16,9 @@ from helpers.network.outputs import Output
 from helpers.network.probe import Probe, check_finite
 from helpers.network.targets import Target
 from helpers.reliance.background import positions
-from helpers.reliance.detectors import Detector, Positions
+from helpers.reliance.detectors import Positions
 from helpers.reliance.learning import Learned
+from helpers.reliance.outlines import outlines
 
 N_MAPPED = 64  # the first so many inputs keep their maps, for the page
 
@@ -29,6 +30,7 @@ class Removal:
     falls: np.ndarray
     flips: np.ndarray
     first_order: np.ndarray  # (inputs, 1 + resamples)
+    outside: np.ndarray  # to first order, the fall from what resembles a mark outside its outline
     scores: np.ndarray
     maps: np.ndarray
 
@@ -54,20 +56,24 @@ def measure(
             plain, activations, gradients = probe.gradients(batch, target.margin, target)
         margins, correct, answers = read_out(target, plain)
         rows: dict[object, torch.Tensor] = {"margins": margins, "correct": correct, "answers": answers}
-        for layer in probe.layers:
-            geometry, background = probe.geometry[layer], placebos[0].detectors[layer].background
-            x = Positions.of(background.whiten(positions(activations[layer], geometry)))
-            slopes = positions(gradients[layer], geometry) @ background.colouring.T
-            detectors = [concept.detectors[layer] for concept in concepts.values()]
-            outputs = editor.outputs(batch, plain, layer, [partial(_remove, detector, x) for detector in detectors])
-            for name, detector, output in zip(concepts, detectors, outputs, strict=True):
+        backgrounds = {x: placebos[0].detectors[x].background for x in probe.layers}
+        inputs = {
+            x: Positions.of(y.whiten(positions(activations[x], probe.geometry[x]))) for x, y in backgrounds.items()
+        }
+        insides = {name: outlines(x.detectors, x.outlined_by, inputs, probe.geometry) for name, x in concepts.items()}
+        for layer, x in inputs.items():
+            slopes = positions(gradients[layer], probe.geometry[layer]) @ backgrounds[layer].colouring.T
+            for name, concept in concepts.items():
+                detector, inside = concept.detectors[layer], insides[name][layer]
+                amounts, linear = detector.amounts(x) * inside, detector.first_order(x, slopes)
+                [output] = editor.outputs(batch, plain, layer, [partial(_remove, amounts, detector.pattern)])
                 after, _, new_answers = read_out(target, output)
-                parts = margins - after, (new_answers - answers).abs().clamp(max=1), detector.first_order(x, slopes)
-                for i, part in enumerate([*parts, detector.scores(x), detector.amounts(x)[..., 0].half()]):
+                parts = [margins - after, (new_answers - answers).abs().clamp(max=1), (linear * inside).sum(1)]
+                parts += [(linear[..., :1] * (1 - inside)).sum((1, 2)), detector.scores(x) * inside.amax((1, 2))]
+                for i, part in enumerate([*parts, amounts[..., 0].half()]):
                     rows[name, layer, i] = part
-            rows["placebos", layer] = torch.stack(
-                [y.detectors[layer].first_order(x, slopes)[:, 0] for y in placebos], 1
-            )
+            fakes = [y.detectors[layer].first_order(x, slopes)[..., 0].sum(1) for y in placebos]
+            rows["placebos", layer] = torch.stack(fakes, 1)
         return rows
 
     # Filled in place: many small arrays that outlive a batch would keep its memory from being used again.
@@ -84,7 +90,7 @@ def measure(
     removals: dict[str, dict[str, Removal]] = defaultdict(dict)
     for name in concepts:
         for layer in probe.layers:
-            removals[name][layer] = removal = Removal(*(table[name, layer, i] for i in range(5)))
+            removals[name][layer] = removal = Removal(*(table[name, layer, i] for i in range(6)))
             check_finite(
                 "outputs or gradients", items, layer, torch.from_numpy(removal.falls + removal.first_order[:, 0])
             )
@@ -101,7 +107,7 @@ def read_out(target: Target, output: Output) -> tuple[torch.Tensor, torch.Tensor
     return margins, correct, answers
 
 
-def _remove(detector: Detector, x: Positions, values: torch.Tensor, geometry: Geometry) -> torch.Tensor:
+def _remove(amounts: torch.Tensor, pattern: torch.Tensor, values: torch.Tensor, geometry: Geometry) -> torch.Tensor:
     edited = geometry.by_position(values).clone()
-    edited[:, geometry.n_prefix :] -= detector.removed(x).to(values.dtype)
+    edited[:, geometry.n_prefix :] -= (amounts * pattern).to(values.dtype)
     return geometry.from_positions(edited)

@@ -8,6 +8,8 @@ from typing import Any
 import pandas as pd
 
 from helpers.files import StrPath, atomic, check_format, write_json
+from helpers.locks import locked
+from helpers.messages import check_file
 
 FORMAT, VERSION = "conceptbook audit", 1
 _TABLES = ("table", "edits", "by_input", "by_layer")
@@ -46,15 +48,17 @@ class AuditReport:
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
         """Write one JSON file, which holds small copies of some of the images."""
         path = Path(path).expanduser()
-        if path.exists() and not overwrite:
-            raise FileExistsError(f"{path} is there already. Choose another file, or pass overwrite=True.")
         content = {"format": FORMAT, "format_version": VERSION, "provenance": self.provenance}
         tables = {name: getattr(self, name).to_dict("list") for name in _TABLES}
-        write_json(path, content | tables | {"pictures": self._pictures}, indent=None)
+        with locked(path.parent, "save", wait=True):
+            if path.exists() and not overwrite:
+                raise FileExistsError(f"{path} is there already. Choose another file, or pass overwrite=True.")
+            write_json(path, content | tables | {"pictures": self._pictures}, indent=None)
 
     @classmethod
     def load(cls, path: StrPath) -> "AuditReport":
         path = Path(path).expanduser()
+        check_file(path, "a saved audit")
         try:
             content = dict(json.loads(path.read_bytes()))
         except (ValueError, TypeError) as error:

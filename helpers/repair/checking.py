@@ -32,7 +32,7 @@ _N_AUDITED = 32  # inputs of each class
 
 @dataclass(frozen=True, eq=False)
 class ErasureCheck:
-    """`accuracy` has a row overall and a row a group, `reliance` a row a class and concept, `probes` a row a concept."""
+    """Three tables, each with figures from before and after. docs/find-and-fix.md defines their columns."""
 
     accuracy: pd.DataFrame
     reliance: pd.DataFrame
@@ -44,7 +44,9 @@ class ErasureCheck:
             "Reliance on the concept": self.reliance,
             "The AUC of new probes, on held-out images. At 0.5 they find nothing": self.probes,
         }
-        tables = (f"<p>{title}.</p>{x.to_html(index=False, float_format='{:.2f}'.format)}" for title, x in titles.items())
+        tables = (
+            f"<p>{title}.</p>{x.to_html(index=False, float_format='{:.2f}'.format)}" for title, x in titles.items()
+        )
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(tables)}</div>'
 
 
@@ -129,7 +131,9 @@ def _accuracy(probes: list[Probe], sets: Mapping[tuple[Target, str], Sample]) ->
         low, high = np.clip([changes.mean() - error, changes.mean() + error], -1, 1)
         rows.append([part.target.iloc[0], part.group.iloc[0], len(part), part.before.mean(), part.after.mean()])
         rows[-1] += [changes.mean(), low, high]
-    return pd.DataFrame(rows, columns=["target", "group", "n", "before", "after", "change", "change_low", "change_high"])
+    return pd.DataFrame(
+        rows, columns=["target", "group", "n", "before", "after", "change", "change_low", "change_high"]
+    )
 
 
 def _correct(probe: Probe, target: Target, items: list[Item]) -> list[float]:

@@ -12,6 +12,7 @@ from torch import nn
 
 from helpers.data.images import Images, Item
 from helpers.data.sampling import Groups, Random, load_sets
+from helpers.limits import check_limit
 from helpers.messages import check_count
 from helpers.network import erasure
 from helpers.network.models import Preprocess
@@ -19,12 +20,12 @@ from helpers.network.placing import Device, DType
 from helpers.network.probe import Probe
 from helpers.network.stages import choose_features
 from helpers.network.wrappers import find_layers, unwrapped
-from helpers.reliance.detectors import auc, are_apart
+from helpers.reliance.detectors import are_apart, auc
 from helpers.reliance.judging import MIN_GROUPS
 from helpers.reliance.samples import Sample
 from helpers.repair.projection import Contrast, Features, fit_projection, held_out_scores
 
-MAX_IMAGES, MAX_CONCEPTS = 500, 32  # of a larger set, a seeded sample is used
+MAX_IMAGES = 500  # of a larger set, a seeded sample is used
 
 
 def erase(
@@ -82,8 +83,7 @@ def load_contrasts(
     """Each concept's images and its negatives, which are its twins if it has them."""
     check_count("seed", seed, 0)
     concepts, notices = concept if isinstance(concept, Mapping) else {"the concept": concept}, []  # type: ignore[var-annotated]
-    if len(concepts) > MAX_CONCEPTS:
-        raise ValueError(f"There are {len(concepts)} concepts, and up to {MAX_CONCEPTS} can be erased together.")
+    check_limit("concepts to erase", len(concepts), "Each takes a direction from the layer.")
     named, _, sources = load_sets(concepts, random, notices, None if random is None else MAX_IMAGES, seed, groups, {})
     shared = Sample.of(sources.get("the random images", []), groups, seed).at_most(MAX_IMAGES)
     samples = {}

@@ -1,4 +1,4 @@
-"""The projection that closes the gap between a concept's images and its negatives. docs/find-and-fix.md gives reasons."""
+"""The projection that closes the gap between a concept and its negatives. docs/find-and-fix.md gives the reasons."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 from torch.utils.data import Dataset
 
+from helpers.data.labelled import numbered_like
 from helpers.digests import weights_digest, without_addresses
 from helpers.files import StrPath
 from helpers.locks import locked
@@ -79,6 +80,7 @@ def train(
         raise TypeError(f"recipe must be such as helpers.Recipe(epochs=10), not a {type(recipe).__name__}.")
     check_count("seed", seed, 0)
     check_count("workers", workers, 0)
+    validation = numbered_like(data, validation)
     if recipe.patience and validation is None or save_epochs and path is None:
         raise ValueError("patience needs validation data, and save_epochs needs a path.")
     # Accelerate fixes its precision once a process, so autocast is ours: a notebook may change it between calls.

@@ -74,7 +74,10 @@ def discoveries(frozen, table, seed):
 
 def words(table):
     test = shown(table)
-    picked, places = helpers.data.from_words(list(WORDS), test.path), dict(zip(map(str, test.path), test.place, strict=True))
+    picked, places = (
+        helpers.data.from_words(list(WORDS), test.path),
+        dict(zip(map(str, test.path), test.place, strict=True)),
+    )
     precisions = [pd.Series(picked[x].names).map(places).eq(place).mean() for x, place in WORDS.items()]
     return pd.DataFrame({"words": list(WORDS), "picked": 40, "precision": precisions})
 

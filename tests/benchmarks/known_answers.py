@@ -1,6 +1,6 @@
 """The audit against the truth from the pixels, beside the TCAV score, `effect` and `ablate`.
 
-python -m tests.benchmarks.known_answers [development]
+python -m tests.benchmarks.known_answers [development | development_lines]
 
 Development has other marks and other photos than the recorded run. BENCHMARK_PARTS may name a folder, which keeps
 the trained models and each one's finished rows. Empty it when the code changes.
@@ -21,11 +21,12 @@ from tests.benchmarks.recording import record
 
 RUNS = {  # the photos, the network, and the turn of the marks' rates
     "development": [("birds_development", kind, turn) for turn, kind in enumerate(["cnn", "vit"] * 2)],
-    "held_out": [("birds", "cnn", 0), ("imagenette", "cnn", 1), ("birds", "cnn", 2), ("imagenette", "cnn", 3)]
-    + [("birds", "vit", 1), ("imagenette", "vit", 2), ("birds", "vit", 3)],
+    "development_lines": [("birds", "cnn", 0), ("imagenette", "cnn", 3), ("birds", "vit", 3)],
+    "held_out": [("cub", "cnn", 0), ("imagenette_unseen", "cnn", 1), ("cub", "cnn", 2), ("imagenette_unseen", "cnn", 3)]
+    + [("cub", "vit", 1), ("imagenette_unseen", "vit", 2), ("cub", "vit", 3)],
 }
 DATA = (
-    "Real photos (Waterbirds' validation and test splits, and Imagenette) with synthetic marks. ResNet-18 and "
+    "Real photos (CUB and Imagenette) with synthetic marks. ResNet-18 and "
     "DINOv2-small, fine-tuned. 30 images a concept, 160 negatives, 16 inputs a case."
 )
 
@@ -73,6 +74,7 @@ def summary(rows):
         "error": (rows.reliance - rows.truth).abs().sum() / (rows.truth.abs().sum() or np.nan),
         "coverage": rows.truth.between(rows.reliance_low, rows.reliance_high).mean(),
         "strong": len(strong),
+        "strong_covered": strong.truth.between(strong.reliance_low, strong.reliance_high).sum(),
         "strong_relies": (strong.verdict == "relies").sum(),
         "strong_negligible": (strong.verdict == "negligible").sum(),
         "near_zero": len(nil),

@@ -59,7 +59,34 @@ def black_bars(draw, rng):
         draw.rectangle((left, 0, left + width, SIZE), (0, 0, 0, 255))
 
 
-MARKS = {"development": [watermark, scratches, sticker, white_frame], "held_out": [date, ruler, ring, black_bars]}
+def initials(draw, rng):
+    text = "".join(rng.choice(list("KLMRW"), 2)) + " (c)"
+    draw.text((rng.integers(50, 68), rng.integers(4, 100)), text, (240, 20, 20, 255), ImageFont.load_default(18))
+
+
+def crosshair(draw, rng):
+    x, y = rng.integers(28, SIZE - 28, 2)
+    for line in ((x - 22, y, x + 22, y), (x, y - 22, x, y + 22)):
+        draw.line(line, (250, 250, 60, 255), 2)
+
+
+def chequers(draw, rng):
+    left, top = rng.integers(4, SIZE - 28, 2)
+    for i, j in np.ndindex(4, 4):
+        shade = 255 * ((i + j) % 2)
+        draw.rectangle((left + 6 * i, top + 6 * j, left + 6 * i + 5, top + 6 * j + 5), (shade, shade, shade, 255))
+
+
+def dark_corners(draw, rng):
+    width = int(rng.integers(20, 27))
+    draw.ellipse((-30, -30, SIZE + 29, SIZE + 29), outline=(15, 15, 15, 235), width=width)
+
+
+MARKS = {
+    "development": [watermark, scratches, sticker, white_frame],
+    "development_lines": [date, ruler, ring, black_bars],
+    "held_out": [initials, crosshair, chequers, dark_corners],
+}
 
 
 def stamped(photo, marks, seed):
@@ -77,14 +104,16 @@ def square(images):
 def photos(task):
     """For each of two classes, 400 photos: 240 to train on, 20 to explain, and 140 for concepts and negatives."""
     root, rng = Path(os.environ["CONCEPTBOOK_DATA"]), np.random.default_rng(0)
-    if task == "imagenette":  # the first five classes against the rest
-        folders = sorted((root / "imagenette/train").iterdir())
-        classes = [[path for x in half for path in sorted(x.iterdir())] for half in (folders[:5], folders[5:])]
-    else:  # land against water birds. Development has the training split, and the held-out runs the other two
+    if task.startswith("imagenette") or task == "cub":  # the first half of the classes against the rest
+        folders = sorted((root / ("cub/CUB_200_2011/images" if task == "cub" else "imagenette/train")).iterdir())
+        halves = folders[: len(folders) // 2], folders[len(folders) // 2 :]
+        classes = [[path for x in half for path in sorted(x.iterdir())] for half in halves]
+    else:  # land against water birds, from the training split or from the other two
         table = pd.read_csv(root / "waterbirds/metadata.csv")
         table = table[(table.split == 0) == (task == "birds_development")]
         classes = [[root / "waterbirds" / name for name in table.img_filename[table.y == y]] for y in (0, 1)]
-    return [square([paths[i] for i in rng.permutation(len(paths))[:400]]) for paths in classes]
+    first = 400 if task == "imagenette_unseen" else 0
+    return [square([paths[i] for i in rng.permutation(len(paths))[first : first + 400]]) for paths in classes]
 
 
 def preprocess(size, image):

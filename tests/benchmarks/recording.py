@@ -30,7 +30,7 @@ def record_run(folder, name, data):
         sys.exit(f"That run's status is {run['status']!r}.")
     shutil.copytree(Path(folder, "tables"), RESULTS / name, dirs_exist_ok=True)
     command = f"conceptbook run {run['notebook'][:2]} --preset {run['preset']}"
-    facts = {key: run[key] for key in ("commit", "versions", "hardware", "parameters")}
+    facts = {key: run[key] for key in ("started", "commit", "versions", "hardware", "parameters")}
     write_json(RESULTS / name / "record.json", {"command": command, "data": data} | facts | {"digests": run["data"]})
 
 

@@ -9,6 +9,7 @@ from torch.utils.data import Subset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+import helpers
 from helpers.data import Labelled, resized
 from helpers.data.decoding import decode
 from helpers.data.labelled import numbered_like
@@ -69,3 +70,11 @@ def test_a_full_disk_costs_only_time(scans, monkeypatch):
     monkeypatch.setattr(resized, "atomic", full)
     with pytest.warns(UserWarning, match="No space left.*TMPDIR"):
         assert Labelled(scans, [0, 1], np.asarray, size=16)[0][0].shape == (16, 16, 3)
+
+
+def test_train_scores_a_validation_set_that_lacks_a_class():
+    sets = {name: torch.eye(3)[[i] * 4] for i, name in enumerate("abc")}
+    data, held = (Labelled.from_classes({name: sets[name] for name in own}, torch.clone) for own in ("abc", "bc"))
+    model = torch.nn.Linear(3, 3, bias=False)
+    model.weight.data = 10 * torch.eye(3)
+    assert helpers.train(model, data, helpers.Recipe(epochs=1, batch_size=4), held, device="cpu").score.eq(1).all()

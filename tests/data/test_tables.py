@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers.data import sheets, tables, text
+from helpers import text
+from helpers.data import sheets, tables
 
 WESTERN = "aZ 1,|°–’œŒéÉèüµ±½€©²ßøñ“”•…§"
 

@@ -42,7 +42,9 @@ def test_the_parts_are_found_and_ranked(found):
     table, shares = found.table, images(60, 0).mean((0, 2, 3))
     assert table.concept.tolist() == ["concept 1", "concept 2", "concept 3"] and (table.stability > 0.99).all()
     assert table.reliance.tolist() == pytest.approx((WEIGHTS * shares).tolist(), abs=0.02)
-    assert (table.reliance_low <= WEIGHTS.numpy() / 3 + 0.01).all() and (table.reliance_high >= WEIGHTS.numpy() / 3 - 0.01).all()
+    assert (table.reliance_low <= WEIGHTS.numpy() / 3 + 0.01).all() and (
+        table.reliance_high >= WEIGHTS.numpy() / 3 - 0.01
+    ).all()
     assert table.reliance_low[0] > 1 and table.reliance_high[2] < -0.5
     assert np.mean(found.crops["concept 1"], (0, 1, 2)).argmax() == 0
 

@@ -13,8 +13,8 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import helpers
-from helpers.network.stages import choose_features
 from helpers.data.images import items_of
+from helpers.network.stages import choose_features
 from helpers.repair.projection import Features, fit_projection
 from tests import toys
 
@@ -100,7 +100,9 @@ def test_no_probe_is_trusted_on_the_images_that_were_erased():
 def test_several_concepts_together_or_in_turn(tmp_path):
     concepts, random = {"place": images(40, 1, 1), "other": images(40, 2, 0, other=2)}, images(40, 3, 0)
     together = helpers.erase(network(), concepts, random, share=0)
-    in_turn = helpers.erase(helpers.erase(network(), concepts["place"], random, share=0), concepts["other"], random, share=0)
+    in_turn = helpers.erase(
+        helpers.erase(network(), concepts["place"], random, share=0), concepts["other"], random, share=0
+    )
     save_file(in_turn.state_dict(), tmp_path / "two.safetensors")
     expected = network()(images(9, 4, 0))
     for model in together, in_turn, helpers.load_model(network(), weights=tmp_path / "two.safetensors"):
@@ -125,7 +127,9 @@ class StepsFirst(nn.Module):
 
 def dinov2():
     torch.manual_seed(0)
-    config = transformers.Dinov2Config(hidden_size=12, num_hidden_layers=2, num_attention_heads=2, image_size=8, patch_size=2)
+    config = transformers.Dinov2Config(
+        hidden_size=12, num_hidden_layers=2, num_attention_heads=2, image_size=8, patch_size=2
+    )
     return transformers.Dinov2ForImageClassification(config).eval()
 
 
@@ -145,7 +149,9 @@ def test_any_layout_is_erased_and_travels_in_the_state_dict(make, layer, tmp_pat
     copies = [helpers.load_model(model, weights=path) for path in tmp_path.iterdir()] + [copy.deepcopy(repaired)]
     for other in copies:
         torch.testing.assert_close(helpers.predict(other, own), helpers.predict(repaired, own))
-    torch.testing.assert_close(helpers.predict(repaired.double(), own), helpers.predict(copies[0], own), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        helpers.predict(repaired.double(), own), helpers.predict(copies[0], own), atol=1e-4, rtol=0
+    )
 
 
 def test_it_is_a_plain_module_for_other_methods(tmp_path):

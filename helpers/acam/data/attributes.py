@@ -10,7 +10,7 @@ from helpers.acam.data.annotated import ConceptData, Example, Vocabulary, croppe
 from helpers.acam.data.masks import find_masks
 from helpers.data.decoding import decode
 from helpers.data.images import items_of
-from helpers.data.text import read_bytes, read_text
+from helpers.text import read_bytes, read_text
 
 # The paper's table is unpublished, and its two concepts could not tell ten digits apart. This one is ours.
 STROKES = {

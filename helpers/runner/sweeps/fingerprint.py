@@ -91,7 +91,7 @@ def _named_in(table: Path) -> list[Path]:
 def _cells(table: Path) -> Iterator[str]:
     """Whatever the separator and the columns, which only the notebook knows."""
     from helpers.data.sheets import WORKBOOKS
-    from helpers.data.text import read_text
+    from helpers.text import read_text
 
     if table.suffix.lower() in WORKBOOKS:
         import openpyxl
