@@ -17,7 +17,7 @@ from helpers.randomness import Stream
 
 SPLITS = ("train", "validation", "test")
 # In each split, how many images a class has on its usual background, and on the other.
-_COUNTS = {"train": (97, 3), "validation": (20, 20), "test": (32, 32)}
+_COUNTS = {"train": (79, 1), "validation": (16, 16), "test": (32, 32)}
 
 
 def load_places(source: StrPath) -> tuple[ImageSet, pd.DataFrame]:
@@ -51,7 +51,7 @@ def load_places(source: StrPath) -> tuple[ImageSet, pd.DataFrame]:
 def _render(rng: Rng, y: int, place: int) -> Image.Image:
     """A small animal, spotted or striped, so that the background is the easier thing to see."""
     picture = to_image(_water(rng) if place else landscape(rng)[0])
-    scene, side = render_scene(rng, "striped" if y else "spotted"), int(SIZE * rng.uniform(0.3, 0.5))
+    scene, side = render_scene(rng, "striped" if y else "spotted"), int(SIZE * rng.uniform(0.17, 0.25))
     animal, mask = (x.resize((side, side)) for x in (scene.image, Image.fromarray(scene.masks["coat"]).convert("L")))
     picture.paste(animal, (int(rng.integers(10, SIZE - 10 - side)), int(rng.integers(60, SIZE - side))), mask)
     return picture

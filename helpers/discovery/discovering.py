@@ -38,7 +38,7 @@ MIN_IMAGES, MAX_IMAGES = 12, 500
 N_REFITS, N_CROPS, N_EXAMPLES = 5, 8, 40
 _N_ROWS = 4000  # positions that one factorisation is fitted on
 _MAX_BYTES = 150e6  # of activations, and as much again of gradients
-_PICTURE_SIDE = 256
+_PICTURE_SIDE, _N_NAMED = 256, 4
 
 
 def discover(
@@ -94,7 +94,9 @@ def discover(
     table.insert(0, "concept", list(names))
     crops = {name: _crops(seen.pictures, amounts[..., i], probe.geometry[layer]) for name, i in names.items()}
     if phrases:
-        suggested = suggest_names(crops, phrases, device=device, dtype=dtype, batch_size=batch_size)
+        suggested = suggest_names(
+            {x: own[:_N_NAMED] for x, own in crops.items()}, phrases, device=device, dtype=dtype, batch_size=batch_size
+        )
         table.insert(1, "name_by_model", table.concept.map(suggested))
     concepts = {name: _examples(name, seen.sample, amounts[..., i].mean(1)) for name, i in names.items()}
     columns = {name: (i, float(amounts[..., i].mean())) for name, i in names.items()}

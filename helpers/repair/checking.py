@@ -27,7 +27,7 @@ from helpers.repair.erasing import contrasts_of, load_contrasts
 from helpers.repair.projection import N_FOLDS, Contrast
 
 OVERALL = "all"
-_N_AUDITED = 32  # inputs of each class
+_N_AUDITED = 20  # inputs of each class
 
 
 @dataclass(frozen=True, eq=False)

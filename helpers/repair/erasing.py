@@ -48,6 +48,7 @@ def erase(
     random: images that lack it, and are otherwise alike, with the same mix of classes. Pairs need none.
     layer: where to erase. By default, the layer that the model's head reads.
     share: how much of the concept every image is left with: at 0 as much as the random images, and at 1 as its own.
+        The default suits two sides of equal standing, such as backgrounds. Use 0 for a mark that is normally absent.
 
     Save it by its `state_dict()`, and load it with `load_model(..., weights=)`.
     """

@@ -8,7 +8,7 @@ import torch
 
 from helpers.data.sampling import folds_of
 
-SHRINKAGE = 0.5  # of the covariance, towards its mean variance. At 1, this is the plain projection
+SHRINKAGE = 0.9  # of the covariance, towards its mean variance. At 1, this is the plain projection
 N_FOLDS = 5
 
 
