@@ -49,9 +49,10 @@ def heat_maps(views: np.ndarray, maps: np.ndarray, label: str = "score along the
     """What `concept_maps` returns: each image above its map, on one scale that is red towards the concept."""
     figure, axes = plt.subplots(2, len(views), figsize=(1.5 * len(views) + 1, 3), squeeze=False, layout="compressed")
     limit = np.quantile(np.abs(maps), 0.99)
+    colours, least = ("RdBu_r", -limit) if maps.min() < 0 else ("Reds", 0)
     for (top, bottom), view, heat in zip(axes.T, views, maps, strict=True):
         top.imshow(view, cmap="gray", extent=(0, view.shape[1], 0, view.shape[0]))
-        drawn = bottom.imshow(heat, cmap="RdBu_r", vmin=-limit, vmax=limit, extent=(0, view.shape[1], 0, view.shape[0]))
+        drawn = bottom.imshow(heat, cmap=colours, vmin=least, vmax=limit, extent=(0, view.shape[1], 0, view.shape[0]))
         bare(top)
         bare(bottom)
     figure.colorbar(drawn, ax=axes, label=literal(label))
