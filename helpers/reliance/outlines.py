@@ -13,15 +13,18 @@ from torch.nn import functional
 from helpers.network.geometry import Geometry
 from helpers.reliance.detectors import Detector, Positions
 
-MARK_COVERAGE = 1 / 3  # a concept that covers less of its own images is a mark
+# A mark covers little of its own images, and there matches so many times better than nearly any random position.
+MARK_COVERAGE, MARK_CONTRAST = 1 / 3, 1.3
 STRICTNESS = 0.75  # how far a position's match must rise, from standing out to the usual one of the mark's own
 
 
 def outlining_layer(detectors: Mapping[str, Detector], geometry: Mapping[str, Geometry]) -> str | None:
     """The earliest that detects the concept, if it is a mark there. `geometry` is in the network's order."""
     first = next((layer for layer in geometry if layer in detectors and detectors[layer].is_sound), None)
-    is_mark = first is not None and 0 < detectors[first].coverage < MARK_COVERAGE and _grid(geometry[first])
-    return first if is_mark else None
+    if first is None or not _grid(geometry[first]):
+        return None
+    least, usual = detectors[first].levels
+    return first if detectors[first].coverage < MARK_COVERAGE and usual > MARK_CONTRAST * least > 0 else None
 
 
 def outlines(

@@ -311,3 +311,27 @@ def test_tcavs_overall_interval_counts_the_inputs():
     assert alike[1] == pytest.approx(alike[0], rel=0.01)
     assert 0.4 < varied[1] / (2 * 1.96 * 2 / 24**0.5) < 2.5  # the gradient turns by 1 / sqrt(24), towards a gap of 2
     assert varied[1] > 2 * varied[0]
+
+
+def merging():
+    """From its second layer on, it cannot tell the unused channel's mark from the used one's, and relies on both."""
+    first, *rest = network()
+    merge = nn.Conv2d(12, 12, 1, bias=False)
+    merge.weight.data = torch.eye(12)[..., None, None].clone()
+    merge.weight.data[[USED, UNUSED], UNUSED] = torch.tensor([1.0, 0])[:, None, None]
+    return nn.Sequential(first, merge, nn.Identity(), *rest)
+
+
+def test_a_mark_gets_no_credit_for_one_that_late_layers_confuse_with_it():
+    concepts = {"there": images(15, 1, USED), "elsewhere": images(15, 2, UNUSED)}
+    report = helpers.audit(merging(), **job(concepts=concepts, inputs=images(12, 7, USED)), layers=["2", "1", "0"])
+    table = report.table.set_index("concept")
+    assert table.reliance[["there", "elsewhere"]].tolist() == pytest.approx([8 / 3, 0], abs=0.2)
+    assert table.verdict["there"] == "relies" and table.verdict["elsewhere"] == "unclear"
+    assert table.present["elsewhere"] == 0
+
+
+def test_a_mark_that_is_fainter_in_the_inputs_is_not_cleared():
+    faint = 0.85 * images(30, 7) + 0.15 * images(30, 7, USED)
+    row = helpers.audit(network(40.0), **job(concepts={"used": images(15, 1, USED)}, inputs=faint)).table.iloc[0]
+    assert row.verdict in ("relies", "unclear") and row.reliance_high > 0.3
