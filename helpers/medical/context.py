@@ -17,13 +17,17 @@ _CLOSERS = frozenset(
 _LEADS_TO_CUE = (":", "(", "been", "now", "also", "since", "still")
 _ENDS = ("ends", "ends_cause", "ends_subject")
 _GAP = 9  # words, at most, between "cannot" and "excluded", or "may" and "due to"
-_FILLER = re.compile(r"[a-z]+ly|be|been|being|is|are|was|were|have|also|well|either|all|in|part|at|least|to|however|,")
+_FILLER = re.compile(
+    r"[a-z]+ly|be|been|being|is|are|was|were|have|also|well|either|or|all|in|part|fact|just|even|still|at|least|to"
+    r"|however|,"
+)
 _ADJECTIVE = re.compile(
     r"[a-z]+(al|ar|ic|ous|ive|ble|ant|[^m]ent)|acute|definite|discrete|diffuse|dense|frank|gross|overt|patchy|other"
 )
 # A clause with one of these says that something is there, and so cannot be the end of a denied list.
 _ASSERTS = re.compile(
     r"persists?|remains?|again|still|stable|unchanged|develop(s|ed)|increases|worsen(s|ed)|progressed"
+    r"|improve[sd]|predominates?"
 )
 
 
@@ -107,6 +111,8 @@ class Context:
     def _reach(self, cue: Span) -> str:
         reach = cue.kind.partition("_")[2] if cue.kind not in _ENDS else ""
         is_value = self.words[cue.start - 1 : cue.start] == [":"]  # "effusion: no"
+        if cue.start - 1 in self.mentioned and self.words[cue.start : cue.start + 2] == ["no", ","]:
+            return "previous"  # "edema no, effusion yes"
         if reach == "value":
             return "previous" if is_value and self.closes(cue.stop) else ""
         if reach == "either" or reach == "next" and (is_value or cue.stop == len(self.words)):
@@ -169,7 +175,7 @@ class Context:
                 verb, or_ahead = 2, False
             elif _ASSERTS.fullmatch(word):
                 verb = 2
-            elif word == "present" and not cue:
+            elif word in ("present", "noted") and not cue:
                 verb = max(verb, 1)
             elif word in _JOINS and self.words[i - 1 : i + 1] != ["one", "or"]:
                 or_ahead, comma_ahead, verb = or_ahead or word == "or", comma_ahead or word in (",", "and"), 0
@@ -194,6 +200,7 @@ class Context:
             cue, kind = self.cue[i], self.kind(i)
             # A list of two has no comma, and a list is over after its "or". So the verb after such a comma is its own.
             is_whole = had_verb or word == "," and (had_join or had_noun and not n_commas)
+            is_whole = is_whole or self.words[i - 1 : i + 1] == [",", "and"] and n_commas == 1
             is_over = word == "," and is_closed and self.words[i + 1 : i + 2] != ["or"]  # "no effusion is seen, ..."
             if self.ends(i) or is_over or statements[i] > (not is_whole):
                 if kind == "ends_subject":  # in "a possible cause of the haze is edema", the doubt waits for the verb

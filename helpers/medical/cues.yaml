@@ -25,9 +25,10 @@ denies_either:  # what follows if anything does, and otherwise what went before
 denies_value: [0|n|neg|false]  # only as a field's whole value
 
 doubts_next:
-  - may|might|could|maybe|perhaps|possibly|potentially|conceivably|probably|presumably|presumed|suspect|apparent|question|questionably|whether|if
+  - may|might|could|maybe|perhaps|possibly|potentially|conceivably|probably|presumably|presumed|suspect|apparent|question|query|questionably|whether|if
   - suggest|suggesting|suggestive|suggestion|possibility|concern|concerning|suspicion|suspicious|worrisome|differential|consider|favor|favour
   - may|might|could|can be seen|associated with
+  - may|might|could|can occur with
   - can represent|reflect|indicate
   - can be due|secondary|related|caused
   - thought|felt|believed to
@@ -56,23 +57,25 @@ doubts_value: [unknown|unclear|unsure, n / a]
 
 # A start and a verb of the same clause make one doubt, whatever lies between: "cannot, on this view, be excluded".
 open_start:
-  - cannot|not|never|*n't|unable|inability|impossible|difficult|hard|insufficient|inadequate|too|hardly|scarcely
+  - cannot|not|never|*n't|unable|inability|impossible|difficult|hard|challenging|insufficient|inadequate|too|hardly|scarcely
   - should|must|need
   - to be
   - no way
   - by no means
-open_active: [exclude|rule|discount|dismiss, rule out]
+open_active: [exclude|rule|discount|dismiss, rule out, r / o]
 open_passive:
-  - excluded|excludable|ruled|discounted|dismissed|assessed|evaluated|assessable|evaluable
+  - excluded|excludable|ruled|discounted|dismissed|confirmed|assessed|evaluated|assessable|evaluable
   - ruled out
+  - be r / o
 
 asks_next:  # a question or a past illness, which says nothing of this image
-  - evaluat*|assess*|eval|check*|look*|monitor*|search*|screen*|watch*|observe|workup for
+  - evaluat*|assess*|eval|check*|look*|monitor*|search*|screen*|watch*|observe|workup|investigat*|inspect*|surveillance for
   - evaluation|assessment|detection|sensitivity|risk of|for
   - sensitive|insensitive for|to
   - evaluate|assess|evaluating|assessing|detecting
-  - to detect|identify|diagnose
-  - inadequate|insufficient|nondiagnostic|suboptimal|examined|imaged for
+  - to detect|identify|diagnose|judge
+  - comment on
+  - inadequate|insufficient|nondiagnostic|suboptimal|limited|examined|imaged for
   - evaluate|assess|check the * for
   - evaluate|assess|check the * * for
   - evaluation|assessment of the * for
@@ -127,7 +130,7 @@ affirms:  # after a comma or "and", these start a statement of their own, unless
   - positive for
   - stable|unchanged|persistent|persisting|continued|residual|increasing|worsening|improving|the
 affirms_last:  # the same, but common in a denied list too, so only if no more items follow
-  - large|increased|new
+  - large|increased|new|bibasilar|bibasal|subsegmental
 
 normal:  # said of a part
   - normal|unremarkable|sharp|clear|nonenlarged|preserved

@@ -1,5 +1,6 @@
 """Where each "name: value" pair starts, when a template puts several on a line."""
 
+import re
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -7,6 +8,20 @@ from helpers.medical.lexicon import Span
 
 _YES = ("yes", "present", "positive")
 _ANSWERS = (*_YES, "no", "none", "absent", "negative")
+_GRADES = "possible|probable|likely|trace|small|large|mild|moderate|severe|enlarged|not seen|not present"
+_MARK = re.compile(r"(?<=[^\W\d])( ?(?:[–—]|--|\?)| -|-(?= ))(?= ?[^\W\d])")
+_WHOLE_VALUE = re.compile(rf"{_MARK.pattern} ?(?:{'|'.join(_ANSWERS)}|{_GRADES}) ?(?:[,|/]|$)", re.IGNORECASE)
+_IN_BRACKETS = re.compile(r"\((yes|no)\)", re.IGNORECASE)
+
+
+def with_colons(sentence: str) -> str:
+    """Fields written "Edema - no", "Edema? No" or "Edema (no)" get a colon, and every word keeps its place.
+
+    Prose has dashes too, as in "cardiomegaly - no edema", so some dash must lead to a value and nothing more.
+    """
+    if _WHOLE_VALUE.search(sentence):
+        sentence = _MARK.sub(lambda mark: ":".ljust(len(mark[0])), sentence)
+    return _IN_BRACKETS.sub(r":\1 ", sentence)
 
 
 def field_starts(words: Sequence[str], written: Sequence[str], subjects: Sequence[Span]) -> set[int]:

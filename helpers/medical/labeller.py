@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from helpers.medical.context import Context, verdict
-from helpers.medical.fields import field_starts
+from helpers.medical.fields import field_starts, with_colons
 from helpers.medical.lexicon import WORD, Lexicon, Phrases, Span, folded, read_lexicon
 from helpers.medical.sentences import sentences
 from helpers.messages import progress
@@ -87,7 +87,7 @@ def _read(texts: Texts, lexicon: Lexicon) -> tuple[pd.Index, list[str], list[tup
 
 def _mentions(sentence: str, phrases: Phrases) -> Iterator[_Mention]:
     sentence = unicodedata.normalize("NFC", sentence)
-    tokens = list(WORD.finditer(sentence))
+    tokens = list(WORD.finditer(with_colons(sentence)))
     words = [folded(token[0]) for token in tokens]
     spans = list(phrases.find(words))
     if not (subjects := _subjects(spans)):

@@ -45,7 +45,14 @@ SENTENCES = {
     "Edema not seen, thus ruled out.": "e-",
     "The heart is not enlarged, edema ruled out.": "e-",
     "Effusion, partly excluded from the image.": "f+",
+    "Cannot r/o edema.": "e?",
+    "Edema cannot be r/o.": "e?",
+    "Edema cannot be confirmed.": "e?",
+    "Edema is confirmed.": "e+",
+    "Edema is challenging to exclude.": "e?",
     # A possible cause
+    "The haze may in fact be partly or wholly due to edema.": "e?",
+    "The haze may occur with edema.": "e?",
     "The haze might in part be secondary to edema.": "e?",
     "Atelectasis, likely due to effusion.": "f? a+",
     "Atelectasis is probably due to effusion.": "f? a+",
@@ -81,7 +88,17 @@ SENTENCES = {
     "Ultrasound would help to assess the effusion.": "f+",
     "Effusion limits evaluation for edema.": "f+",
     "Effusion is evaluated on the lateral view.": "f+",
+    "The film is limited for edema.": "",
+    "Unable to comment on edema.": "",
+    "CT would help to investigate for edema.": "",
     # A denial and a comma
+    "No mass, effusion, edema, bibasilar atelectasis is present.": "e- f- a+",
+    "No mass, effusion, bibasilar atelectasis or edema.": "e- f- a-",
+    "No mass, effusion, or edema, cardiomegaly noted.": "e- c+ f-",
+    "No mass, effusion, or edema noted.": "e- f-",
+    "No effusion, and edema is present.": "e+ f-",
+    "No mass, effusion, and edema is seen.": "e- f-",
+    "No effusion, edema improved.": "e+ f-",
     "No effusion, edema is seen.": "e+ f-",
     "No pneumothorax, edema has worsened.": "e+",
     "No effusion or edema, cardiomegaly is present.": "e- c+ f-",
@@ -105,6 +122,14 @@ SENTENCES = {
     "No focal or diffuse, patchy edema is seen.": "e-",
     "No effusion, edema that is new.": "e- f-",
     # Fields
+    "Edema (no) Effusion (yes)": "e- f+",
+    "Edema? No Effusion? Yes": "e- f+",
+    "Edema no, effusion yes": "e- f+",
+    "Edema - no, mild cardiomegaly": "e- c+",
+    "Edema - no\nEffusion - yes": "e- f+",
+    "Cardiomegaly - no edema - no effusion": "e- c+ f-",
+    "Effusion - small, no edema": "e- f+",
+    "Cardiomegaly - no change": "c+",
     "Edema: no pleural effusion: yes": "e- f+",
     "Edema: no Left effusion: yes": "e- f+",
     "Edema: no left effusion: yes": "e- f+",
@@ -138,6 +163,13 @@ def test_each_field_keeps_its_value(values, separator, case):
     names = ["Edema", "Cardiomegaly", "Pleural effusion", "Atelectasis"]
     text = case(separator.join(f"{name}: {value}" for name, value in zip(names, values, strict=True)))
     assert labels(text) == " ".join(name + VALUES[value] for name, value in zip(LEXICON, values, strict=True))
+
+
+@pytest.mark.parametrize("mark", [" - ", "- ", " – ", "—", " -- "])
+@pytest.mark.parametrize("separator", [" ", ", ", " | ", "\n"])
+def test_a_dash_may_end_a_name(mark, separator):
+    text = separator.join(["Edema:no", "Cardiomegaly:yes", "Pleural effusion:possible", "Atelectasis:none"])
+    assert labels(text.replace(":", mark)) == "e- c+ f? a-"
 
 
 def test_a_part_keeps_its_own_state():
