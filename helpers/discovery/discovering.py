@@ -76,10 +76,10 @@ def discover(
             f"There are {len(sample)} distinct inputs in {sample.n_groups} groups. Give at least {MIN_IMAGES} in "
             f"{MIN_GROUPS}, and better 200."
         )
-    if layer is None:
-        layer = choose_layers(model, sample.items, **compute)[-1]
-        probe = Probe(model, layer, **compute)
-    seen = _look(probe, resolved, sample)
+    *spares, layer = choose_layers(model, sample.items, **compute) if layer is None else [layer]
+    while spares and not _reaches(Probe(model, layer, **compute), resolved, sample):
+        layer = spares.pop()
+    seen = _look(probe := Probe(model, layer, **compute), resolved, sample)
     if seen.accuracy < LOW_ACCURACY:
         notices.append(
             f"The model's accuracy on the inputs of {resolved.label!r} is low: {seen.accuracy:.0%}. "
@@ -117,6 +117,13 @@ class _Seen:
         """The amounts; and (images, concepts), the margin's fall without each concept, to first order."""
         amounts = factors.amounts(self.values)
         return amounts.cpu(), (amounts * (self.gradients @ factors.patterns.T)).sum(1).cpu().numpy()
+
+
+def _reaches(probe: Probe, target: Target, sample: Sample) -> bool:
+    """Whether the layer's positions bear on the target, as those of a side branch or a ViT's last block do not."""
+    with suppress(ValueError):  # any other fault shows again at the earliest layer
+        return bool(_look(probe, target, sample[np.arange(1)]))
+    return False
 
 
 def _look(probe: Probe, target: Target, sample: Sample) -> _Seen:

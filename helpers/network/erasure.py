@@ -15,11 +15,11 @@ HEADER = re.compile(r"(.+)\.(erasure\d+)_header")
 _PARTS = ("header", "filters", "offsets", "patterns", "images")
 
 
-def attach(network: nn.Module, layer: str, layout: tuple[int, bool, bool], *tensors: torch.Tensor) -> None:
+def attach(network: nn.Module, layer: str, layout: tuple[int, bool, int], *tensors: torch.Tensor) -> None:
     """From now on, the layer gives x - (x @ filters - offsets) @ patterns at each position.
 
-    layout: the batch axis, whether the channels come last, and whether a CLS token leads. With one, the filters and
-        patterns are twice as wide: its half, and then that of the other tokens.
+    layout: the batch axis, whether the channels come last, and how many tokens (CLS, registers) lead the patches.
+        The filters and patterns have a part for each such token, and then one for all the patches.
     tensors: the filters, offsets and patterns, and a fingerprint of each image that they were fitted on.
     """
     module, device = network.get_submodule(layer), next((x.device for x in network.parameters()), "cpu")
@@ -43,20 +43,22 @@ def restore(network: nn.Module, state: Mapping[str, torch.Tensor]) -> None:
             names = [f"{match[1]}.{match[2]}_{part}" for part in _PARTS[1:]]
             if missing := [name for name in names if name not in state]:
                 raise ValueError(f"The weights hold only part of an erasure: {missing} are missing.")
-            attach(network, match[1], (layout[0], bool(layout[1]), bool(layout[2])), *(state[x] for x in names))
+            attach(network, match[1], (layout[0], bool(layout[1]), layout[2]), *(state[x] for x in names))
 
 
 def _project(
-    name: str, batch_axis: int, is_last: bool, has_cls: bool, module: nn.Module, inputs: Any, output: Any
+    name: str, batch_axis: int, is_last: bool, n_prefix: int, module: nn.Module, inputs: Any, output: Any
 ) -> Any:
     values = first_tensor(output)
     assert values is not None
-    x = values.movedim(batch_axis, 0).movedim(-1 if is_last else 1, -1)
+    last = values.ndim - 1  # not -1, which ONNX refuses
+    x = values.movedim(batch_axis, 0).movedim(last if is_last else 1, last)
     filters, offsets, patterns = (getattr(module, f"{name}_{part}").to(x.dtype) for part in _PARTS[1:4])
-    if has_cls:
-        width = x.shape[-1]
-        amounts = x[:, :1] @ filters[:width] + x[:, 1:] @ filters[width:] - offsets
-        removed = torch.cat([amounts.mean(1, keepdim=True) @ patterns[:, :width], amounts @ patterns[:, width:]], 1)
+    if n_prefix:
+        cut = n_prefix * x.shape[-1]
+        amounts = x[:, :n_prefix].flatten(1)[:, None] @ filters[:cut] + x[:, n_prefix:] @ filters[cut:] - offsets
+        leading = (amounts.mean(1) @ patterns[:, :cut]).reshape(-1, n_prefix, x.shape[-1])
+        removed = torch.cat([leading, amounts @ patterns[:, cut:]], 1)
     else:
         removed = (x @ filters - offsets) @ patterns
-    return with_first_tensor(output, values - removed.movedim(-1, -1 if is_last else 1).movedim(0, batch_axis))
+    return with_first_tensor(output, values - removed.movedim(last, last if is_last else 1).movedim(0, batch_axis))

@@ -55,6 +55,9 @@ def load_model(
         if weights is not None or not isinstance(model, str):
             raise ValueError("n_classes makes a new head for a named model. A module or a weights file has its own.")
     checkpoint = None if weights is None else read_weights(Path(weights).expanduser())
+    if isinstance(model, str) and checkpoint and "prompts" in checkpoint:  # a zero-shot model's, with no text half
+        model = load_model(model, class_names=class_names)
+        checkpoint["prompts"] = model.get_buffer("prompts")
     if isinstance(model, nn.Module):
         # A shallow copy shares every layer and weight, and keeps the card off the user's object.
         network, card = copy.copy(model) if checkpoint is None else copy.deepcopy(model), card_of(model)

@@ -1,13 +1,18 @@
 """Choose a few layers of any network: the ends of its last stages, or blocks from its middle."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import nn
 
 from helpers.data.images import Item
+from helpers.network.feeding import MAIN, Batch
+from helpers.network.hooks import first_tensor
 from helpers.network.layers import layer_table
+from helpers.network.outputs import scores_in
 from helpers.network.probe import Probe
 from helpers.network.wrappers import is_scripted, unwrapped
 
@@ -29,13 +34,39 @@ def choose_layers(model: nn.Module, example: Sequence[Item], **compute: Any) -> 
 
 
 def choose_features(model: nn.Module, example: Sequence[Item], **compute: Any) -> str:
-    """The layer that the head reads: the first after the positions are pooled, or else the last that has them."""
+    """Of the layers that all of the answer passes: the first after the positions are pooled, or the last with them."""
     probe, sizes = _survey(model, example, compute)
-    hidden, output = probe.layers[:], probe.geometry[probe.layers[-1]].shape
-    while len(hidden) > 1 and probe.geometry[hidden[-1]].shape == output:
-        hidden.pop()
-    last = max((i for i, name in enumerate(hidden) if name in sizes), default=len(hidden))
-    return hidden[min(last + 1, len(hidden) - 1)]
+    [(_, batch)] = probe.batches(example[:2], "Choosing layers", 2)
+    batch = Batch(batch[[0, 0]].tensors | {MAIN: batch.main})  # only the images differ
+
+    def answers(alike: str | None = None) -> torch.Tensor:
+        raw = probe.output(batch, lambda layer, values: values[[0, 0]] if layer == alike else None).raw
+        return main_output(raw).reshape(2, -1).float()
+
+    def width(layer: str) -> int:
+        return math.prod(probe.geometry[layer].shape) // sizes.get(layer, 1)
+
+    plain, hidden = answers(), probe.layers[:]
+    scores = [i for i, x in enumerate(hidden) if i and width(x) == plain.shape[1] != width(hidden[i - 1])]
+    if scores and (hidden[scores[-1]] not in sizes or plain.shape[1] < width(hidden[scores[-1] - 1])):
+        del hidden[scores[-1] :]  # from there on, the layers hold the classes' scores
+    chosen = None
+    for layer in reversed(hidden):
+        if answers(layer).diff(dim=0).abs().max() <= 1e-3 * plain.diff(dim=0).abs().max():
+            if layer in sizes or not sizes:
+                return chosen or layer
+            chosen = layer
+    if chosen is None:
+        raise ValueError("No layer carries all of the answer. Give layer=; helpers.list_layers(model) shows them.")
+    return chosen
+
+
+def main_output(raw: Any) -> torch.Tensor:
+    """The classes' scores, or else a bare backbone's features."""
+    for values in (scores_in(raw), first_tensor(raw)):
+        if isinstance(values, torch.Tensor):
+            return values
+    raise ValueError(f"The model gives a {type(raw).__name__}, in which no tensor was found.")
 
 
 def _survey(model: nn.Module, example: Sequence[Item], compute: dict[str, Any]) -> tuple[Probe, dict[str, int]]:

@@ -14,7 +14,7 @@ from torch import nn
 from helpers.data.images import Images, Item, items_of
 from helpers.data.sampling import Groups, Random, folds_of
 from helpers.network.erasure import HEADER
-from helpers.network.models import Preprocess, card_of
+from helpers.network.models import Preprocess, card_of, load_model
 from helpers.network.placing import Device, DType
 from helpers.network.probe import Probe
 from helpers.network.targets import Target, resolve_target
@@ -54,7 +54,7 @@ def check_erasure(
     model: nn.Module,
     repaired: nn.Module,
     concept: Images | Mapping[str, Images],
-    random: Random,
+    random: Random | None,
     inputs: Mapping[str | int, Images | Mapping[str, Images]],
     *,
     groups: Groups | None = None,
@@ -70,7 +70,8 @@ def check_erasure(
     inputs: each class's images, or for each class a mapping of group to images, such as "on land" and "on water".
     """
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
-    models = {"before": model, "after": repaired}
+    card = card_of(model)  # which a reloaded model may lack
+    models = {"before": model, "after": load_model(repaired, preprocess=card.preprocess, class_names=card.class_names)}
     own, new = (unwrapped(x).state_dict() for x in models.values())
     erased = [match for key in new if key not in own and (match := HEADER.fullmatch(key))]
     if not erased:
@@ -83,6 +84,7 @@ def check_erasure(
         by_class.setdefault(target.label, []).extend(sample.items)
     audited = {label: Sample.of(x, groups, seed).at_most(_N_AUDITED).images for label, x in by_class.items()}
     concepts, tables = {name: own.images for name, (own, _) in samples.items()}, []
+    random = next(iter(samples.values()))[1].images if random is None else random
     for when, network in models.items():
         with warnings.catch_warnings():
             if when == "after":  # they would repeat those of the first audit

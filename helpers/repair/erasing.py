@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Mapping
 from numbers import Real
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,14 @@ from helpers.network import erasure
 from helpers.network.models import Preprocess
 from helpers.network.placing import Device, DType
 from helpers.network.probe import Probe
-from helpers.network.stages import choose_features
+from helpers.network.stages import choose_features, main_output
 from helpers.network.wrappers import find_layers, unwrapped
 from helpers.reliance.detectors import are_apart, auc
 from helpers.reliance.judging import MIN_GROUPS
 from helpers.reliance.samples import Sample
 from helpers.repair.projection import Contrast, Features, fit_projection, held_out_scores
 
+_N_TRIED = 24
 MAX_IMAGES = 500  # of a larger set, a seeded sample is used
 
 
@@ -46,7 +48,7 @@ def erase(
 
     concept: its images, or a mapping of name to images for several concepts.
     random: images that lack it, and are otherwise alike, with the same mix of classes. Pairs need none.
-    layer: where to erase. By default, the layer that the model's head reads.
+    layer: where to erase. By default, the last one before the model's head.
     share: how much of the concept every image is left with: at 0 as much as the random images, and at 1 as its own.
         The default suits two sides of equal standing, such as backgrounds. Use 0 for a mark that is normally absent.
 
@@ -73,8 +75,16 @@ def erase(
     repaired, geometry = copy.deepcopy(model), probe.geometry[layer]
     factors = [x.float() for x in fit_projection(list(contrasts.values()), share)]
     fitted = torch.from_numpy(np.unique(np.concatenate([x.fingerprints for both in samples.values() for x in both])))
-    layout = probe.batch_axes.get(layer) or 0, geometry.channels_last, geometry.n_prefix > 0
+    layout = probe.batch_axes.get(layer) or 0, geometry.channels_last, geometry.n_prefix
     erasure.attach(unwrapped(repaired), find_layers(repaired, [layer])[layer], layout, *factors, fitted)
+    for name, both in samples.items():
+        after, chance = _gap(Probe(repaired, ..., **compute), both)
+        if after > 3 * chance and after > (before := _gap(Probe(model, ..., **compute), both)[0]) / 3:
+            warnings.warn(
+                f"Erasing at {layer!r} leaves {after / max(before, 1e-12):.0%} of the gap that {name!r} makes in the "
+                "model's output. Try another layer=, nearer to the head.",
+                stacklevel=2,
+            )
     return repaired
 
 
@@ -86,6 +96,9 @@ def load_contrasts(
     concepts, notices = concept if isinstance(concept, Mapping) else {"the concept": concept}, []  # type: ignore[var-annotated]
     check_limit("concepts to erase", len(concepts), "Each takes a direction from the layer.")
     named, _, sources = load_sets(concepts, random, notices, None if random is None else MAX_IMAGES, seed, groups, {})
+    folders = {x.name.split("/")[0] for own in named.values() for x in own if x.path and "/" in x.name}
+    if isinstance(concept, str | PathLike) and len(folders) > 1:
+        notices.append(f"The subfolders of {concept} count as one concept. For one each, give data.load_concepts(it).")
     shared = Sample.of(sources.get("the random images", []), groups, seed).at_most(MAX_IMAGES)
     samples = {}
     for name, items in named.items():
@@ -112,9 +125,19 @@ def contrasts_of(probe: Probe, samples: Mapping[str, tuple[Sample, Sample]]) -> 
 
 
 def _pooled(probe: Probe, items: list[Item]) -> torch.Tensor:
-    """The mean over positions. A CLS token is unlike the others, and stands before their mean."""
+    """The mean over positions. A CLS token or a register is unlike the others, and stands before their mean."""
     [layer], rows = probe.layers, []
     for _, by_layer in probe.activations(items):
-        x = probe.geometry[layer].by_position(by_layer[layer])
-        rows.append(torch.cat([x[:, 0], x[:, 1:].mean(1)], 1) if probe.geometry[layer].n_prefix else x.mean(1))
+        x, n = probe.geometry[layer].by_position(by_layer[layer]), probe.geometry[layer].n_prefix
+        rows.append(torch.cat([x[:, :n].flatten(1), x[:, n:].mean(1)], 1))
     return torch.cat(rows).cpu().double()
+
+
+def _gap(probe: Probe, both: tuple[Sample, Sample]) -> tuple[float, float]:
+    """Between the two sides' mean outputs, on a few images: the distance, and what chance alone would give."""
+    sides = []
+    for sample in both:
+        parts = probe.each(lambda batch: main_output(probe.output(batch).raw), sample.items[:_N_TRIED], "Checking")
+        sides.append(torch.cat([values.cpu().double() for _, values in parts]))
+    noise = sum(float(x.var(0).sum()) / len(x) for x in sides)
+    return float((sides[0].mean(0) - sides[1].mean(0)).norm()), noise**0.5

@@ -17,12 +17,12 @@ import pandas as pd
 
 from tests.benchmarks.recording import record
 
-CONTENDERS = ["captum_sgd", "captum_fastcav", "bare_network", "conceptbook", "compiled", "compiled_sets_x10"]
+CONTENDERS = ["captum_sgd", "captum_fastcav", "bare_network", "conceptbook", "compiled"]
 CONTENDERS += ["first_question", "second_question", "new_concept"]  # these share a store, in this order
 HUGE_PAGES = os.environ | {"THP_MEM_ALLOC_ENABLE": "1"}  # as `conceptbook run` sets, and it helps Captum too
 DATA = (
     "resnet50.a1_in1k, layer2 and layer3, float32. DTD striped, zigzagged and dotted against 10 sets of "
-    "ImageNet photos, 60 images each; 50 zebra photos. The tenfold sets are shifted copies."
+    "ImageNet photos, 60 images each; 50 zebra photos."
 )
 
 

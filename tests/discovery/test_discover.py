@@ -79,7 +79,8 @@ def test_noise_is_not_stable():
 
 def test_on_a_transformer_reliance_is_the_slope_of_the_removal():
     model, x = toys.vit(), toys.noise(20, 0)
-    found = helpers.discover(model, x, 1, n_concepts=4, layer="blocks.0")
+    found = helpers.discover(model, x, 1, n_concepts=4)
+    assert found.table.layer[0] == "blocks.0"  # the last block's patches do not reach the answer
     i, factors, step = found._columns["concept 1"][0], found._factors, 1e-3
 
     def remove(module, inputs, tokens):

@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import pytest
+import timm
 import torch
 import transformers
 from hypothesis import given
@@ -15,6 +16,7 @@ from torch import nn
 import helpers
 from helpers.data.images import items_of
 from helpers.network.stages import choose_features
+from helpers.repair.erasing import load_contrasts
 from helpers.repair.projection import Features, fit_projection
 from tests import toys
 
@@ -192,3 +194,43 @@ def test_an_erasure_is_never_dropped_in_silence(tmp_path):
 def test_bad_input(changes, message):
     with pytest.raises(ValueError, match=message):
         helpers.erase(network(), **{"concept": images(40, 1, 1), "random": images(40, 2, 0)} | changes)
+
+
+class Branches(nn.Module):
+    """A side head runs first, and the main one pools in two ways."""
+
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU())
+        self.side = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 5))
+        self.mean, self.most, self.head = nn.AdaptiveAvgPool2d(1), nn.AdaptiveMaxPool2d(1), nn.Linear(16, 3)
+
+    def forward(self, x):
+        self.side(x := self.body(x))
+        return self.head(torch.cat([self.mean(x), self.most(x)], 1).flatten(1))
+
+
+def test_the_chosen_layer_carries_all_of_the_answer_and_a_poor_one_gets_a_warning():
+    own, random = toys.noise(30, 1, 1), toys.noise(30, 2)
+    pool = [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    models = {"body": Branches(), "layernorm": dinov2().dinov2}
+    models["1"] = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 2, 1), *pool)
+    models["2"] = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), *pool, nn.Linear(8, 2), nn.Softmax(1))
+    assert [choose_features(model, items_of(own)) for model in models.values()] == list(models)
+    with pytest.warns(UserWarning, match="leaves 100% of the gap"):
+        helpers.erase(Branches(), own, random, layer="side")
+
+
+def test_every_leading_token_is_erased():
+    torch.manual_seed(0)
+    model = timm.models.VisionTransformerDistilled(img_size=8, patch_size=2, embed_dim=12, depth=1, num_heads=2).eval()
+    own, random = toys.noise(30, 1, 1), toys.noise(30, 2)
+    gaps = [(x(own) - x(random)).mean(0).norm() for x in (model, helpers.erase(model, own, random))]
+    assert gaps[1] < 1e-3 * gaps[0]
+
+
+def test_subfolders_are_not_merged_in_silence(tmp_path):
+    for i, name in enumerate(("a", "b")):
+        toys.folder(tmp_path / name, range(10 * i, 10 * i + 10))
+    with pytest.warns(UserWarning, match="count as one concept"):
+        load_contrasts(tmp_path, toys.noise(9, 0), None, 0)
