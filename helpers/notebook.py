@@ -10,6 +10,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
+import torch
 from IPython.display import Image, display
 from matplotlib.figure import Figure
 
@@ -72,15 +73,37 @@ class Run:
             write_json(self._folder / "data.json", self._digests)
 
 
+class _WrongAnswer(AssertionError):
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of the traceback, which would only bury the hint."""
+        return [str(self)]
+
+
 def check(answer: Any, expected: Any, hint: str, tolerance: float = 1e-3) -> None:
-    """Mark an exercise: raise an AssertionError with the hint, unless the answer's numbers are the expected ones."""
-    if answer is None:
-        raise AssertionError(f"Not answered yet. Hint: {hint}")
-    given = np.asarray(answer)
-    comparable = given.dtype.kind in "biuf" and given.shape == np.shape(expected)
-    if not (comparable and np.allclose(given, expected, rtol=0, atol=tolerance)):
-        raise AssertionError(f"Not quite: that gave {answer!s}. Hint: {hint}")
+    """Mark an exercise: raise an AssertionError with the hint, unless the answer's numbers are the expected ones.
+
+    To mark several cases at once, give a list of answers and a list of what each should be.
+    """
+    several = isinstance(answer, list) and isinstance(expected, list) and len(answer) == len(expected)
+    cases = list(zip(answer, expected, strict=True)) if several else [(answer, expected)]
+    for i, (given, wanted) in enumerate(cases):
+        if given is None:
+            raise _WrongAnswer(f"Not answered yet. Hint: {hint}")
+        if not _agrees(given, wanted, tolerance):
+            which = f"case {i + 1} of {len(cases)}" if several else "that"
+            raise _WrongAnswer(f"Not quite: {which} gave {given!s}. Hint: {hint}")
     print("Correct.")
+
+
+def _agrees(given: Any, wanted: Any, tolerance: float) -> bool:
+    if isinstance(given, list | tuple) and isinstance(wanted, list | tuple):
+        return len(given) == len(wanted) and all(_agrees(*pair, tolerance) for pair in zip(given, wanted, strict=True))
+    try:
+        given, wanted = (np.asarray(x.detach().cpu() if isinstance(x, torch.Tensor) else x) for x in (given, wanted))
+    except ValueError:  # rows of several lengths
+        return False
+    comparable = given.dtype.kind in "biuf" and given.shape == wanted.shape
+    return comparable and np.allclose(given, wanted, rtol=0, atol=tolerance)
 
 
 def recorded(prefix: str, table: str) -> pd.DataFrame:
