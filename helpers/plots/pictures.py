@@ -22,7 +22,7 @@ def gallery(rows: Mapping[str, Images], n: int = 8) -> Figure:
         for i, ax in enumerate(line):
             bare(ax)
             if i < len(images):
-                ax.imshow(_visible(images[i]))
+                ax.imshow(visible(images[i]))
         line[0].set_ylabel(literal(name), rotation=0, ha="right", va="center")
     return figure
 
@@ -36,7 +36,7 @@ def outlines(images: Images, masks: Mapping[str, Sequence[np.ndarray]], n: int =
     for line, (name, own) in zip(axes, masks.items(), strict=True):
         order = [i for i in np.argsort([-mask.mean() for mask in own], kind="stable") if own[i].any()]
         for ax, i in zip(line, order, strict=False):
-            ax.imshow(_visible(images[i]))
+            ax.imshow(visible(images[i]))
             ax.imshow(np.ones(own[i].shape), cmap="gray", vmin=0, vmax=1, alpha=0.6 * ~own[i])
             ax.contour(own[i], [0.5], colors=[sns.color_palette("colorblind")[3]], linewidths=1.2)
         for ax in line:
@@ -59,7 +59,7 @@ def heat_maps(views: np.ndarray, maps: np.ndarray, label: str = "score along the
     return figure
 
 
-def _visible(image: Any) -> Any:
+def visible(image: Any) -> Any:
     if not hasattr(image, "permute"):
         return image
     values = image.cpu().float().permute(1, 2, 0)

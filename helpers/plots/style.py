@@ -1,15 +1,31 @@
 """What all figures share."""
 
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
+import seaborn as sns
 from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.patches import Patch
+
+# Places in seaborn's colour-blind palette. CAV methods and concept heads never share a figure.
+_CAV_METHODS = {"fastcav": 0, "svm": 1, "exact_svm": 3, "lda": 2, "logistic": 4, "sparse_logistic": 6, "ridge": 5}
+_HEADS = {"linear": 7, "cbm": 8, "cram": 2, "cram_mse": 9, "acam": 3}
+
+
+def method_colours(names: Iterable[str]) -> dict[str, Any]:
+    """The colour of each CAV method or concept head, which is the same in every figure. Give it as seaborn's `palette`.
+
+    A name may go on after a space or a comma, as in "svm, by its Gram matrix". Any other name is black.
+    """
+    palette, places = sns.color_palette("colorblind"), _CAV_METHODS | _HEADS
+    starts = {name: re.split("[ ,]", name.lower())[0] for name in names}
+    return {name: palette[places[start]] if start in places else (0.15, 0.15, 0.15) for name, start in starts.items()}
 
 
 def legend(figure: Figure, colours: Mapping[str, Any], extra: Mapping[str, Any]) -> None:
