@@ -46,7 +46,7 @@ def test_a_recorded_run_can_be_repeated(path):
     record = json.loads(path.with_name("record.json").read_text())
     notebook = find_notebook(record["command"].split()[2])
     defaults = resolve(notebook, "demo", [])  # for the parameters that a notebook has gained since
-    assert resolve(notebook, str(path), []) == defaults | record["parameters"]
+    assert resolve(notebook, str(path), []) == defaults | notebook.with_new_names(record["parameters"])
     assert record["commit"] and record["hardware"] and record["data"]
 
 

@@ -2,9 +2,9 @@
 
 import ast
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Optional, Union
@@ -35,6 +35,7 @@ class Roles:
     scratch: Sequence[str] = ()  # they name folders that a run writes
     scratch_if: str | None = None  # a switch: when it is off, the run only reads those folders
     incidental: Sequence[str] = ()  # they do not bear on whether a run has the paper's settings
+    renamed: Mapping[str, str] = field(default_factory=dict)  # a name that still works, and the parameter it now means
 
     def scratch_folders(self, values: dict[str, Any]) -> list[str]:
         given = [name for name in self.scratch if values.get(name) and isinstance(values[name], str)]
@@ -98,11 +99,22 @@ class Notebook:
             return Roles(**yaml.safe_load((PROJECT / "data/roles.yaml").read_bytes()))
         for role, names in declared.items():
             check_choice(f"role in the metadata of {self.path.name}:", role, vars(Roles()))
-            if isinstance(names, str) != (role == "scratch_if"):
-                raise ValueError(f"In the metadata of {self.path.name}, scratch_if takes one name, and the rest lists.")
+            if isinstance(names, str) != (role == "scratch_if") or isinstance(names, dict) != (role == "renamed"):
+                raise ValueError(
+                    f"In the metadata of {self.path.name}, scratch_if takes one name, renamed a mapping from old "
+                    "names to new, and the rest lists."
+                )
+            names = list(names.values()) if isinstance(names, dict) else names
             for name in [names] if isinstance(names, str) else names or []:
                 check_choice(f"parameter in the metadata of {self.path.name}:", name, self.parameters)
         return Roles(**declared)
+
+    def with_new_names(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {self.roles.renamed.get(name, name): value for name, value in values.items()}
+
+    def with_both_names(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """For what we write, which a program may read by either name."""
+        return {**values, **{old: values[new] for old, new in self.roles.renamed.items() if new in values}}
 
     @cached_property
     def content(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ def resolve(notebook: Notebook, preset: str, flags: Iterable[Sequence[Any]]) -> 
     declared = {name: parameter for name, parameter in notebook.parameters.items() if name != OUTPUT}
     values = {name: parameter.default for name, parameter in declared.items()}
     for name, given in [*_read_preset(notebook, preset).items(), *flags]:
+        name = notebook.roles.renamed.get(name, name)
         if name == OUTPUT:
             raise ValueError(f"{OUTPUT} is the run folder. Choose it with --out.")
         if name not in declared:
@@ -46,6 +47,9 @@ def _read_preset(notebook: Notebook, preset: str) -> dict[str, Any]:
     content = load_yaml(path)
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold lines of the form `name: value`.")
+    for old, new in notebook.roles.renamed.items():
+        if old in content and new in content and content[old] != content[new]:
+            raise ValueError(f"{path} sets {new} twice, since {old} is another name for it.")
     return content
 
 

@@ -45,7 +45,8 @@ def run_notebook(
 def _execute(notebook: Notebook, preset: str, parameters: dict[str, Any], out: Path) -> dict[str, Any]:
     executed = out / notebook.path.name
     record: dict[str, Any] = {"format": FORMAT, "format_version": VERSION, "notebook": notebook.name, "preset": preset}
-    record |= {"status": "completed", "error": None, "parameters": parameters, "seed": parameters.get("seed")}
+    record |= {"status": "completed", "error": None}
+    record |= {"parameters": notebook.with_both_names(parameters), "seed": parameters.get("seed")}
     record |= {"started": datetime.now(UTC).isoformat(timespec="seconds")} | environment()
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # the kernel's PyTorch then spends less time on page faults
     clock = time.perf_counter()
@@ -70,11 +71,21 @@ def _execute(notebook: Notebook, preset: str, parameters: dict[str, Any], out: P
     record["seconds"] = round(time.perf_counter() - clock, 1)
     try:
         if executed.exists():
+            if any(value != notebook.parameters[name].default for name, value in parameters.items()):
+                _drop_preview(executed)
             write_html(executed, executed.with_suffix(".html"))
     finally:
         digests = out / "data.json"
         write_json(out / "run.json", record | {"data": json.loads(digests.read_bytes()) if digests.exists() else {}})
     return record
+
+
+def _drop_preview(executed: Path) -> None:
+    """A lesson opens with what its defaults find, which a reader would take for this run's result."""
+    notebook = nbformat.read(executed, as_version=4)
+    notebook.cells = [cell for cell in notebook.cells if "preview" not in cell.metadata.get("tags", [])]
+    with atomic(executed) as partial:
+        nbformat.write(notebook, partial)
 
 
 def _literal(path: Path) -> str:

@@ -43,7 +43,7 @@ def _findings(paper: str, entry: dict[str, Any], run: Run) -> Iterator[Finding]:
     """One for each of the run's models that bears on the claim."""
     if any(run.setting(name) not in values for name, values in entry.get("when", {}).items()):
         return
-    sources = list(dict.fromkeys(x for name in entry["data"] for x in _values(run.parameters.get(name))))
+    sources = list(dict.fromkeys(x for name in entry["data"] for x in _values(run.setting(name))))
     synthetic = any(x.startswith("synthetic:") or x in _BUILT_IN for x in sources)
     sizes = [f"{run.parameters[name]} {unit}" for name, unit in _SIZES.items() if run.parameters.get(name)]
     data, models = ", ".join([*_folders(sources), *sizes]), run.setting(entry["model"])

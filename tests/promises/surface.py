@@ -54,10 +54,10 @@ def commands():
 
 
 def parameters():
-    return {
-        notebook.name: [*notebook.presets, *(f"{name}: {x.kind_name}" for name, x in notebook.parameters.items())]
-        for notebook in notebooks()
-    }
+    def names(notebook):
+        return [f"{name}: {x.kind_name}" for name, x in notebook.with_both_names(notebook.parameters).items()]
+
+    return {notebook.name: [*notebook.presets, *names(notebook)] for notebook in notebooks()}
 
 
 if __name__ == "__main__":

@@ -42,9 +42,10 @@ class Run:
 
     def setting(self, name: str) -> Any:
         """A run from before a parameter existed had its default."""
-        if name in self.parameters:
-            return self.parameters[name]
-        return notebook_of(self.notebook).parameters[name].default
+        notebook = notebook_of(self.notebook)
+        name = notebook.roles.renamed.get(name, name)
+        values = notebook.with_new_names(self.parameters)
+        return values[name] if name in values else notebook.parameters[name].default
 
     def columns(self, name: str) -> list[str]:
         return list(self._whole(name))
@@ -126,6 +127,7 @@ def _started(record: dict[str, Any]) -> datetime | None:
 def _essence(number: str, parameters: dict[str, Any]) -> dict[str, Any]:
     """The values that bear on a claim. A run from before a parameter existed had its default."""
     notebook = notebook_of(number)
+    parameters = notebook.with_new_names(parameters)
     ignored = {OUTPUT, *notebook.roles.incidental, *notebook.roles.scratch}
     return {name: parameters.get(name, x.default) for name, x in notebook.parameters.items() if name not in ignored}
 

@@ -65,6 +65,9 @@ def _expand(content: Any) -> Sweep:
     ]
     runs, seen = [], set()
     for flags in given:
+        for old, new in notebook.roles.renamed.items():
+            if old in flags and new in flags:
+                raise ValueError(f"{new} is set twice, since {old} is another name for it.")
         runs.append(resolve(notebook, preset, flags.items()))
         if (text := json.dumps(runs[-1])) in seen:
             raise ValueError(f"The run with {flags} comes twice.")

@@ -51,7 +51,8 @@ def _complete(sweep: Sweep, out: Path, address: str | None, workers: int | None,
                 _execute(client, sweep, waiting, out, share, lost)
         finally:
             shutil.rmtree(out / ".attempts", ignore_errors=True)
-            n_failed = gather(out, runs, sweep.named, lost)
+            described = {name: sweep.notebook.with_both_names(parameters) for name, parameters in runs.items()}
+            n_failed = gather(out, described, sweep.named, lost)
     return n_failed
 
 
@@ -84,7 +85,8 @@ def _execute(
     snapshot = Path(places[-1], sweep.notebook.path.name)  # so that the notebook may be edited meanwhile
     write_json(snapshot, sweep.notebook.content)
     jobs, allowed, code = {}, {}, code_digest()
-    varied = [key for key in sweep.named if any(other[key] != sweep.runs[0][key] for other in sweep.runs)]
+    named = [sweep.notebook.roles.renamed.get(key, key) for key in sweep.named]
+    varied = [key for key in named if any(other[key] != sweep.runs[0][key] for other in sweep.runs)]
     for name, parameters in runs.items():
         scratch = sweep.notebook.roles.scratch_folders(parameters)
         own = parameters | {key: str(Path(parameters[key], name)) for key in scratch}
