@@ -54,6 +54,7 @@ lint: env
 notebooks: env
 	TQDM_DISABLE=1 HF_HUB_DISABLE_PROGRESS_BARS=1 $(BIN)/jupyter nbconvert --execute --inplace \
 		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False $(or $(ONLY),notebooks/*.ipynb)
+	$(BIN)/python -m tools.previews $(or $(ONLY),notebooks/*.ipynb)
 
 # Refresh the manual's scorecard. It prints the table that the README repeats.
 scorecard: env
