@@ -33,8 +33,8 @@ _METHOD = (
     "if it is detected on held-out images and its whole interval lies within the bound. Placebos are sets of random "
     "images that are treated as concepts. A concept is whatever sets its images apart from the random ones, which may "
     "be more than its name says, so look at the maps. "
-    "In tests with known answers the interval held the truth two times in three, and a strong concept sometimes lent "
-    "its credit to another. An edit of the pixels is the stronger evidence."
+    "In tests with known answers the interval held the truth about four times in five. It erred most when the random "
+    "images came from another collection than the inputs. An edit of the pixels is the stronger evidence."
 )
 
 
