@@ -15,6 +15,7 @@ dependencies:
   - ipykernel>=6.17,<8
   - ipywidgets>=7.7,<9
   - jupyterlab>=4.2,<5
+  - latex2mathml>=3.77,<4
   - matplotlib-base>=3.9,<4
   - nbconvert>=7.16,<8
   - nbformat>=5.10,<6
@@ -43,12 +44,16 @@ dependencies:
   # For development
   - hypothesis>=6.100,<7
   - mypy>=1.13,<3
+  - myst-parser>=5,<6
   - nbval>=0.11,<1
   - pytest>=8,<10
   - ruff>=0.16,<0.17
+  - sphinx>=9,<10
+  - sphinx-copybutton>=0.5.2,<1
   - pip:
       - captum>=0.9,<1
       - onnx>=1.17,<2
       - onnxruntime>=1.20,<2
       - sentencepiece>=0.2,<1
+      - furo>=2025.12,<2028  # for development
       - playwright>=1.49,<2  # for development
