@@ -217,15 +217,13 @@ def _concepts(table: pd.DataFrame, patches: ImageSet, set_size: int) -> dict[str
     table["kept"] &= table.groupby("concept").kept.transform("sum") > set_size
     table["concept"] = table.concept.where(table.concept.isin(table.concept[table.kept]))
     if not table.kept.any():
-        cause = (
-            f"the largest has {largest} segments, and needs more than set_size={set_size}"
-            if largest <= set_size
-            else "each large one draws on too few images, or repeats one patch"
-        )
-        raise ValueError(
-            f"No cluster of the {len(table)} segments survived: {cause}. "
-            "Add varied images (n_discovery), or lower n_clusters or set_size."
-        )
+        if largest <= set_size:
+            cause = f"the largest has {largest} segments, and needs more than set_size={set_size}"
+            advice = "Add varied images (n_discovery), or lower n_clusters or set_size"
+        else:
+            cause = "each large one draws on too few images for its size, or repeats one patch"
+            advice = "Add varied images (n_discovery), or make clusters smaller: raise n_clusters, or drop a resolution"
+        raise ValueError(f"No cluster of the {len(table)} segments survived: {cause}. {advice}.")
     return {str(name): patches[rows.index] for name, rows in table[table.kept].groupby("concept")}
 
 

@@ -9,6 +9,7 @@ from torch import nn
 
 import helpers
 from helpers import plots
+from helpers.discovery.clusters import cluster
 from helpers.discovery.segments import Patches
 from helpers.scoring.tcav import COLUMNS
 from tests import toys
@@ -34,7 +35,7 @@ def likes_red():
 
 def discover(**changes):
     job = {"model": likes_red(), "layer": "see", "images": [flag(i) for i in range(18)], "target": 1}
-    job |= {"random": [toys.picture(i, (32, 32)) for i in range(60)], "resolutions": [9, 36]}
+    job |= {"random": [toys.picture(i, (32, 32)) for i in range(60)], "resolutions": [9]}
     return helpers.ace(**job | {"n_clusters": 3, "n_sets": 4, "set_size": 10} | changes)
 
 
@@ -99,6 +100,25 @@ def test_bad_input_is_refused_before_any_patch_is_drawn(changes, message, monkey
 def test_no_surviving_cluster_says_what_to_change():
     with pytest.raises(ValueError, match="No cluster.*set_size=50.*lower n_clusters or set_size"):
         discover(n_clusters=40, set_size=50)
+
+
+def test_clusters_too_large_for_their_images_say_what_to_change():
+    with pytest.raises(ValueError, match="No cluster.*too few images for its size.*raise n_clusters"):
+        discover(resolutions=[9, 36])
+
+
+@pytest.mark.parametrize(
+    ("core", "rim", "survives"),
+    [
+        ([0] * 10, range(1, 21), True),  # N = 30 and U = 21, though the nearest ten are of one image
+        (range(10), [0] * 90, False),  # N = 100 and U = 10, though the nearest ten are of ten images
+    ],
+)
+def test_the_pruning_rule_judges_the_whole_cluster(core, rim, survives):
+    radii = np.array([0.1] * len(core) + [5] * len(rim))
+    points = (radii * np.resize([1, -1], len(radii)))[:, None]
+    table = cluster(points, np.array([*core, *rim]), n_clusters=1, set_size=5, seed=0)
+    assert table.kept.tolist() == [survives] * len(core) + [False] * len(rim)
 
 
 def test_scoring_on_the_segmented_images_warns():
