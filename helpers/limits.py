@@ -16,7 +16,7 @@ LIMITS = {
     "epochs": 1_000_000,
     "workers": 256,
     "threads": 1_024,
-    "n_concepts": 100,
+    "concepts to discover": 100,
     "concepts to erase": 32,
     "n_clusters": 2_000,
     "n_discovery": 10_000,

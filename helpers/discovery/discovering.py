@@ -19,6 +19,7 @@ from helpers.data.sampling import Groups
 from helpers.data.words import phrases_of, suggest_names
 from helpers.discovery.factors import Factors, factorise
 from helpers.discovery.found import Discovery
+from helpers.limits import check_limit
 from helpers.messages import check_count
 from helpers.network.feeding import Batch
 from helpers.network.geometry import Geometry
@@ -63,6 +64,7 @@ def discover(
     vocabulary: words or phrases, from which SigLIP suggests a name for each concept.
     """
     check_count("n_concepts", n_concepts, 2)
+    check_limit("concepts to discover", n_concepts, "Lower n_concepts.")
     check_count("seed", seed, 0)
     if not isinstance(layer, str | None):
         raise ValueError(f"layer must be one layer's name, not {layer!r}.")
