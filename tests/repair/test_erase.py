@@ -234,3 +234,24 @@ def test_subfolders_are_not_merged_in_silence(tmp_path):
         toys.folder(tmp_path / name, range(10 * i, 10 * i + 10))
     with pytest.warns(UserWarning, match="count as one concept"):
         load_contrasts(tmp_path, toys.noise(9, 0), None, 0)
+
+
+def test_a_compiled_pass_keeps_the_erasure():
+    repaired = helpers.erase(network(), images(30, 0, 1), images(30, 1, 0), layer="0")
+    job = "0", {"water": images(20, 2, 1)}, images(60, 3, 0), images(8, 4, 1, y=1), "yes"
+    fast, plain = (helpers.tcav(repaired, *job, n_sets=3, set_size=10, compile=x) for x in (True, False))
+    assert fast.provenance["settings"]["compiled"]
+    torch.testing.assert_close(fast.cavs["water", "0"].vector, plain.cavs["water", "0"].vector, atol=1e-3, rtol=0)
+    assert fast.table.accuracy[0] < 0.8 < helpers.tcav(network(), *job, n_sets=3, set_size=10).table.accuracy[0]
+
+
+@pytest.mark.slow
+def test_a_repaired_zero_shot_model_loads_again(tmp_path):
+    name, prompts = "hf:google/siglip-base-patch16-224", ["a zebra", "a brown horse"]
+    model, zebras = helpers.load_model(name, class_names=prompts), "synthetic:striped_horse:1"
+    repaired = helpers.erase(model, "synthetic:striped_horse:10", "synthetic:plain_horse:15", share=0)
+    save_file(repaired.state_dict(), tmp_path / "repaired.safetensors")
+    again = helpers.load_model(name, weights=tmp_path / "repaired.safetensors", class_names=prompts)
+    before, after, loaded = (helpers.predict(x, zebras) for x in (model, repaired, again))
+    torch.testing.assert_close(loaded, after)
+    assert before.argmax() == 0 and after.argmax() == 1
