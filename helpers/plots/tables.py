@@ -17,6 +17,7 @@ from helpers.plots.style import legend, literal
 from helpers.scoring.statistics import ALPHA
 
 _METHODS = {"fastcav": "FastCAV", "svm": "SVM-CAV"}
+_LEAST_BAR = 0.02  # a lower score would draw nothing visible, so it gets a thick line
 VERDICT_COLOURS = {"relies": "#c45000", "opposes": "#0173b2", "negligible": "#027a5a", "unclear": "#707070"}
 
 
@@ -24,6 +25,7 @@ def scores(table: pd.DataFrame) -> Figure:
     """The paper's Figure 3: TCAV scores by layer and concept, in a panel for each target and method."""
     targets, methods, layers = (list(table[key].unique()) for key in ("target", "method", "layer"))
     colours = _colours(table.concept)
+    bar_width = 0.8 / len(colours)
     width = max(3.6, 0.24 * len(layers) * (len(colours) + 1))
     figure, axes = _panels(len(targets), len(methods), (width, 2.5), sharey=True)
     for (target, method), part in table.groupby(["target", "method"], sort=False):
@@ -31,14 +33,20 @@ def scores(table: pd.DataFrame) -> Figure:
         for row, x in zip(part.itertuples(), _dodge(part, layers, list(colours)), strict=True):
             spread = np.nan_to_num(row.score_std)
             error = [[min(spread, row.score)], [min(spread, 1 - row.score)]]
-            ax.bar(x, row.score, 0.8 / len(colours), yerr=error, color=colours[row.concept], error_kw={"lw": 1})
+            ax.bar(x, row.score, bar_width, yerr=error, color=colours[row.concept], error_kw={"lw": 1})
+            if row.score < _LEAST_BAR:
+                ends = x - 0.45 * bar_width, x + 0.45 * bar_width
+                ax.hlines(row.score, *ends, [colours[row.concept]], lw=4, zorder=3, clip_on=False)
             if not row.p_classic < ALPHA:
                 ax.text(x, min(1, row.score + spread), "*", ha="center", va="baseline")
         ax.axhline(0.5, color="0.3", ls=":", lw=1)
         ax.set(title=literal(f"{target}: {_METHODS.get(str(method), method)}"), ylim=(0, 1.1))
         _layer_axis(ax, layers)
     figure.supylabel("TCAV score (mean ± SD)", fontsize="medium")
-    legend(figure, colours, {"classic test\nnot passed": Line2D([], [], marker="$*$", ls="", color="0.1", mew=0)})
+    extra = {}
+    if not (table.p_classic < ALPHA).all():
+        extra["classic test\nnot passed"] = Line2D([], [], marker="$*$", ls="", color="0.1", mew=0)
+    legend(figure, _drawn(table, "score"), extra)
     return figure
 
 
@@ -46,9 +54,10 @@ def effects(table: pd.DataFrame) -> Figure:
     """Effects with their 95% intervals, by layer and concept, in a panel for each target."""
     table = table.drop_duplicates(["target", "concept", "layer"], ignore_index=True)
     figure = _intervals(table, "effect", table.significant, "effect (95% interval)")
-    legend(
-        figure, _colours(table.concept), {"not significant": Line2D([], [], marker="o", ls="", color="0.3", mfc="w")}
-    )
+    extra = {}
+    if not table.significant[table.effect.notna()].all():
+        extra["not significant"] = Line2D([], [], marker="o", ls="", color="0.3", mfc="w")
+    legend(figure, _drawn(table, "effect"), extra)
     return figure
 
 
@@ -61,7 +70,8 @@ def ablation(table: pd.DataFrame) -> Figure:
         for row in part.drop_duplicates("layer").itertuples():
             x = layers.index(row.layer)
             ax.fill_between([x - 0.45, x + 0.45], row.random_low, row.random_high, color="0.8", zorder=0)
-    legend(figure, _colours(table.concept), {"random CAVs": Patch(color="0.8")})
+    extra = {"random CAVs": Patch(color="0.8")} if table.random_low.notna().any() else {}
+    legend(figure, _drawn(table, "change"), extra)
     return figure
 
 
@@ -84,10 +94,11 @@ def reliance(table: pd.DataFrame) -> Figure:
         ax.set_yticks(range(len(concepts)), map(literal, concepts))
         ax.set(title=literal(target), ylim=(len(concepts) - 0.5, -0.5))
     axes[-1, 0].set_xlabel("fall in the margin without the concept, and its interval")
-    extra: dict[str, Any] = {"placebos": Patch(color="0.87")}
+    drawn = table[table.reliance.notna()]
+    extra: dict[str, Any] = {"placebos": Patch(color="0.87")} if (table.placebo > 0).any() else {}
     if len(models) > 1:
-        extra |= {literal(name): Line2D([], [], marker=x, ls="", color="0.2") for name, x in markers.items()}
-    legend(figure, {name: x for name, x in VERDICT_COLOURS.items() if name in set(table.verdict)}, extra)
+        extra |= {literal(x): Line2D([], [], marker=markers[x], ls="", color="0.2") for x in drawn.model.unique()}
+    legend(figure, {name: x for name, x in VERDICT_COLOURS.items() if name in set(drawn.verdict)}, extra)
     return figure
 
 
@@ -116,13 +127,22 @@ def _panels(rows: int, columns: int, size: tuple[float, float], **options: Any) 
 
 
 def _colours(concepts: pd.Series) -> dict[str, Any]:
-    """A colour-blind palette, in which a concept that is a colour gets that colour."""
+    """A colour-blind palette, in which a concept that is a colour gets that colour.
+
+    The others take those four last, so that they look the same in figures with and without the colour concepts.
+    """
     names, palette = list(concepts.unique()), sns.color_palette("colorblind")
     if len(names) > len(palette):
         return dict(zip(names, sns.color_palette("cividis", len(names)), strict=True))
     own = {name: palette[i] for name, i in {"blue": 0, "green": 2, "red": 3, "yellow": 8}.items() if name in names}
-    free = (colour for colour in palette if colour not in own.values())
+    free = (palette[i] for i in (1, 4, 9, 5, 6, 7, 0, 2, 3, 8) if palette[i] not in own.values())
     return {name: own.get(name) or next(free) for name in names}
+
+
+def _drawn(table: pd.DataFrame, column: str) -> dict[str, Any]:
+    """The colours of the concepts that have a value to draw, since a legend should name no others."""
+    present = set(table.concept[table[column].notna()])
+    return {name: colour for name, colour in _colours(table.concept).items() if name in present}
 
 
 def _dodge(part: pd.DataFrame, layers: Sequence[str], concepts: Sequence[str]) -> list[float]:
