@@ -22,6 +22,7 @@ class FastCAVClassifier(ClassifierMixin, BaseEstimator):
     """
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Fit to rows `X` (n, features) with classes `y`."""
         X, y = validate_data(self, X, y, dtype=[np.float64, np.float32])
         check_classification_targets(y)
         self.classes_ = np.unique(y)
@@ -36,23 +37,29 @@ class FastCAVClassifier(ClassifierMixin, BaseEstimator):
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
+        """Each row's signed distance from the boundary. With more than two classes, there is a column for each."""
         check_is_fitted(self)
         scores = validate_data(self, X, reset=False) @ self.coef_.T + self.intercept_
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> np.ndarray:
+        """Each row's class."""
         scores = self.decision_function(X)
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
 
 class CaptumFastCAV(Classifier):
-    """For `captum.concept.TCAV(classifier=...)`. It keeps one sum a concept, and holds no image out for accuracy."""
+    """FastCAV as the classifier of Captum's TCAV: `captum.concept.TCAV(classifier=CaptumFastCAV())`.
+
+    It keeps only one sum for each concept, and holds no image out, so it reports no accuracy.
+    """
 
     def __init__(self) -> None:
         self._classes: list[int] = []
         self._weights = torch.empty(0)
 
     def train_and_eval(self, dataloader: Iterable[tuple[torch.Tensor, torch.Tensor]], **kwargs: Any) -> dict[str, Any]:
+        """Fit each concept's CAV against the rest, and count its images. Captum calls this."""
         sums: dict[int, torch.Tensor] = {}
         counts: dict[int, int] = {}
         for rows, labels in dataloader:
@@ -67,7 +74,9 @@ class CaptumFastCAV(Classifier):
         return {"counts": [counts[label] for label in self._classes]}
 
     def weights(self) -> torch.Tensor:
+        """The CAVs, a row for each of `classes`."""
         return self._weights
 
     def classes(self) -> list[int]:
+        """The concepts' ids, in the order of `weights`."""
         return self._classes

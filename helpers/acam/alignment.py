@@ -8,7 +8,12 @@ from helpers.messages import check_count
 
 
 class CRAM(nn.Module):
-    """One stream of attention from tokens to learned concept embeddings. The logits are linear in that attention."""
+    """Concept-representation alignment: tokens attend to learned concept embeddings, which vote for the classes.
+
+    The logits are linear in that attention, so each concept's share of them can be read off.
+
+    width: the length of a token.
+    """
 
     def __init__(self, width: int, n_concepts: int, n_classes: int, *, n_heads: int = 2) -> None:
         super().__init__()
@@ -30,10 +35,11 @@ class CRAM(nn.Module):
         return scores.unflatten(-1, (self.n_heads, -1)).softmax(-1).transpose(1, 2)
 
     def contributions(self, attention: torch.Tensor) -> torch.Tensor:
-        """(n, concepts, classes), which sums over the concepts to the logits."""
+        """From what `attend` returns to (n, concepts, classes), which sums over the concepts to the logits."""
         values = self.value(self.concepts).unflatten(1, (self.n_heads, -1))
         votes = torch.einsum("chd,khd->hck", values, self.out.weight.unflatten(1, (self.n_heads, -1)))
         return torch.einsum("nhc,hck->nck", attention.mean(2), votes)
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        """From tokens (n, tokens, width) to logits (n, classes)."""
         return self.contributions(self.attend(tokens)).sum(1)

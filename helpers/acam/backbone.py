@@ -15,7 +15,7 @@ from helpers.network.models import card_of, load_model
 
 
 class Backbone(nn.Module):
-    """From square images of `size` pixels to tokens (n, 1 + rows x columns, `width`), on a `grid` of patches.
+    """A network that turns square images of `size` pixels into tokens, one for each patch of a `grid`.
 
     The first token is the CLS token or, for a Swin or a CNN, the patches' mean. Distillation and register tokens are
     dropped. `model` is a name for `load_model`, or what that returned, which is then adapted to the size. A Swin keeps
@@ -57,6 +57,7 @@ class Backbone(nn.Module):
         return self._black + to_tensor(square) * (self._white - self._black)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
+        """From prepared images to tokens (n, 1 + rows x columns, `width`)."""
         tokens = self._geometry.by_position(self._features(images))
         patches = tokens[:, -math.prod(self.grid) :]
         return torch.cat(

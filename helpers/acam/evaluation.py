@@ -20,9 +20,10 @@ from helpers.training.batches import Batches
 def evaluate(
     model: ConceptModel, data: ConceptData | Tokens, split: str = "test", *, batch_size: int = 16
 ) -> pd.Series:
-    """Figures for one split, computed where the model lives. Those that a head or a data set lacks are NaN.
+    """Measure a model's accuracy on one split, and how well its attention matches the annotations.
 
-    `.attrs["predictions"]` holds each image's predicted class.
+    docs/acam.md defines the figures. Those that a head or a data set lacks are NaN. `.attrs["predictions"]` holds each
+    image's predicted class. The model runs on the device where it is.
     """
     check_count("batch_size", batch_size)
     feed = Feed.of(model, data, split)

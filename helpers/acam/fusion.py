@@ -33,7 +33,14 @@ def deformable_attention(values: Sequence[torch.Tensor], places: torch.Tensor, w
 
 
 class DMSF(nn.Module):
-    """Each patch token gathers from a few learned places in every level: `norm(z + psi * I * MSDA(z, p, c))`."""
+    """Deformable multi-scale fusion: each patch token gathers detail from a few learned places in `MSE`'s maps.
+
+    In the paper's terms it is `norm(z + psi * I * MSDA(z, p, c))`, for tokens z at positions p, and maps c.
+
+    width: the length of a token.
+    psi: the weight of what is gathered.
+    n_heads, n_points: the attention heads, and the places that each looks at in each map.
+    """
 
     def __init__(self, width: int, *, psi: float = 1.0, n_heads: int = 16, n_points: int = 4) -> None:
         super().__init__()
@@ -58,7 +65,7 @@ class DMSF(nn.Module):
     def look(
         self, patches: torch.Tensor, maps: Sequence[torch.Tensor], grid: Grid
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The `places` and `weights` of `deformable_attention`, for patches (n, rows x columns, width)."""
+        """Where each of the patches (n, rows x columns, width) looks in the maps, and the weight of each place."""
         queries = self.query_norm(patches)
         y, x = torch.meshgrid([(torch.arange(n, device=patches.device) + 0.5) / n for n in grid], indexing="ij")
         centres = torch.stack([x, y], -1).reshape(-1, 1, 1, 1, 2)
@@ -68,6 +75,7 @@ class DMSF(nn.Module):
         return places, weights.unflatten(-1, self.shape[1:])
 
     def forward(self, patches: torch.Tensor, maps: Sequence[torch.Tensor], grid: Grid) -> torch.Tensor:
+        """Patches (n, rows x columns, width) on a `grid` of (rows, columns), with what they gathered added."""
         values = [self.value(self.value_norm(level.movedim(1, -1))).movedim(-1, 1) for level in maps]
         values = [level.unflatten(1, (self.shape[0], -1)).contiguous() for level in values]
         gathered = self.out(deformable_attention(values, *self.look(patches, maps, grid)))

@@ -32,10 +32,12 @@ FORMAT, VERSION = "conceptbook concept model", 1
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """One prediction. What a head does not have is empty.
+    """What `ConceptModel.explain` returns for one picture. Whatever its head does not have is empty.
 
-    concepts: each global concept's attention. maps: each spatial concept's, as (rows, columns) over the whole image.
-    contributions: a row a concept and a column a class. Each column sums to that class's logit.
+    prediction, probabilities: the name of the predicted class, and the probability of each.
+    concepts: each global concept's attention.
+    maps: each spatial concept's attention, as (rows, columns) over the whole image.
+    contributions: a row for each concept and a column for each class. A column sums to that class's logit.
     """
 
     prediction: str
@@ -89,6 +91,7 @@ class ConceptModel(nn.Module):
         self.to(next(backbone.parameters()).device).eval()
 
     def forward(self, images: torch.Tensor, corrections: torch.Tensor | None = None) -> Output:
+        """For prepared images, the "logits" and whatever concept scores the head has. For a picture, use `explain`."""
         return self.head((self.backbone(images), images), corrections)
 
     def explain(self, image: Image.Image | StrPath, corrections: Mapping[str, bool] | None = None) -> Explanation:
@@ -128,7 +131,10 @@ class ConceptModel(nn.Module):
 
     @classmethod
     def load(cls, path: StrPath, backbone: Backbone | None = None) -> "ConceptModel":
-        """Give `backbone` only if its name does not say how to build it. Its weights are replaced."""
+        """Read a file that `save` wrote.
+
+        backbone: give it only if its name does not say how to build it. Its weights are replaced.
+        """
         path = Path(path).expanduser()
         check_file(path, "a saved concept model")
         try:

@@ -13,7 +13,7 @@ N_LEVELS = len(_CHANNELS) - 1
 
 
 class MSE(nn.Module):
-    """A small CNN. From images, it gives maps (n, width, height, breadth) at 1/8, 1/16 and 1/32 of their size."""
+    """Multi-scale encoding: a small CNN that describes an image at three scales, with `width` channels at each."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -25,6 +25,7 @@ class MSE(nn.Module):
         self.levels = nn.Parameter(torch.randn(N_LEVELS, width, 1, 1) * 0.02)
 
     def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
+        """From images to three maps (n, width, rows, columns), at 1/8, 1/16 and 1/32 of their size."""
         x, maps = self.stem(fastest_layout(images)), []
         for block, projection, level in zip(self.blocks, self.projections, self.levels, strict=True):
             x = block(x)

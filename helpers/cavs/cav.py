@@ -17,7 +17,13 @@ FORMAT, VERSION = "conceptbook CAV", 2  # version 1 has no `weights`
 
 @dataclass(frozen=True, eq=False)
 class CAV:
-    """A flat unit `vector` and an `intercept`: activations `x` show the concept if `x @ vector + intercept > 0`."""
+    """A concept activation vector: the direction, in one layer's activations, that points towards a concept.
+
+    vector, intercept: the vector is flat, and has length 1.
+        Activations `x` show the concept if `x @ vector + intercept > 0`.
+    method, concept, model, layer, pool: how and where it was fitted, as far as that is known.
+    weights: a digest of the model's weights, by which a use with another model is noticed.
+    """
 
     vector: torch.Tensor = field(repr=False)
     intercept: float
@@ -29,7 +35,7 @@ class CAV:
     weights: str | None = field(default=None, repr=False)  # a digest of the model's, if they are known
 
     def score(self, activations: Any) -> torch.Tensor:
-        """Each row's signed distance from the boundary (Eq. 1), for (n, ...) activations."""
+        """For activations (n, ...), each one's signed distance from the boundary. Positive is the concept's side."""
         rows = torch.as_tensor(activations).detach().flatten(1)
         self._check_dimension(rows.shape[1])
         dtype = torch.promote_types(rows.dtype, self.vector.dtype)
@@ -43,6 +49,7 @@ class CAV:
 
     @classmethod
     def load(cls, path: StrPath) -> "CAV":
+        """Read a file that `save` wrote."""
         check_file(Path(path).expanduser(), "a saved CAV")
         try:
             with safe_open(Path(path).expanduser(), "pt") as file:

@@ -27,7 +27,7 @@ def fit_cav(
     layer: str | None = None,
     pool: str | None = None,
 ) -> CAV:
-    """The direction from random activations to a concept's, both of shape (n, ...).
+    """Fit a CAV: the direction from random images' activations to a concept's. Both have the shape (n, ...).
 
     "fastcav" is the difference of the means (Eq. 3 and 4), and "svm" the paper's SGD baseline. The others are
     "exact_svm", "lda", "logistic", "sparse_logistic" and "ridge". `model`, `layer` and `pool` are only recorded.

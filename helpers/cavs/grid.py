@@ -55,7 +55,9 @@ def cav_grid(
     batch_size: int | None = None,
     preprocess: Preprocess | None = None,
 ) -> pd.DataFrame:
-    """A row for each layer, concept, method and random set. docs/cavs.md defines the columns.
+    """Time and compare ways to fit CAVs.
+
+    The table has a row for each layer, concept, method and random set. docs/cavs.md defines the columns.
 
     The baselines are fitted against the first `baseline_sets` random sets (by default all), from activations that
     go to a temporary file past `memory_gb`. Timing the paper's SGD is the slowest part by far, so `timed_svms` limits

@@ -99,6 +99,7 @@ class ImageSet:
 
     @property
     def names(self) -> list[str]:
+        """Each image's name, as tables and messages give it."""
         return [item.name for item in self._items]
 
     @property
@@ -115,7 +116,10 @@ Images = ImageSet | StrPath | Image.Image | Sequence[Any] | torch.utils.data.Dat
 
 
 def load_images(source: Images, label: str = "images") -> ImageSet:
-    """A folder, a list of paths or PIL images, a Dataset, a tensor or array of model inputs, or "synthetic:NAME".
+    """Make an `ImageSet` of any source of images.
+
+    The source is a folder, a list of paths or PIL images, a Dataset, a tensor or array of model inputs, or
+    "synthetic:NAME".
 
     A relative path is looked for in the working folder, then under the data root. `label` names the set in messages.
     """

@@ -15,8 +15,9 @@ from helpers.messages import suggest
 
 
 class Labelled(torch.utils.data.Dataset):
-    """Pairs of `transform(image)` and its target. `targets` is an array with a row an image.
+    """A data set for `train`, of pairs of `transform(image)` and its target.
 
+    targets: an array with a row for each image.
     size: resize each image to so many pixels square first. A file is then decoded only once, however many the epochs.
     """
 

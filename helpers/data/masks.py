@@ -29,7 +29,9 @@ _CORNERS, _SIZES = ["xmin", "ymin", "xmax", "ymax"], ["x", "y", "width", "height
 
 
 def from_masks(name: str, images: Images, masks: StrPath | Sequence[Any], *, value: Any = None) -> Concept:
-    """`concepts, random` for the concept that the masks mark: the images, and their twins with it painted over.
+    """Make a concept of the regions that masks mark.
+
+    Returns `concepts, random`: the images, and their twins with the region painted over. Pass both on.
 
     masks: a folder of pictures that are named as their images, or a list of arrays, PIL images or paths in the
         images' order.
@@ -68,9 +70,11 @@ def from_masks(name: str, images: Images, masks: StrPath | Sequence[Any], *, val
 
 
 def from_boxes(name: str, images: Images, table: StrPath, *, file: str, where: Where | None = None) -> Concept:
-    """As `from_masks`, from a table with a row a box, in pixels: xmin, ymin, xmax, ymax, or x, y, width, height.
+    """Make a concept of the regions that boxes mark, as `from_masks` does for masks.
 
-    file: the column of file names. where: the rows to use, such as {"class": "ruler"}.
+    table: a file with a row for each box, in pixels: xmin, ymin, xmax, ymax, or x, y, width, height.
+    file: the column of file names.
+    where: the rows to use, such as {"class": "ruler"}.
     """
     items, path = items_of(images), locate(table)
     rows = rows_where(path, [file], where, _CORNERS + _SIZES)

@@ -30,7 +30,9 @@ def from_table(
     group: str | None = None,
     folder: StrPath | None = None,
 ) -> tuple[dict[str, ImageSet], ImageSet]:
-    """`concepts, random`, which all have the same mix of the `match` columns' values. Pass both on.
+    """Make concepts from a table of file names with flags or labels.
+
+    Returns `concepts, random`, which all have the same mix of the `match` columns' values. Pass both on.
 
     A concept's images show it and none of the others, and the random images show none of them.
 

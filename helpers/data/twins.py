@@ -8,7 +8,9 @@ from helpers.data.images import Images, ImageSet, items_of
 
 
 def pairs(with_concept: Images, without: Images) -> ImageSet:
-    """A concept whose images each have a twin that lacks it, of the same name in a folder, or the same place in a list.
+    """Make a concept from the same images with and without it.
+
+    An image's twin has the same name in a folder, or the same place in a list.
 
     `audit` takes the concept's pattern from the differences, so nothing else in the images can pass for it.
     Other functions use only the images with the concept.

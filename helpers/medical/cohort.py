@@ -18,7 +18,9 @@ SPLITS = ("train", "validate", "test")
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """Row i of `table` (`patient`, `report`, `split`) and of `labels` (1, 0, or NaN for unknown) is about image i.
+    """X-rays with their reports and labels, as `load_cohort` returns them.
+
+    Row i of `table` (`patient`, `report`, `split`) and of `labels` (1, 0, or NaN for unknown) is about image i.
 
     The images know their patient, so any subset of them keeps patients together in `tcav` and `cav_grid`.
     """

@@ -48,7 +48,10 @@ class _Mention(NamedTuple):
 
 
 def label_reports(texts: Texts, lexicon: Lexicon = "chest") -> pd.DataFrame:
-    """A row a report and a column a concept: 1 (present), 0 (denied), -1 (uncertain), or NaN if it is not mentioned.
+    """Label the concepts that radiology reports mention.
+
+    The table has a row for each report and a column for each concept: 1 (present), 0 (denied), -1 (uncertain), or NaN
+    if it is not mentioned.
 
     Positive beats uncertain, which beats negative. `lexicon` is "chest" (the paper's 16 concepts), "covid", a YAML
     file or a mapping; docs/medical.md gives its form. A Series keeps its index.
@@ -63,7 +66,11 @@ def label_reports(texts: Texts, lexicon: Lexicon = "chest") -> pd.DataFrame:
 
 
 def find_mentions(texts: Texts, lexicon: Lexicon = "chest") -> pd.DataFrame:
-    """What is behind `label_reports`: a row a mention, with its report, concept, label, phrase, cue and sentence."""
+    """Show why `helpers.label_reports` gave its labels.
+
+    The table has a row for each mention, with its report, concept, label, phrase, cue and sentence. A cue is the
+    wording that denies or doubts the phrase, such as "no" or "cannot exclude".
+    """
     index, _, mentions = _read(texts, lexicon)
     return pd.DataFrame([(index[row], *found) for row, found in mentions], columns=["report", *_Mention._fields])
 

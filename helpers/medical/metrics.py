@@ -10,7 +10,9 @@ from helpers.randomness import Stream
 
 
 def auroc(logits: Any, labels: Any, patients: Any = None, *, seed: int = 0) -> pd.DataFrame:
-    """A row for each column of `labels` and one for their "mean": `auroc` and `positives`.
+    """The area under the ROC curve: the chance that a positive image scores above a negative one.
+
+    The table has a row for each column of `labels` and one for their "mean", with `auroc` and `positives`.
 
     A label is 1 or 0. Those that are NaN (unknown) or -1 (uncertain) are left out.
     Given each image's patient, `low` and `high` are a 95% interval from resampling patients.

@@ -74,7 +74,12 @@ def activations(
     batch_size: int | None = None,
     preprocess: Preprocess | None = None,
 ) -> dict[str, torch.Tensor]:
-    """For each layer, an (images, dimension) tensor on the CPU: flat, or pooled by "mean", "max" or "cls"."""
+    """Run images through a model, and return each layer's output as an (images, dimension) tensor on the CPU.
+
+    layers: one name or several, from `list_layers`.
+    pool: None flattens the output. "mean" and "max" pool each channel over the positions, and "cls" takes the first
+        token.
+    """
     probe = Probe(model, layers, pool=pool, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
     items = items_of(images)
     by_layer: dict[str, torch.Tensor] = {}

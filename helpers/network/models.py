@@ -40,13 +40,16 @@ def load_model(
     preprocess: Preprocess | None = None,
     class_names: Sequence[str] | None = None,
 ) -> nn.Module:
-    """The library's own module, with `.card.name`, `.card.preprocess` and `.card.class_names` added.
+    """Load a model with its preprocessing and class names.
 
-    `model` is a timm name, "hf:<id or folder>", "torchvision:<name>", or a module, which is not changed.
-    `weights` is a safetensors or PyTorch file for that architecture; its number of classes is read from it.
-    `pretrained=False` gives random weights, and `n_classes` a new, untrained head of that size.
-    `preprocess` and `class_names` replace the model's own. An image-text model, such as SigLIP or CLIP, becomes a
-    zero-shot classifier whose prompts are the `class_names`.
+    The result is the library's own module, with `.card.name`, `.card.preprocess` and `.card.class_names` added.
+
+    model: a timm name, "hf:<id or folder>", "torchvision:<name>", or a module, which is not changed.
+    weights: a safetensors or PyTorch file for that architecture. The number of classes is read from it.
+    pretrained: False gives random weights.
+    n_classes: gives the model a new, untrained head of this size.
+    preprocess, class_names: replace the model's own. An image-text model, such as SigLIP or CLIP, becomes a zero-shot
+        classifier whose prompts are the `class_names`.
     """
     if isinstance(class_names, str | Mapping | set):
         raise TypeError("class_names must be a list of names, in the order of the model's outputs.")

@@ -57,7 +57,10 @@ def audit(
     batch_size: int | None = None,
     preprocess: Preprocess | None = None,
 ) -> AuditReport:
-    """Measure how far each target's margin falls when each concept is taken out where it is present.
+    """Measure how much of a model's answer rests on each concept.
+
+    The measure is how far the target's margin (its logit less the mean of the others) falls when the concept is taken
+    out of a layer wherever it is present. docs/audit.md gives the method, and how often it is right.
 
     concepts, random, inputs, target, groups, path: as in `tcav`. Fifteen images are enough for a concept, and one
         for the inputs. Random images should be like the concepts' in all but the concept; see also `data.pairs`.

@@ -17,10 +17,12 @@ _TABLES = ("table", "edits", "by_input", "by_layer")
 
 @dataclass(frozen=True, eq=False)
 class AuditReport:
-    """`table` has a row for each target and concept, the most relied on first. docs/audit.md defines its columns.
+    """What `audit` returns. In a notebook, it shows as a page with sentences, a plot and pictures.
 
-    `edits` has a row for each target and edit of the pixels. `by_input` and `by_layer` split the reliance.
-    `provenance` records the model, data, settings, versions and warnings. In a notebook, it shows as its page.
+    table: a row for each target and concept, the most relied on first. docs/audit.md defines its columns.
+    edits: a row for each target and edit of the pixels.
+    by_input, by_layer: the reliance for each input, and at each layer that was tried.
+    provenance: the model, data, settings, versions and warnings.
     """
 
     table: pd.DataFrame
@@ -57,6 +59,7 @@ class AuditReport:
 
     @classmethod
     def load(cls, path: StrPath) -> "AuditReport":
+        """Read a file that `save` wrote."""
         path = Path(path).expanduser()
         check_file(path, "a saved audit")
         try:

@@ -64,7 +64,9 @@ def check_erasure(
     batch_size: int | None = None,
     preprocess: Preprocess | None = None,
 ) -> ErasureCheck:
-    """Set a model beside what `erase` made of it: accuracy, the reliance that remains, and whether it can be found.
+    """Compare a model with what `erase` made of it.
+
+    It measures the accuracy, the reliance that remains, and whether a new probe can still find the concept.
 
     concept, random: as in `erase`, but other images, since no probe can find it in those that `erase` was given.
     inputs: each class's images, or for each class a mapping of group to images, such as "on land" and "on water".

@@ -44,7 +44,9 @@ def erase(
     batch_size: int | None = None,
     preprocess: Preprocess | None = None,
 ) -> nn.Module:
-    """A copy of the model in which no image has more of the concept than another. Run `check_erasure` on it.
+    """Return a copy of the model in which a concept is projected out of one layer.
+
+    Along the concept's direction, no image then has more of it than another. Run `check_erasure` on the copy.
 
     concept: its images, or a mapping of name to images for several concepts.
     random: images that lack it, and are otherwise alike, with the same mix of classes. Pairs need none.

@@ -33,10 +33,16 @@ def ablate(
     batch_size: int | None = None,
     preprocess: Preprocess | None = None,
 ) -> pd.DataFrame:
-    """The change in the target when each input is moved, along a CAV of `result`, to where the random images lie.
+    """Remove each concept from a layer's activations, and measure how the target changes.
 
-    A row a target, concept and layer: the mean `change` over the inputs with its 95% interval, and the mean, lowest
-    and highest change for up to `n_random` CAVs of one random set against another. Each direction costs a pass.
+    Each input is moved along a CAV to where the random images lie. The table has a row for each target, concept and
+    layer, with the mean `change` over the inputs and its 95% interval. Each direction costs a pass over the inputs.
+
+    result: what `tcav` returned for this model.
+    inputs, target: as in `tcav`.
+    layers: which of the result's layers to use. By default, all.
+    n_random: up to this many CAVs of one random set against another are removed too, as a control. The table has their
+        mean, lowest and highest change.
     """
     if not isinstance(result, TCAVResult):
         raise TypeError(f"Give what tcav returns, not a {type(result).__name__}. TCAVResult.load opens a saved one.")

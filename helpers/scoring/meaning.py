@@ -26,7 +26,10 @@ def rank_images(
     batch_size: int | None = None,
     preprocess: Preprocess | None = None,
 ) -> pd.DataFrame:
-    """Each image's name and score along the CAV, highest first. The index is its position in `images`."""
+    """Order images along a CAV, to see what it stands for.
+
+    The table has each image's name and score, the highest first. Its index is the image's position in `images`.
+    """
     layer = layer_of(cav, model)
     probe = Probe(model, layer, pool=cav.pool, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
     items = items_of(images)
@@ -45,10 +48,11 @@ def concept_maps(
     batch_size: int | None = None,
     preprocess: Preprocess | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The images as the model saw them, (n, height, width, channels) from 0 to 1, and maps, (n, rows, columns).
+    """Show where in each image a CAV responds.
 
-    A cell holds the score that the image would get if every position looked like that one. Sequences have one axis of
-    positions, and volumes three.
+    Returns the images as the model saw them, (n, height, width, channels) from 0 to 1, and the maps, (n, rows,
+    columns). Give both to `plots.heat_maps`. A cell holds the score that the image would get if every position looked
+    like that one. Sequences have one axis of positions, and volumes three.
     """
     layer = layer_of(cav, model)
     probe = Probe(model, layer, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)

@@ -24,10 +24,12 @@ _TABLES = ("table", "scores", "sensitivities")
 
 @dataclass(frozen=True, eq=False)
 class TCAVResult:
-    """`table` has a row for each target, concept, layer and method; docs/statistics.md defines its columns.
+    """What `tcav` returns.
 
-    `scores` splits it by random set, and `sensitivities` by input. `cavs[concept, layer]` is the first method's
-    mean CAV. `provenance` records the model, data, settings, versions and warnings.
+    table: a row for each target, concept, layer and method. docs/statistics.md defines its columns.
+    scores, sensitivities: the same results for each random set, and for each input.
+    cavs: the first method's mean CAVs, as `cavs[concept, layer]`.
+    provenance: the model, data, settings, versions and warnings.
     """
 
     table: pd.DataFrame
@@ -77,6 +79,7 @@ class TCAVResult:
 
     @classmethod
     def load(cls, folder: StrPath) -> "TCAVResult":
+        """Read a folder that `save` wrote."""
         index = Path(folder).expanduser() / "result.json"
         check_folder(index.parent, "a result, which holds result.json")
         if not index.exists():

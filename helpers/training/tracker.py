@@ -42,7 +42,9 @@ Steps = dict[int, dict[str, Any]]
 
 
 class ConceptTracker:
-    """Call `record(step)` from any training loop, and read `history`.
+    """Follow how well a network's layers separate concepts from random images as it trains.
+
+    Call `record(step)` from any training loop, and read `history`.
 
     The images are decoded once, here, and go to a temporary file past `memory_gb`. With a folder as `path`, the
     history is saved at every step, and a new tracker with the same images and settings carries on from it. The

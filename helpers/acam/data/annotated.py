@@ -61,9 +61,11 @@ class Example:
 
 @dataclass(frozen=True, eq=False)
 class ConceptData:
-    """What `load_dataset` returns. `vocabulary` has the `classes`, `global_concepts` and `spatial_concepts`.
+    """Images with their classes and concepts, as `load_dataset` returns them.
 
-    `description` says what was read, and how it was split.
+    description: what was read, and how it was split.
+    vocabulary: the names of the `classes`, the `global_concepts` (true of a whole image) and the `spatial_concepts`
+        (true of a place in it).
     """
 
     description: str
@@ -77,11 +79,13 @@ class ConceptData:
 
     @property
     def images(self) -> ImageSet:
+        """The images of every split, in the order that `rows` refers to."""
         pictures = _Pictures(self)
         return ImageSet("images", [Item(x.name, pictures, i, group=x.group) for i, x in enumerate(self.examples)])
 
     @property
     def labels(self) -> np.ndarray:
+        """Each image's class, as a position in `vocabulary.classes`."""
         return np.array([example.label for example in self.examples])
 
     def rows(self, split: str) -> np.ndarray:

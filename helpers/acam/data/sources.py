@@ -30,8 +30,9 @@ def load_dataset(
     n_images: int | None = None,
     seed: int = 0,
 ) -> ConceptData:
-    """Synthetic "scenes", "cub", "awa2", "kits", "apy", "mnist", "mnist_parity", or your "own" folder.
+    """Load images with their classes and concepts.
 
+    dataset: synthetic "scenes", "cub", "awa2", "kits", "apy", "mnist", "mnist_parity", or your "own" folder.
     source: the folder, if it is not in its usual place under the data root. docs/acam.md gives the layouts.
     n_classes: only the first so many classes that are on disk.
     n_images: a seeded sample of at most this many. There are 180 scenes unless it is given.

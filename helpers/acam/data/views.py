@@ -10,7 +10,11 @@ from PIL import Image
 
 @dataclass(frozen=True, kw_only=True)
 class View:
-    """A picture, taken as a unit square: mirrored, turned by `angle` degrees, and magnified about a `centre` (x, y)."""
+    """A change of viewpoint, which applies alike to a picture, its masks and its points.
+
+    The picture is taken as a unit square. It is mirrored if `flip`, turned by `angle` degrees, and magnified by `zoom`
+    about a `centre` (x, y).
+    """
 
     angle: float = 0.0
     zoom: float = 1.0
@@ -19,13 +23,14 @@ class View:
 
     @classmethod
     def random(cls, mirrors: bool = True) -> "View":
-        """For augmentation, from PyTorch's generator."""
+        """A random view for augmentation, drawn from PyTorch's generator."""
         angle, zoom, x, y, flip = (2 * torch.rand(5) - 1).tolist()
         zoom = 1.125 + 0.125 * zoom
         room = (1 - 1 / zoom) / 2
         return cls(angle=15 * angle, zoom=zoom, centre=(0.5 + room * x, 0.5 + room * y), flip=mirrors and flip > 0)
 
     def picture(self, image: Image.Image, resample: Image.Resampling = Image.Resampling.BILINEAR) -> Image.Image:
+        """The image in this view, at the same size."""
         if self == View():
             return image
         scale = np.diag([*image.size, 1])
