@@ -3,7 +3,7 @@ CONDA := $(firstword $(foreach tool,micromamba mamba conda,$(if $(shell command 
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: env demo lab test test-all lint notebooks scorecard
+.PHONY: env demo lab docs test test-all lint notebooks scorecard
 
 env: .venv/.ready
 
@@ -31,8 +31,13 @@ endif
 demo: env
 	$(BIN)/conceptbook run 04
 
+# It serves the whole project, so that the notebooks' links to ../docs work.
 lab: env
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --FileContentsManager.preferred_dir=notebooks
+
+# The manual as a site, in build/site. It runs no notebook, and any warning fails it.
+docs: env
+	$(BIN)/python -m tools.site
 
 export THP_MEM_ALLOC_ENABLE ?= 1
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,14 +14,17 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from helpers.runner.catalog import notebooks
+from tools.previews import tagged
 
 BROWSER = next(filter(None, map(shutil.which, ("google-chrome", "chromium", "chromium-browser"))), None)
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not BROWSER, reason="needs Chromium or Chrome on PATH")]
 WITH_WIDGETS = [x for x in notebooks() if any("ipywidgets.interact" in source for source in x.sources)]
+PATIENCE = 300_000  # milliseconds
+EDITED = re.compile("present|absent")
 QUICK = {
     "04": "n_sets, colours = 3, {}",
     "05": "n_discovery, n_sets, n_clusters = 6, 3, 4",
-    "08": "n_seeds, epochs = 1, 2",
+    "08": "heads, n_seeds, n_images, epochs = ['cram'], 1, 60, 4",
     "11": "vocabulary, n_discovery = [], 20",
 }
 
@@ -44,30 +48,67 @@ def lab(tmp_path):
             server.terminate()
 
 
-@pytest.mark.parametrize("notebook", WITH_WIDGETS, ids=lambda notebook: notebook.name)
-def test_a_widget_redraws(notebook, lab, tmp_path):
+def up_to_its_widget(notebook):
+    """Its code cells, with quick settings."""
     content = nbformat.read(notebook.path, 4)
     last = next(i for i, cell in enumerate(content.cells) if "ipywidgets.interact" in cell.source)
     content.cells = [cell for cell in content.cells[: last + 1] if cell.cell_type == "code"]
     for cell in content.cells:
         cell.outputs = []
-    content.cells[1].source += "\n" + QUICK.get(notebook.name[:2], "")
-    nbformat.write(content, tmp_path / "lesson.ipynb")
+    tagged(content, "parameters")[0].source += "\n" + QUICK.get(notebook.name[:2], "")
+    return content
 
+
+def move_a_control(widget, picture):
+    before = picture.get_attribute("src")
+    if widget.locator(".noUi-handle").count():
+        widget.locator(".noUi-base").click(position={"x": 5, "y": 2})
+    else:
+        widget.locator("select").last.select_option(index=1)
+    expect(picture).not_to_have_attribute("src", before, timeout=PATIENCE)
+
+
+def edit_concepts_and_reset(widget, picture, screenshot):
+    def click(name, index=0):
+        """Returns the picture that the click brings."""
+        before = picture.get_attribute("src")
+        widget.get_by_role("button", name=name).nth(index).click()
+        expect(picture).not_to_have_attribute("src", before, timeout=PATIENCE)
+        expect(picture).to_be_visible(timeout=PATIENCE)
+        return picture.get_attribute("src")
+
+    untouched, edits = picture.get_attribute("src"), widget.locator("button.mod-active", has_text=EDITED)
+    assert widget.locator("img.widget-image").count() == 6 and not edits.count()
+
+    assert click("present", 2) != untouched
+    expect(edits).to_have_count(1)
+    widget.screenshot(path=screenshot)
+
+    assert click("Reset") == untouched
+    expect(edits).to_have_count(0)
+
+    edited = click("absent")
+    widget.locator(".widget-toggle-buttons").first.get_by_role("button").nth(1).click()  # another image
+    expect(edits).to_have_count(0, timeout=PATIENCE)
+    for earlier in edited, untouched:
+        expect(picture).not_to_have_attribute("src", earlier, timeout=PATIENCE)
+
+
+@pytest.mark.parametrize("notebook", WITH_WIDGETS, ids=lambda notebook: notebook.name)
+def test_a_widget_redraws(notebook, lab, tmp_path):
+    nbformat.write(up_to_its_widget(notebook), tmp_path / "lesson.ipynb")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=BROWSER).new_page(viewport={"width": 1300, "height": 1000})
-        page.set_default_timeout(300_000)
+        page.set_default_timeout(PATIENCE)
         page.goto(f"{lab['url']}lab/tree/lesson.ipynb?token={lab['token']}")
         page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
         page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
         widget = page.locator(".widget-interact")
-        picture = widget.locator("img").last
+        picture = widget.locator(".widget-output img").last
         picture.scroll_into_view_if_needed()
-        before = picture.get_attribute("src")
-        if widget.locator(".noUi-handle").count():
-            widget.locator(".noUi-base").click(position={"x": 5, "y": 2})
+        if notebook.name == "08_acam":
+            edit_concepts_and_reset(widget, picture, tmp_path / "edited.png")
         else:
-            widget.locator("select").last.select_option(index=1)
-        expect(picture).not_to_have_attribute("src", before, timeout=300_000)
+            move_a_control(widget, picture)
         page.screenshot(path=tmp_path / "widget.png")
         assert "Traceback" not in widget.inner_text()

@@ -29,7 +29,8 @@ def concept_grids(images: Images, rows: Mapping[str, Sequence[Maps]], titles: Se
     images = load_images(images)
     size = (1.35 * len(images) + 3, 1.35 * (len(rows) + 1) + 0.3)
     figure, axes = plt.subplots(len(rows) + 1, len(images), figsize=size, squeeze=False, layout="compressed")
-    colours = _leading_colours([maps for own in rows.values() for maps in own])
+    all_maps = [maps for own in rows.values() for maps in own]
+    colours = _leading_colours(all_maps)
     for i, (top, *below) in enumerate(axes.T):
         _paint(top, images[i], {}, colours)
         top.set_title(literal(_wrapped(titles[i])) if titles else "", fontsize="small")
@@ -37,9 +38,7 @@ def concept_grids(images: Images, rows: Mapping[str, Sequence[Maps]], titles: Se
             _paint(ax, images[i], own[i], colours)
     for ax, name in zip(axes[1:, 0], rows, strict=True):
         ax.set_ylabel(literal(name), rotation=0, ha="right", va="center")
-    if colours:
-        more = any(set(maps) - {*colours, "background"} for own in rows.values() for maps in own)
-        legend(figure, colours, {"any other": Patch(facecolor="white", edgecolor="0.6")} if more else {})
+    _name_what_is_painted(figure, all_maps, colours)
     return figure
 
 
@@ -55,11 +54,18 @@ def explanation(image: Any, found: "Explanation", n: int = 8) -> Figure:
     left.set_title(literal(f"{found.prediction} ({found.probabilities.max():.0%})"))
     right.barh(list(map(literal, parts.index)), parts, color=[colours.get(name, "0.35") for name in parts.index])
     right.set_xlabel("contribution (dark grey: not on the map)")
+    _name_what_is_painted(figure, [found.maps], colours)
     return figure
 
 
 def _wrapped(title: str) -> str:
     return "\n".join(textwrap.fill(line, 19) for line in title.splitlines())
+
+
+def _name_what_is_painted(figure: Figure, all_maps: Sequence[Maps], colours: Mapping[str, Any]) -> None:
+    if painted := set(_wins(all_maps)) - {"background"}:
+        others = {"any other": Patch(facecolor="white", edgecolor="0.6")} if painted - set(colours) else {}
+        legend(figure, {name: colour for name, colour in colours.items() if name in painted}, others)
 
 
 def _leading_colours(all_maps: Sequence[Maps], wanted: Sequence[str] | None = None) -> dict[str, Any]:
@@ -68,14 +74,21 @@ def _leading_colours(all_maps: Sequence[Maps], wanted: Sequence[str] | None = No
     if len(every) <= len(palette):  # then a concept has one colour in every figure
         wanted = every
     elif wanted is None:
-        wins = Counter(name for maps in all_maps if maps for name in _strongest(maps)[0][_strongest(maps)[1] > 0])
-        wanted = [name for name, _ in wins.most_common()]
+        wanted = [name for name, _ in _wins(all_maps).most_common()]
     return dict(zip([name for name in wanted if name != "background"], palette, strict=False))
 
 
+def _wins(all_maps: Sequence[Maps]) -> Counter[str]:
+    """In how many patches each concept is the strongest."""
+    found = [_strongest(maps) for maps in all_maps if maps]
+    return Counter(name for names, strength in found for name in names[strength > 0])
+
+
 def _strongest(maps: Maps) -> tuple[np.ndarray, np.ndarray]:
-    values = np.array(list(maps.values()), float)
-    return np.array(list(maps))[values.argmax(0)], values.max(0)
+    """Each patch's concept, and its value. A tie goes to the smaller region, which would otherwise be hidden."""
+    names = sorted(maps, key=lambda name: np.sum(maps[name]))
+    values = np.array([maps[name] for name in names], float)
+    return np.array(names)[values.argmax(0)], values.max(0)
 
 
 def _paint(ax: Axes, image: Any, maps: Maps, colours: Mapping[str, Any]) -> None:

@@ -58,6 +58,12 @@ class Notebook:
     def sources(self) -> list[str]:
         return ["".join(cell["source"]) for cell in self.content["cells"]]
 
+    @cached_property
+    def original(self) -> "Notebook":
+        """The lesson of which this may be a copy, and whose presets it shares. Any other notebook is its own."""
+        lesson = PROJECT / "notebooks" / self.path.name
+        return Notebook(lesson) if lesson != self.path and lesson.is_file() else self
+
     @property
     def presets(self) -> dict[str, Path | None]:
         """`demo` is the notebook's own defaults."""
@@ -107,6 +113,8 @@ class Notebook:
             names = list(names.values()) if isinstance(names, dict) else names
             for name in [names] if isinstance(names, str) else names or []:
                 check_choice(f"parameter in the metadata of {self.path.name}:", name, self.parameters)
+        if both := sorted(declared.get("renamed", {}).keys() & self.parameters.keys()):
+            raise ValueError(f"In {self.path.name}, {both[0]} is a parameter, so it cannot be another's older name.")
         return Roles(**declared)
 
     def with_new_names(self, values: Mapping[str, Any]) -> dict[str, Any]:

@@ -101,7 +101,9 @@ def _list(options: argparse.Namespace) -> int:
     for notebook in [find_notebook(options.notebook)] if options.notebook else notebooks():
         print(f"{notebook.name}: {notebook.title}\n  presets: {', '.join(notebook.presets)}")
         for name, parameter in notebook.parameters.items():
-            comment = f"  # {parameter.comment}" if parameter.comment else ""
+            older = [f"(older name: {old})" for old, new in notebook.roles.renamed.items() if new == name]
+            remarks = " ".join(filter(None, [parameter.comment, *older]))
+            comment = f"  # {remarks}" if remarks else ""
             print(f"    {name}: {parameter.kind_name} = {parameter.default!r}{comment}")
         print()
     return 0
@@ -168,7 +170,7 @@ def _report(options: argparse.Namespace) -> int:
 
 def _course(options: argparse.Namespace) -> int:
     write_course(options.out)
-    print(f"Hand out student/ and docs/ from {options.out}, and keep instructor/. The guide is docs/teaching.md.")
+    print(f"Hand out student/ from {options.out}, and keep instructor/. The guide is docs/teaching.md.")
     return 0
 
 

@@ -5,23 +5,31 @@ import re
 from pathlib import Path
 from typing import Any
 
-from helpers.files import PROJECT, atomic
+from helpers.files import PROJECT, atomic, json_bytes
 from helpers.runner.catalog import notebooks
+from helpers.runner.links import with_github_anchors
 
 _SOLUTION = re.compile(r"^( *)# BEGIN SOLUTION\n.*?# END SOLUTION$", re.DOTALL | re.MULTILINE)
 
 
 def copy_notebooks(out: Path) -> None:
-    files = {notebook.path.name: _read(notebook.path).replace("](../docs/", "](docs/") for notebook in notebooks()}
-    _write(out, files | _manual("../"))
+    _write(out, lessons_with_manual())
 
 
 def write_course(out: Path) -> None:
+    """JupyterLab opens nothing above the folder that it starts in, so each folder of notebooks has its own manual."""
     files = _manual("../student/")
-    for notebook in notebooks():
-        files[f"instructor/{notebook.path.name}"] = text = _read(notebook.path)
-        files[f"student/{notebook.path.name}"] = json.dumps(for_students(json.loads(text)), indent=1) + "\n"
+    for name, content in lessons_with_manual().items():
+        files[f"instructor/{name}"] = content
+        is_lesson = name.endswith(".ipynb")
+        files[f"student/{name}"] = json_bytes(for_students(json.loads(content)), indent=1) if is_lesson else content
     _write(out, files)
+
+
+def lessons_with_manual() -> dict[str, bytes]:
+    """The files of a folder that holds the notebooks, and docs/ among them. No link leads out of it."""
+    lessons = {x.path.name: x.path.read_bytes().replace(b"](../docs/", b"](docs/") for x in notebooks()}
+    return lessons | _manual("../")
 
 
 def for_students(notebook: dict[str, Any]) -> dict[str, Any]:
@@ -34,20 +42,26 @@ def for_students(notebook: dict[str, Any]) -> dict[str, Any]:
     return notebook | {"cells": cells}
 
 
-def _manual(to_notebooks: str) -> dict[str, str]:
-    pages = sorted(PROJECT.glob("docs/*.md"))
-    return {f"docs/{page.name}": _read(page).replace("](../notebooks/", f"]({to_notebooks}") for page in pages}
+def _manual(to_notebooks: str) -> dict[str, bytes]:
+    """The pages, with their pictures and examples."""
+    files = {}
+    for path in sorted(PROJECT.glob("docs/**/*")):
+        name = path.relative_to(PROJECT)
+        if path.is_dir() or any(part.startswith((".", "__pycache__")) for part in name.parts):
+            continue
+        content = path.read_bytes()
+        if path.suffix == ".md":
+            text = re.sub(r"\[([^][]*)\]\(\.\./notebooks/\)", r"\1", content.decode())  # a folder is not a page
+            content = with_github_anchors(text).replace("](../notebooks/", f"]({to_notebooks}").encode()
+        files[name.as_posix()] = content
+    return files
 
 
-def _read(path: Path) -> str:
-    return path.read_text(encoding="utf-8")
-
-
-def _write(out: Path, files: dict[str, str]) -> None:
+def _write(out: Path, files: dict[str, bytes]) -> None:
     """Someone may have worked in an earlier copy, so nothing is written unless it all can be."""
-    for name, text in files.items():
-        if (out / name).exists() and (out / name).read_bytes() != text.encode():
+    for name, content in files.items():
+        if (out / name).exists() and (out / name).read_bytes() != content:
             raise FileExistsError(f"{out / name} is there already, and differs. Move it, or choose another folder.")
-    for name, text in files.items():
+    for name, content in files.items():
         with atomic(out / name) as partial:
-            partial.write_bytes(text.encode())
+            partial.write_bytes(content)

@@ -17,13 +17,22 @@ def resolve(notebook: Notebook, preset: str, flags: Iterable[Sequence[Any]]) -> 
     """Every parameter's value: the default, then the preset's, then the flag's."""
     declared = {name: parameter for name, parameter in notebook.parameters.items() if name != OUTPUT}
     values = {name: parameter.default for name, parameter in declared.items()}
-    for name, given in [*_read_preset(notebook, preset).items(), *flags]:
-        name = notebook.roles.renamed.get(name, name)
-        if name == OUTPUT:
-            raise ValueError(f"{OUTPUT} is the run folder. Choose it with --out.")
-        if name not in declared:
-            raise ValueError(f"{notebook.name} has no parameter {name!r}.{suggest(name, declared)}")
-        values[name] = _convert(name, given, declared[name])
+    # A copy of a lesson from before a parameter was renamed knows only the old name, and the presets use the new.
+    renamed = notebook.original.roles.renamed
+    other_names = {new: old for old, new in renamed.items() if old in declared and new not in declared}
+    other_names |= notebook.roles.renamed
+    for settings in (_read_preset(notebook, preset).items(), flags):
+        given_as: dict[str, str] = {}
+        for word, given in settings:
+            name = other_names.get(word, word)
+            if name == OUTPUT:
+                raise ValueError(f"{OUTPUT} is the run folder. Choose it with --out.")
+            if name not in declared:
+                raise ValueError(f"{notebook.name} has no parameter {name!r}.{suggest(name, declared)}")
+            value = _convert(word, given, declared[name])
+            if given_as.setdefault(name, word) != word and value != values[name]:
+                raise ValueError(f"{given_as[name]} and {word} are two names of one parameter. Set only {name}.")
+            values[name] = value
     return values
 
 
@@ -47,9 +56,6 @@ def _read_preset(notebook: Notebook, preset: str) -> dict[str, Any]:
     content = load_yaml(path)
     if not isinstance(content, dict):
         raise ValueError(f"{path} must hold lines of the form `name: value`.")
-    for old, new in notebook.roles.renamed.items():
-        if old in content and new in content and content[old] != content[new]:
-            raise ValueError(f"{path} sets {new} twice, since {old} is another name for it.")
     return content
 
 

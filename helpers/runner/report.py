@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from helpers.files import atomic
+import nbformat
+
+from helpers.files import PROJECT, atomic
 from helpers.runner.claims import controls
 from helpers.runner.claims.estimates import Estimate
 from helpers.runner.claims.runs import notebook_of
@@ -27,7 +29,9 @@ from helpers.runner.claims.verdicts import (
     Finding,
     Rule,
 )
-from helpers.runner.run import write_html
+from helpers.runner.course import lessons_with_manual
+from helpers.runner.links import with_links_to_html
+from helpers.runner.pages import write_markdown_page, write_notebook_page
 
 TITLE = "What reproduces"
 METHOD = (
@@ -46,6 +50,7 @@ METHOD = (
     "with no control.",
 )
 COLUMNS = ("Claim", "Measure and rule", "Paper", "Ours", "Verdict")
+_NOTE = "> This page comes with conceptbook, and does not change with the runs that [the report]({}) judges."
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #222; max-width: 84rem; margin: 2rem auto; padding: 0 1rem }
 p, li { max-width: 50rem } small { color: #555 } table { border-collapse: collapse; width: 100%; table-layout: fixed }
@@ -70,11 +75,28 @@ def summary(claims: Sequence[Claim]) -> str:
 
 
 def write_report(claims: Sequence[Claim], out: Path) -> None:
-    for number in sorted({claim.entry["notebook"] for claim in claims}):
-        write_html(notebook_of(number).path, _rendered(number, out))
+    _write_lessons(out / "notebooks")
     for name, text in {"scorecard.md": as_markdown(claims, out), "scorecard.html": as_html(claims, out)}.items():
         with atomic(out / name) as partial:
             partial.write_bytes(text.encode())
+
+
+def _write_lessons(folder: Path) -> None:
+    """Every notebook and the whole manual, since they link to each other."""
+    for name, content in lessons_with_manual().items():
+        path, note = folder / name, _NOTE.format("../" * len(Path(name).parts) + "scorecard.html")
+        if path.suffix == ".ipynb":
+            notebook = nbformat.reads(content.decode(), as_version=4)
+            notebook.cells.insert(0, nbformat.v4.new_markdown_cell(note))
+            for cell in notebook.cells:
+                if cell.cell_type == "markdown":
+                    cell.source = with_links_to_html(cell.source)
+            write_notebook_page(notebook, path.with_suffix(".html"))
+        elif path.suffix == ".md":
+            write_markdown_page(f"{note}\n\n{with_links_to_html(content.decode())}", path.with_suffix(".html"))
+        else:
+            with atomic(path) as partial:
+                partial.write_bytes(content)
 
 
 def as_markdown(claims: Sequence[Claim], out: Path) -> str:
@@ -84,7 +106,11 @@ def as_markdown(claims: Sequence[Claim], out: Path) -> str:
     def link(words: str, path: Path, fragment: str) -> str:
         return f"[{text(words)}]({_address(path, out)}{fragment})"
 
-    markup, numbers = _Markup(text, link, lambda number: notebook_of(number).path), _numbered_controls(claims)
+    def lesson(number: str) -> Path:
+        """Beside the project's notebooks, as in the manual, the page links to those. Elsewhere it has its own."""
+        return notebook_of(number).path if out.resolve().parent == PROJECT else _rendered(number, out)
+
+    markup, numbers = _Markup(text, link, lesson), _numbered_controls(claims)
     parts = [f"# {TITLE}", *(f"**{paper}.** {text(_overview(own))}" for paper, own in _by_paper(claims).items())]
     parts += [summary(claims), "## How a claim is judged", "`conceptbook report` computes this page.", *METHOD]
     for paper, own in _by_paper(claims).items():
@@ -243,7 +269,7 @@ def _as_clause(sentence: str) -> str:
 
 
 def _anchor(heading: str) -> str:
-    """As Jupyter and nbconvert name a heading."""
+    """As Jupyter and our pages name a heading."""
     return "#" + quote(heading.replace(" ", "-"), safe="?/:@!$&'()*+,;=")
 
 

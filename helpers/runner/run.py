@@ -14,15 +14,18 @@ import nbformat
 import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
-from nbconvert import HTMLExporter
 
 from helpers.files import atomic, write_json
 from helpers.locks import locked
 from helpers.provenance import environment
 from helpers.runner.catalog import WRITER, Notebook
+from helpers.runner.links import without_dead_links
+from helpers.runner.pages import write_notebook_page
 from helpers.runner.parameters import OUTPUT, emptied
 
 FORMAT, VERSION = "conceptbook run", 1
+_NOTE_TAG = "changed-settings"
+_NOTE = "**This run changed the settings below,** so its outputs may differ from what the text describes."
 
 
 class _OwnKernel(AsyncKernelManager):
@@ -71,21 +74,44 @@ def _execute(notebook: Notebook, preset: str, parameters: dict[str, Any], out: P
     record["seconds"] = round(time.perf_counter() - clock, 1)
     try:
         if executed.exists():
-            if any(value != notebook.parameters[name].default for name, value in parameters.items()):
-                _drop_preview(executed)
-            write_html(executed, executed.with_suffix(".html"))
+            _present(notebook, parameters, executed)
     finally:
         digests = out / "data.json"
         write_json(out / "run.json", record | {"data": json.loads(digests.read_bytes()) if digests.exists() else {}})
     return record
 
 
-def _drop_preview(executed: Path) -> None:
-    """A lesson opens with what its defaults find, which a reader would take for this run's result."""
-    notebook = nbformat.read(executed, as_version=4)
-    notebook.cells = [cell for cell in notebook.cells if "preview" not in cell.metadata.get("tags", [])]
+def _present(notebook: Notebook, parameters: dict[str, Any], executed: Path) -> None:
+    """Make the executed notebook fit to be read wherever its folder is sent, and write its page."""
+    content = nbformat.read(executed, as_version=4)
+    _drop_cells(content, _NOTE_TAG)  # that of an earlier run, if its notebook is being run again
+    for cell in content.cells:
+        if cell.cell_type == "markdown":
+            cell.source = without_dead_links(cell.source, executed.parent)
+    if changed := _changed(notebook, parameters):
+        _drop_cells(content, "preview")  # what the defaults find, which a reader would take for this run's result
+        lines = "".join(f"{name} = {value!r}\n" for name, value in changed.items())
+        note = f"{_NOTE}\n\n```python\n{lines}```"
+        place = next((i + 1 for i, cell in enumerate(content.cells) if _is_title(cell)), 0)
+        content.cells.insert(place, nbformat.v4.new_markdown_cell(note, metadata={"tags": [_NOTE_TAG]}))
     with atomic(executed) as partial:
-        nbformat.write(notebook, partial)
+        nbformat.write(content, partial)
+    write_notebook_page(content, executed.with_suffix(".html"))
+
+
+def _changed(notebook: Notebook, parameters: dict[str, Any]) -> dict[str, Any]:
+    """The values that are not the defaults. Those of a lesson are ours, even if they were edited in a copy of it."""
+    defaults = notebook.original.with_both_names({name: x.default for name, x in notebook.original.parameters.items()})
+    defaults = {name: x.default for name, x in notebook.parameters.items()} | defaults
+    return {name: value for name, value in parameters.items() if value != defaults[name]}
+
+
+def _drop_cells(content: nbformat.NotebookNode, tag: str) -> None:
+    content.cells = [cell for cell in content.cells if tag not in cell.metadata.get("tags", [])]
+
+
+def _is_title(cell: nbformat.NotebookNode) -> bool:
+    return cell.cell_type == "markdown" and cell.source.startswith("# ")
 
 
 def _literal(path: Path) -> str:
@@ -125,11 +151,3 @@ def _run_in(out: Path, notebook: Notebook) -> str | None:
         given = json.loads((out / notebook.path.name).read_bytes())["metadata"]["papermill"]["parameters"]
         return notebook.name if Path(given[OUTPUT]).resolve() == out.resolve() else None
     return None
-
-
-def write_html(executed: Path, page: Path) -> None:
-    notebook = nbformat.read(executed, as_version=4)
-    exporter = HTMLExporter(preprocessors=["nbconvert.preprocessors.CoalesceStreamsPreprocessor"])
-    html, _ = exporter.from_notebook_node(notebook, {"metadata": {"name": executed.stem}})
-    with atomic(page) as partial:
-        partial.write_text(html, encoding="utf-8")

@@ -3,6 +3,7 @@ import re
 import nbformat
 import pytest
 
+from helpers.files import PROJECT
 from helpers.notebook import check
 from helpers.runner.catalog import notebooks
 from helpers.runner.cli import main
@@ -48,6 +49,27 @@ def test_blanks_fail_with_a_hint(course, name):
     assert not re.search("SOLUTION|[*]Answer|output_type", text) and "**Goals:**" in text and "to study" in text
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_a_student_gets_the_opening_picture_and_no_solution(course, name):
+    student, instructor = (nbformat.read(course / folder / name, 4) for folder in ("student", "instructor"))
+    assert student.cells[1].attachments["finding"] == instructor.cells[1].attachments["finding"]
+    manual = [path.read_text("utf-8") for path in (course / "student/docs").rglob("*") if path.suffix in (".md", ".py")]
+    handed_out = " ".join(" ".join([*(cell.source for cell in student.cells), *manual]).split())
+    solutions = [cell.source for cell in instructor.cells if "solution" in cell.metadata.get("tags", [])]
+    for cell in instructor.cells:
+        solutions += re.findall("# BEGIN SOLUTION(.*?)# END SOLUTION", cell.source, re.DOTALL)
+    assert len(solutions) >= 2 and not [x for x in solutions if " ".join(x.split()) in handed_out]
+
+
+def test_each_folder_has_the_whole_manual(course):
+    def files(folder):
+        return {path.relative_to(folder) for path in folder.rglob("[!.]*.*") if path.suffix != ".pyc"}
+
+    for folder in ("docs", "student/docs", "instructor/docs"):
+        assert files(course / folder) == files(PROJECT / "docs")
+    assert (course / "student/docs/stripes.jpg").read_bytes() == (PROJECT / "docs/stripes.jpg").read_bytes()
+
+
 @pytest.mark.parametrize("answer", [0.6, [0.5, 0.5], float("nan"), "0.5", ...])
 def test_a_wrong_answer_gets_the_hint(answer):
     with pytest.raises(AssertionError, match="Hint: halve it"):
@@ -55,11 +77,8 @@ def test_a_wrong_answer_gets_the_hint(answer):
 
 
 @pytest.mark.parametrize(("command", "folder"), [("init", "."), ("course", "student")])
-def test_copies_keep_their_links_and_spare_earlier_work(tmp_path, command, folder, capsys):
+def test_copies_spare_earlier_work(tmp_path, command, folder, capsys):
     assert main([command, str(tmp_path)]) == main([command, str(tmp_path)]) == 0
-    for path in [*tmp_path.rglob("*.md"), *tmp_path.rglob("*.ipynb")]:
-        for link in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb))", path.read_text(encoding="utf-8")):
-            assert (path.parent / link).exists(), (path.name, link)
     first, last = (tmp_path / folder / name for name in (NAMES[0], NAMES[-1]))
     first.unlink()
     last.write_text("my work")

@@ -21,8 +21,8 @@ from helpers.runner.claims import acam
 from helpers.runner.claims.estimates import Estimate
 from helpers.runner.claims.verdicts import Claim, Finding
 from helpers.runner.cli import main
+from helpers.runner.pages import write_notebook_page
 from helpers.runner.parameters import resolve
-from helpers.runner.run import write_html
 from helpers.runner.scorecard import Run, judge, recorded_runs, runs_in
 from helpers.runner.sweeps.grid import read_sweep
 
@@ -202,13 +202,13 @@ def test_each_claim_links_to_its_own_section(tmp_path):
         headings = re.findall("^#+ (.*)", text, re.MULTILINE)
         assert all(headings.count(x.entry["section"]) == 1 for x in claims if x.entry["notebook"] == number), number
     cells = [nbformat.v4.new_markdown_cell(f"## {claim.entry['section']}") for claim in claims]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "all.ipynb")
-    write_html(tmp_path / "all.ipynb", tmp_path / "all.html")
+    write_notebook_page(nbformat.v4.new_notebook(cells=cells), tmp_path / "all.html")
     anchors = re.findall('<h2 id="(.*?)"', (tmp_path / "all.html").read_text("utf-8"))
     for claim, anchor in zip(claims, map(html.unescape, anchors), strict=True):
         name = find_notebook(claim.entry["notebook"]).name
-        assert f'href="notebooks/{name}.html#{anchor}"' in html.unescape(report.as_html([claim], tmp_path))
-        assert f"(../notebooks/{name}.ipynb#{anchor})" in report.as_markdown([claim], PROJECT / "docs")
+        assert f'href="notebooks/{name}.html#{anchor}"' in unquote(html.unescape(report.as_html([claim], tmp_path)))
+        assert f"(notebooks/{name}.html#{anchor})" in unquote(report.as_markdown([claim], tmp_path))
+        assert f"(../notebooks/{name}.ipynb#{anchor})" in unquote(report.as_markdown([claim], PROJECT / "docs"))
 
 
 def test_a_bug_in_a_measure_is_an_error(tmp_path, monkeypatch, capsys):
@@ -294,4 +294,4 @@ def test_the_pages_links_lead_to_sections_of_rendered_notebooks(tmp_path, monkey
     links = re.findall('href="(.*?)#(.*?)"', html.unescape(Path("report/scorecard.html").read_text("utf-8")))
     pages = {name: html.unescape(Path("report", unquote(name)).read_text("utf-8")) for name in dict(links)}
     assert len(pages) == 9 and all("<img" in page for page in pages.values())
-    assert all(f'id="{anchor}"' in pages[name] for name, anchor in links)
+    assert all(f'id="{unquote(anchor)}"' in pages[name] for name, anchor in links)

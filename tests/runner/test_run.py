@@ -8,7 +8,10 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from bs4 import BeautifulSoup
+from nbformat.v4 import new_markdown_cell
 
+from helpers.runner import catalog
 from helpers.runner.catalog import Notebook
 from helpers.runner.cli import _new_folder, main
 from helpers.runner.parameters import resolve
@@ -165,3 +168,107 @@ def test_list_shows_parameters_and_presets(capsys):
     assert main(["list"]) == 0
     listing = capsys.readouterr().out
     assert "04_tcav" in listing and "demo, open, paper" in listing and "seed: int = 0" in listing
+
+
+@pytest.fixture
+def lesson(toy):
+    """A toy with a preview, links, and a parameter that was once called size."""
+    text = [
+        new_markdown_cell("The defaults find 64.", metadata={"tags": ["preview"]}),
+        new_markdown_cell(r"See [the limits](../docs/limits.md#sizes), [the tables](tables) and $\frac{1}$."),
+    ]
+    parameters = "image_size: int = 64  # in pixels\nseed: int = 0"
+    toys.write("toy.ipynb", parameters, "print(image_size)", text, renamed={"size": "image_size"})
+    return Notebook(toy.path)
+
+
+def page():
+    return BeautifulSoup(Path("out/toy.html").read_text("utf-8"), "html.parser")
+
+
+def test_an_older_name_reaches_the_notebook_and_the_page_says_what_changed(lesson):
+    assert main(["run", "toy.ipynb", "-p", "size", "32", "--out", "out"]) == 0
+    assert record()["parameters"] == {"image_size": 32, "size": 32, "seed": 0}
+    executed = nbformat.read("out/toy.ipynb", 4)
+    nbformat.validate(executed)
+    assert executed.cells[-1].outputs[0].text == "32\n" and "defaults find" not in str(executed)
+    folded = {x.summary.text: x.extract().pre.text for x in page().select("details")}
+    assert "image_size = 32" in folded["The settings that this run used"]
+    assert "= 64" in folded["The default settings, which the next cell replaces"]
+    note = page().select(".text")[1].text
+    assert "This run changed" in note and "image_size = 32" in note and "seed" not in note
+    assert "defaults find" not in page().text
+
+    Path("out/toy.ipynb").replace("toy.ipynb")
+    assert main(["run", "toy.ipynb", "--out", "out", "--overwrite"]) == 0
+    assert "This run changed" not in page().text
+
+
+def test_a_run_with_the_defaults_keeps_its_preview_and_only_links_that_travel(lesson):
+    assert main(["run", "toy.ipynb", "-p", "size", "64", "--out", "out"]) == 0
+    assert "defaults find" in page().text and "This run changed" not in page().text
+    assert [link["href"] for link in page().select("a")] == ["tables"] and "the limits (docs/limits.md)" in page().text
+    assert "](../" not in Path("out/toy.ipynb").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("preset", "flags", "value"),
+    [
+        ("size: 32", [], 32),
+        ("size: 32", [("image_size", "16")], 16),
+        ("image_size: 32", [("size", "16")], 16),
+        ("size: 32\nimage_size: 32", [("size", "16"), ("image_size", "16")], 16),
+    ],
+)
+def test_a_flag_overrides_a_preset_by_either_name(lesson, preset, flags, value):
+    Path("mine.yaml").write_text(preset)
+    assert resolve(lesson, "mine.yaml", flags) == {"image_size": value, "seed": 0}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--preset", "mine.yaml"], "two names of one parameter. Set only image_size."),
+        (["-p", "image_size", "1", "-p", "size", "2"], "two names of one parameter. Set only image_size."),
+        (["-p", "size", "big"], "Parameter size must be int"),
+    ],
+)
+def test_two_names_may_not_disagree(lesson, capsys, arguments, message):
+    Path("mine.yaml").write_text("size: 1\nimage_size: 2")
+    assert main(["run", "toy.ipynb", *arguments, "--out", "out"]) == 2
+    assert message in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_list_gives_the_older_name(lesson, capsys):
+    assert main(["list", "toy.ipynb"]) == 0
+    assert "image_size: int = 64  # in pixels (older name: size)\n    seed: int = 0\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("renamed", "message"), [({"a": "b"}, "a is a parameter"), ({"c": "d"}, "'d'"), (["a"], "a mapping")]
+)
+def test_a_faulty_renaming_is_refused(toy, capsys, renamed, message):
+    toys.write("toy.ipynb", "a: int = 1\nb: int = 2", "", renamed=renamed)
+    assert main(["run", "toy.ipynb", "--out", "out"]) == 2 and message in capsys.readouterr().err
+
+
+@pytest.fixture
+def project(lesson, tmp_path, monkeypatch):
+    """The lesson is one of ours, with a preset, and toy.ipynb is free to be a user's copy of it."""
+    monkeypatch.setattr(catalog, "PROJECT", tmp_path / "project")
+    for folder in ("notebooks", "data/presets/toy"):
+        Path("project", folder).mkdir(parents=True)
+    Path("project/notebooks/toy.ipynb").write_bytes(lesson.path.read_bytes())
+    Path("project/data/presets/toy/open.yaml").write_text("image_size: 224")
+    Path("project/data/roles.yaml").write_text("{}")
+
+
+def test_a_copy_from_before_a_renaming_still_takes_our_presets(project):
+    toys.write("toy.ipynb", "size: int = 64", "")
+    assert resolve(Notebook(Path("toy.ipynb")), "open", []) == {"size": 224}
+
+
+def test_a_copy_with_edited_defaults_loses_the_preview(project):
+    Path("toy.ipynb").write_text(Path("toy.ipynb").read_text().replace("int = 64", "int = 8"))
+    assert main(["run", "toy.ipynb", "--out", "out"]) == 0
+    assert "defaults find" not in page().text and "image_size = 8" in page().select(".text")[1].text

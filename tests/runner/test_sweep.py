@@ -327,3 +327,29 @@ def test_stopping_a_sweep_stops_its_runs(waiting_sweep):
     assert sweep.wait(240) == 130 and len(running) >= 4
     until(lambda: have_ended(running))
     assert set(pd.read_csv("runs/sweep/runs.csv").status) == {"not run"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("grid: {label: [b], name: [c]}", "two names of one parameter"),
+        ("cases: [{label: b, name: c}]", "two names of one parameter"),
+        ("grid: {label: [b]}\nparameters: {name: b}", "also set outside"),
+        ("grid: {name: [b]}\ncases: [{label: c}]", "also set outside"),
+        ("cases: [{label: b}, {name: b}]", "comes twice"),
+    ],
+)
+def test_two_names_are_one_parameter(text, message, capsys):
+    toys.write("toy.ipynb", PARAMETERS, BODY, renamed={"label": "name"})
+    assert main(["sweep", str(write(text))]) == 2 and message in capsys.readouterr().err
+
+
+def test_a_column_keeps_the_name_that_the_sweep_gave(capsys):
+    toys.write("toy.ipynb", PARAMETERS, BODY, renamed={"label": "name"})
+    for given, other in (("label", "name"), ("name", "label")):
+        assert main(["sweep", str(write(f"grid: {{{given}: [b, c]}}")), "--out", "out", "--workers", "1"]) == 0
+        for table in map(pd.read_csv, ("out/runs.csv", "out/tables/summary.csv")):
+            assert list(table[given]) == ["b", "c"] and other not in table
+    assert [path.name.split("-")[1] for path in started()] == ["b", "c"]  # so the second call ran nothing again
+    runs = json.loads(Path("out/sweep.json").read_text())["runs"]
+    assert [(run["label"], run["name"]) for run in runs.values()] == [("b", "b"), ("c", "c")]

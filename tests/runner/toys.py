@@ -4,10 +4,13 @@ import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 
-def write(path, parameters, body):
+def write(path, parameters, body, text=(), renamed=None):
+    """`text` holds more cells, which follow the title."""
     cells = [
         new_markdown_cell("# Toy"),
+        *text,
         new_code_cell(parameters, metadata={"tags": ["parameters"]}),
         new_code_cell(body),
     ]
-    nbformat.write(new_notebook(cells=cells, metadata={"language_info": {"name": "python"}}), path)
+    metadata = {"language_info": {"name": "python"}} | ({"conceptbook": {"renamed": renamed}} if renamed else {})
+    nbformat.write(new_notebook(cells=cells, metadata=metadata), path)

@@ -19,4 +19,4 @@ n_sets: 30
 baseline_sets: 30
 set_size: 60
 timed_svms: null
-parts_dir: runs/table1-parts
+checkpoint_dir: runs/table1-parts

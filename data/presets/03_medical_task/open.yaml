@@ -2,7 +2,7 @@
 # The findings are MeSH headings. Several of the 16 concepts are too rare in these reports, and are skipped.
 dataset: openi
 findings: [Cardiomegaly, Pleural Effusion, Pulmonary Atelectasis, Opacity, Pulmonary Congestion]
-size: 224
+image_size: 224
 epochs: 4
 batch_size: 32
 learning_rate: 3e-4

@@ -3,7 +3,7 @@
 dataset: mimic
 model: torchvision:densenet121
 layers: [features.denseblock1, features.denseblock2, features.denseblock3, features.denseblock4]
-size: 224
+image_size: 224
 epochs: 100
 batch_size: 64
 learning_rate: 1e-4

@@ -1,14 +1,14 @@
 # Needs: conceptbook fetch dtd, and ImageNet as imagenet/train/<wnid>/ and imagenet/val/<wnid>/.
 # This takes days on one GPU. docs/training.md shows how to train on several, and measure the checkpoints here.
 model: torchvision:resnet50
-classes: imagenet/train
+class_images: imagenet/train
 validation: imagenet/val
 concepts: dtd/images
 random: imagenet/random
 n_sets: 100
 set_size: 60
 resize: 256
-crop: 224
+image_size: 224
 epochs: 90
 step_epochs: 30
 batch_size: 256

@@ -1,13 +1,13 @@
 # Needs: conceptbook fetch cub, and a GPU. data/sweeps/acam_table1.yaml has the other data sets and backbones.
 dataset: cub
-size: 224
+image_size: 224
 pyramid_size: null
 fine_tune: true
 concept_weight: 1
 epochs: 50
 warmup_epochs: 10
 learning_rate: 5e-5
-precision: float16
+dtype: float16
 backbone: vit_large_patch16_224.augreg_in21k_ft_in1k
 heads: [cbm, cram, acam]
 n_seeds: 3

@@ -2,7 +2,7 @@
 dataset: cub
 n_classes: 8
 n_images: null
-size: 224
+image_size: 224
 pyramid_size: 112
 psis: [0.1, 10]
 epochs: 16

@@ -1,13 +1,13 @@
 # Needs: conceptbook fetch cub, and a GPU for days.
 dataset: cub
-size: 224
+image_size: 224
 pyramid_size: null
 fine_tune: true
 concept_weight: 1
 epochs: 50
 warmup_epochs: 10
 learning_rate: 5e-5
-precision: float16
+dtype: float16
 n_images: null
 backbones:
   - vit_base_patch16_224.augreg_in21k_ft_in1k

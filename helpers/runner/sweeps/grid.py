@@ -54,20 +54,19 @@ def _expand(content: Any) -> Sweep:
     for name, values in grid.items():
         if not isinstance(values, list) or not values:
             raise ValueError(f"In the grid, {name} must have a list of values, as in `{name}: [a, b]`.")
-        if any(name in other for other in (fixed, *cases)):
-            raise ValueError(f"{name} is in the grid, and is also set outside it.")
     if (n := len(cases) * math.prod(map(len, grid.values()))) > MAX_RUNS:
         raise ValueError(f"That is {n:,} runs, and the limit is {MAX_RUNS:,}. Split the sweep.")
 
     notebook, preset = find_notebook(content["notebook"]), content.get("preset", "demo")
+    outside = notebook.with_new_names(fixed).keys() | {x for case in cases for x in notebook.with_new_names(case)}
+    for name in grid:
+        if notebook.roles.renamed.get(name, name) in outside:
+            raise ValueError(f"{name} is in the grid, and is also set outside it.")
     given = [
         fixed | case | dict(zip(grid, values, strict=True)) for case in cases for values in product(*grid.values())
     ]
     runs, seen = [], set()
     for flags in given:
-        for old, new in notebook.roles.renamed.items():
-            if old in flags and new in flags:
-                raise ValueError(f"{new} is set twice, since {old} is another name for it.")
         runs.append(resolve(notebook, preset, flags.items()))
         if (text := json.dumps(runs[-1])) in seen:
             raise ValueError(f"The run with {flags} comes twice.")

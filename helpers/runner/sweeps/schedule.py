@@ -42,16 +42,16 @@ def _complete(sweep: Sweep, out: Path, address: str | None, workers: int | None,
     print(f"{len(runs)} runs of {sweep.notebook.name} in {out}: {len(runs) - len(waiting)} already done.", flush=True)
     for key in dict.fromkeys(key for run in sweep.runs for key in sweep.notebook.roles.scratch_folders(run)):
         print(f"{key} is a scratch folder, so each run gets a subfolder of it.", flush=True)
+    described = {name: sweep.notebook.with_both_names(parameters) for name, parameters in runs.items()}
     lost: dict[str, str] = {}
     with _cluster(address, workers, threads, len(waiting)) if waiting else nullcontext((None, 0)) as (client, share):
         header = {"format": FORMAT, "format_version": VERSION, "notebook": sweep.notebook.name}
-        write_json(out / "sweep.json", header | {"runs": runs})
+        write_json(out / "sweep.json", header | {"runs": described})
         try:
             if waiting:
                 _execute(client, sweep, waiting, out, share, lost)
         finally:
             shutil.rmtree(out / ".attempts", ignore_errors=True)
-            described = {name: sweep.notebook.with_both_names(parameters) for name, parameters in runs.items()}
             n_failed = gather(out, described, sweep.named, lost)
     return n_failed
 
@@ -85,7 +85,7 @@ def _execute(
     snapshot = Path(places[-1], sweep.notebook.path.name)  # so that the notebook may be edited meanwhile
     write_json(snapshot, sweep.notebook.content)
     jobs, allowed, code = {}, {}, code_digest()
-    named = [sweep.notebook.roles.renamed.get(key, key) for key in sweep.named]
+    named = sweep.notebook.with_new_names(dict.fromkeys(sweep.named))
     varied = [key for key in named if any(other[key] != sweep.runs[0][key] for other in sweep.runs)]
     for name, parameters in runs.items():
         scratch = sweep.notebook.roles.scratch_folders(parameters)
