@@ -68,7 +68,9 @@ def test_a_lesson_with_an_error_or_without_a_picture_is_refused(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", [None, "[a](gone.md)", "[a](other.md#gone)", "![a](gone.png)", r"$\gone$", "a stray page"])
+@pytest.mark.parametrize(
+    "fault", [None, "[a](gone.md)", "[a](other.md#gone)", "![a](gone.png)", r"$\gone$", "a stray page"]
+)
 def test_a_fault_fails_the_build(fault, tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     source.mkdir()
