@@ -47,7 +47,7 @@ def diagram(
             ax.text(x, y, label, ha="center", va="center", size=10, zorder=3)
 
     for start, end, *words in arrows:
-        ends = {"patchA": patches[start], "patchB": patches[end]}
+        ends: dict[str, Any] = {"patchA": patches[start], "patchB": patches[end]}
         line = tuple(centres[start]), tuple(centres[end])
         ax.add_patch(FancyArrowPatch(*line, arrowstyle="-|>", mutation_scale=13, color="0.3", **ends))
         if words:
