@@ -29,7 +29,7 @@ from helpers.messages import check_choice, check_count, progress
 from helpers.network.models import Preprocess
 from helpers.network.placing import Device, DType
 from helpers.network.probe import Probe
-from helpers.network.store import Store
+from helpers.network.store import TEMPORARY, Store
 from helpers.network.targets import TargetSpec, resolve_target
 from helpers.randomness import Stream
 from helpers.scoring.tcav import tcav
@@ -122,7 +122,7 @@ def ace(
     contrasted = against if isinstance(random, Mapping) else against[""]
     # Clustering needs every segment's activations pooled, and scoring the kept ones' whole. A store saves a pass.
     is_small = 4 * len(segments) * math.prod(probe.geometry[layer].shape) <= MAX_TEMPORARY_BYTES
-    with tempfile.TemporaryDirectory() if path is None and is_small else nullcontext(path) as folder:
+    with tempfile.TemporaryDirectory(prefix=TEMPORARY) if path is None and is_small else nullcontext(path) as folder:
         source = probe if folder is None else Store(folder, probe)
         batches = source.activations(items_of(patches))
         embeddings = torch.cat([probe.geometry[layer].pool(x[layer], "mean").cpu() for _, x in batches]).numpy()

@@ -27,6 +27,7 @@ from helpers.threads import torch_threads, workers
 
 FORMAT, VERSION = "conceptbook activations", 1
 SPARE_BYTES = 10**9  # left free on the disk
+TEMPORARY = "conceptbook-temporary-"  # how the folder of a store that lasts for one call is named
 
 
 class Store:
@@ -165,7 +166,7 @@ class Store:
         sizes = f"up to {_size(needed)} for {self._n_left:,} images, and {_size(free)} is free"
         if needed + min(needed, SPARE_BYTES) > free:
             self._give_up(f"they need {sizes}")
-        else:
+        elif not self._root.name.startswith(TEMPORARY):
             print(f"Keeping activations on disk: {sizes}.", file=sys.stderr)
 
     def _write(self, path: Path, *parts: bytes | memoryview) -> None:
