@@ -125,6 +125,15 @@ def test_the_site_has_every_lesson_and_public_name(site):
         assert f"reference/{module}.{name}.html" in overview
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("notebook", notebooks(), ids=lambda notebook: notebook.name)
+def test_a_lesson_shows_all_its_figures_and_no_markdown(site, notebook):
+    article = read(site / f"notebooks/{notebook.name}.html").article
+    assert {Path(image["src"]).name for image in article("img")} >= lessons.Lesson(notebook).pictures.keys()
+    prose = [text for text in article.strings if not text.find_parent(["pre", "code", "math"])]
+    assert not [text for text in prose if re.search(r"\]\(|\*\*|`", text)]
+
+
 @pytest.fixture
 def offline():
     """A browser page with no network, and a list of what it asked the network for, or otherwise failed at."""

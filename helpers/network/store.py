@@ -166,7 +166,7 @@ class Store:
         sizes = f"up to {_size(needed)} for {self._n_left:,} images, and {_size(free)} is free"
         if needed + min(needed, SPARE_BYTES) > free:
             self._give_up(f"they need {sizes}")
-        elif not self._root.name.startswith(TEMPORARY):
+        elif not self._root.parent.name.startswith(TEMPORARY):
             print(f"Keeping activations on disk: {sizes}.", file=sys.stderr)
 
     def _write(self, path: Path, *parts: bytes | memoryview) -> None:

@@ -33,7 +33,8 @@ def fenced(kind: str, body: str) -> str:
 
 
 def folded(summary: str, body: str) -> str:
-    return f"\n<details><summary>{summary}</summary>\n\n{body}\n\n</details>\n"
+    """Markdown takes all that follows a tag for HTML, up to the next blank line."""
+    return f"\n<details><summary>{summary}</summary>\n\n{body}\n\n</details>\n\n"
 
 
 def contents(pages: Iterable[str], caption: str = "") -> str:

@@ -19,9 +19,6 @@ held_out_accuracy:
       fitted = NearestCentroid().fit(np.vstack([concept, random]), [1] * len(concept) + [0] * len(random))
       called = fitted.predict(np.vstack([new_concept, new_random]))
       return balanced_accuracy_score([1] * len(new_concept) + [0] * len(new_random), called)
-    - |
-      cav = helpers.fit_cav(concept, random)
-      return ((cav.score(new_concept) > 0).double().mean() + (cav.score(new_random) <= 0).double().mean()) / 2
 t_statistics:
   wrong:
     - return (scores.mean(1) - 0.5) / scores.std(1, ddof=1)
