@@ -34,8 +34,9 @@ def cav() -> Figure:
     middle, (dx, dy) = (start + end) / 2, end - start
 
     figure, ax = plt.subplots(figsize=(6.2, 3), layout="constrained")
-    ax.scatter(*random.T, s=14, color="0.65", label="random images")
-    ax.scatter(*concept.T, s=14, color=plots.method_colours(["fastcav"])["fastcav"], label="concept images")
+    ax.scatter(random[:, 0], random[:, 1], s=14, color="0.65", label="random images")
+    colour = plots.method_colours(["fastcav"])["fastcav"]
+    ax.scatter(concept[:, 0], concept[:, 1], s=14, color=colour, label="concept images")
     ax.axline(tuple(middle), tuple(middle + (-dy, dx)), color="0.3", linestyle="--", label="boundary")
     ax.annotate("", tuple(end), tuple(start), arrowprops={"arrowstyle": "-|>", "color": "#c45000", "linewidth": 2.5})
     ax.plot([], [], color="#c45000", linewidth=2.5, label="FastCAV")
@@ -86,7 +87,7 @@ def synthetic() -> Figure:
 
 def twins() -> Figure:
     horses = load_images("synthetic:tagged_plain_horse:6")
-    masks = [(np.asarray(horse) == (235, 30, 215)).all(2) for horse in horses]
+    masks = [(np.asarray(horses[i]) == (235, 30, 215)).all(2) for i in range(len(horses))]
     concepts, random = from_masks("tag", horses, masks)
     shown = [Image.fromarray(mask).convert("RGB") for mask in masks]
     return plots.gallery({"concept": concepts["tag"], "your masks": shown, "random": random}, 6)

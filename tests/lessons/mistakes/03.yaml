@@ -19,3 +19,4 @@ measured_accuracy:
     - return prevalence * sensitivity + (1 - prevalence) * specificity  # the true accuracy on random X-rays
   right:
     - return 0.5 + (1 - prevalence) * (sensitivity + specificity - 1) / 2
+  harmless: [swap sensitivity and specificity]  # the answer depends on their sum alone
