@@ -375,6 +375,7 @@ claims:
       function: lead_of_earlier_blocks
       measure: their final accuracy, less the last block's
       controls: [network_is_trained]
+      written: 2026-12-27T11:11:00Z
       paper: higher
     - <<: *training
       claim: The ranking of concepts changes from block to block

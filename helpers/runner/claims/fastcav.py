@@ -1,6 +1,7 @@
 """Measures for the claims of the FastCAV paper. Each returns None for a run that does not bear on its claim."""
 
 import math
+from pathlib import Path
 
 import pandas as pd
 
@@ -195,7 +196,10 @@ def jump_after_a_fall(run: Run) -> Estimate | None:
 
 
 def lead_of_earlier_blocks(run: Run) -> Estimate | None:
-    final = by_block(history(run).iloc[:, -1])
+    """Where a run tracks DTD's textures beside other concepts, only they count."""
+    final, folders = by_block(history(run).iloc[:, -1]), run.setting("concepts")
+    if isinstance(folders, dict) and (own := [as_text(x) for x, path in folders.items() if "dtd" in Path(path).parts]):
+        final = final.loc[own]
     return mean_of(final.iloc[:, :-1].mean(axis=1) - final.iloc[:, -1]) if final.shape[1] > 2 else None
 
 
