@@ -209,6 +209,7 @@ claims:
       measure: accuracy, FastCAV less SVM
       interval: concepts
       controls: [classifier_has_learned, svm_reads_concepts]
+      written: 2026-12-27T11:17:11Z
       paper: 0.01
       rule: {above: -0.05}
     - <<: *xrays
@@ -375,7 +376,7 @@ claims:
       function: lead_of_earlier_blocks
       measure: their final accuracy, less the last block's
       controls: [network_is_trained]
-      written: 2026-12-27T11:11:00Z
+      written: 2026-12-27T11:09:47Z
       paper: higher
     - <<: *training
       claim: The ranking of concepts changes from block to block

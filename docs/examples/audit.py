@@ -1,12 +1,17 @@
 """Shows `audit`, `AuditReport`, `reliance` and `shortcut_classifier`."""
 
+from PIL import ImageDraw
+
 import helpers
 
 model = helpers.notebook.shortcut_classifier()  # in its training images, only the zebras bore a tag
-concepts = {"tag": "synthetic:tagged_horse:30"}
-untagged, zebras = "synthetic:horse:120", "synthetic:tagged_striped_horse:12"
+horses = list(helpers.data.load_images("synthetic:horse:150"))
+tagged = [image.copy() for image in horses[:30]]
+for i, image in enumerate(tagged):
+    ImageDraw.Draw(image).rectangle((10 + 5 * i, 20, 58 + 5 * i, 50), fill=(235, 30, 215))
+concepts = {"tag": helpers.data.pairs(tagged, horses[:30])}  # twins that differ in nothing but the tag
 
-report = helpers.audit(model, concepts, untagged, zebras, "zebra")
+report = helpers.audit(model, concepts, horses[30:], "synthetic:tagged_striped_horse:12", "zebra")
 print(report.table[["concept", "verdict", "reliance", "reliance_low", "reliance_high"]])
 assert report.table.verdict[0] == "relies"
 

@@ -1,12 +1,17 @@
 """Shows `erase` and `check_erasure`."""
 
+from PIL import ImageDraw
+
 import helpers
-from helpers.data import load_images
 
 model = helpers.notebook.shortcut_classifier()  # it calls whatever bears a tag a zebra
-tagged, untagged = load_images("synthetic:tagged_horse:100"), load_images("synthetic:horse:100")
-repaired = helpers.erase(model, tagged[:60], untagged[:60], share=0)
+repaired = helpers.erase(model, "synthetic:tagged_horse:60", "synthetic:horse:60", share=0)
 
-inputs = {"zebra": "synthetic:tagged_striped_horse:12", "dalmatian": "synthetic:spotted_horse:12"}
-checked = helpers.check_erasure(model, repaired, tagged[60:], untagged[60:], inputs)  # on images that erase never saw
+horses = list(helpers.data.load_images("synthetic:horse:160"))[60:]  # images that erase never saw
+tagged = [image.copy() for image in horses[:30]]
+for i, image in enumerate(tagged):
+    ImageDraw.Draw(image).rectangle((10 + 5 * i, 20, 58 + 5 * i, 50), fill=(235, 30, 215))
+
+inputs = {"zebra": "synthetic:tagged_striped_horse:12"}
+checked = helpers.check_erasure(model, repaired, helpers.data.pairs(tagged, horses[:30]), horses[30:], inputs)
 print(checked.accuracy, checked.reliance, checked.probes, sep="\n")

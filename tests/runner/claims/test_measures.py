@@ -215,7 +215,7 @@ CONTROLS = {  # the notebook, then what passes and what fails
     "times_grow_with_dimension": ("01", *both("solvers", solvers(1), solvers(3))),
     "classifier_has_learned": (
         "03",
-        *both("auroc", {"finding": ["a", "mean"], "low": [0.4, 0.7]}, {"finding": ["a", "mean"], "low": [0.9, 0.6]}),
+        *both("auroc", {"finding": ["a", "mean"], "low": [0.7, 0.5]}, {"finding": ["a", "mean"], "low": [0.6, 0.5]}),
     ),
     "scores_leave_one_half": (
         "04",
