@@ -10,6 +10,8 @@ from pathlib import Path
 
 from helpers.files import PROJECT, write_csv, write_json
 from helpers.provenance import environment
+from helpers.runner.catalog import find_notebook
+from helpers.runner.parameters import resolve
 
 RESULTS = PROJECT / "data/results"
 
@@ -28,8 +30,13 @@ def record_run(folder, name, data):
     run = json.loads(Path(folder, "run.json").read_bytes())
     if run["status"] != "completed":
         sys.exit(f"That run's status is {run['status']!r}.")
+    for old in (RESULTS / name).glob("*.csv"):
+        old.unlink()
     shutil.copytree(Path(folder, "tables"), RESULTS / name, dirs_exist_ok=True)
     command = f"conceptbook run {run['notebook'][:2]} --preset {run['preset']}"
+    notebook = find_notebook(run["notebook"])
+    preset = resolve(notebook, run["preset"], [])
+    run["parameters"] |= {name: preset[name] for name in notebook.roles.scratch}  # they change no result
     facts = {key: run[key] for key in ("started", "commit", "versions", "hardware", "parameters")}
     write_json(RESULTS / name / "record.json", {"command": command, "data": data} | facts | {"digests": run["data"]})
 

@@ -35,10 +35,10 @@ random: imagenet/random
 n_random: 400
 n_sets: 30
 set_size: 18
-resize: 112
-image_size: 88
-epochs: 48
-step_epochs: 20
+resize: 90
+image_size: 72
+epochs: 36
+step_epochs: 15
 batch_size: 32
 learning_rate: 0.025
 weight_decay: 0.003  # thirty times the paper's, since a training with so few steps would otherwise feel none
