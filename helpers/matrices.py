@@ -1,6 +1,7 @@
 """Matrices too wide to handle whole: kept within a memory budget, and multiplied a block of columns at a time."""
 
 import math
+import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
@@ -15,14 +16,14 @@ class OnDisk:
     """A float32 matrix in a nameless temporary file, which the system removes even if the process is killed."""
 
     def __init__(self, n: int, width: int) -> None:
-        self.shape = (n, width)
+        self.shape, self.unwritten = (n, width), 4 * n * width
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def __setitem__(self, rows: np.ndarray, block: torch.Tensor) -> None:
         for row, values in zip(rows, block.contiguous().numpy(), strict=True):
             self._file.seek(4 * int(row) * self.shape[1])
-            self._file.write(values.data)
+            self.unwritten = max(0, self.unwritten - self._file.write(values.data))
 
     def __getitem__(self, where: tuple[np.ndarray, slice]) -> torch.Tensor:
         rows, (start, stop, _) = where[0], where[1].indices(self.shape[1])
@@ -43,12 +44,24 @@ class Budget:
         if not (isinstance(gigabytes, Real) and float(gigabytes) >= 0):
             raise ValueError(f"memory_gb must be zero or more, not {gigabytes!r}.")
         self.left: float = gigabytes * 1e9
+        self._files: weakref.WeakSet[OnDisk] = weakref.WeakSet()
 
     def allocate(self, n: int, width: int) -> Store:
         if 4 * n * width > self.left:
-            return OnDisk(n, width)
+            self._files.add(file := OnDisk(n, width))
+            self._check_disk()
+            return file
         self.left -= 4 * n * width
         return torch.empty(n, width, dtype=torch.float32)
+
+    def _check_disk(self) -> None:
+        """A file takes no room until it is written, so without this a long job would fail near its end."""
+        needed, folder = sum(file.unwritten for file in self._files), tempfile.gettempdir()
+        if needed > (free := shutil.disk_usage(folder).free):
+            raise OSError(
+                f"This needs at least {needed / 1e9:.1f} GB of temporary files, but {folder} has {free / 1e9:.1f} GB "
+                "free. Use fewer images or smaller layers, raise memory_gb, or set TMPDIR to a folder on a larger disk."
+            )
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,8 @@ def test_the_papers_models_have_their_layers_and_dimensions(name, layers):
     assert layers <= set(dimensions.index)
     if table1_layers := resolve(find_notebook("02"), "paper", [])["models"].get(name):
         assert dimensions[table1_layers[-1]] == published("fastcav_table4").set_index("model").dimension[name]
+        mean = published("fastcav_table1").set_index("model").dimension[name]
+        assert dimensions[table1_layers].mean() == pytest.approx(mean, abs=1)
 
 
 @pytest.mark.slow

@@ -1,7 +1,5 @@
 """Annotated images as a model's inputs and targets, with a frozen backbone's tokens computed once."""
 
-import shutil
-import tempfile
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +12,7 @@ from helpers.acam.data.views import View
 from helpers.acam.model import ConceptModel
 from helpers.data.images import items_of
 from helpers.digests import weights_digest
-from helpers.matrices import Budget, OnDisk, Rows
+from helpers.matrices import Budget, Rows
 from helpers.network.placing import Device, DType
 from helpers.network.probe import Probe, check_finite
 
@@ -40,23 +38,12 @@ class Tokens:
         self.data, self._made_by = data, (weights_digest(backbone), backbone.size)
         self._shape = (1 + backbone.grid[0] * backbone.grid[1], backbone.width)
         self._store = Budget(memory_gb).allocate(len(data), self._shape[0] * self._shape[1])
-        if isinstance(self._store, OnDisk):
-            _check_disk(4 * self._store.shape[0] * self._store.shape[1])
         probe = Probe(backbone, ..., device=device, dtype=dtype, batch_size=batch_size, preprocess=backbone.preprocess)
         items = items_of(data.images)
         for start, batch in probe.batches(items, "Tokens"):
             rows = probe.output(batch).raw.flatten(1).cpu().float()
             check_finite("tokens", items[start:], backbone.name, rows.sum(1))
             self._store[np.arange(start, start + len(rows))] = rows
-
-
-def _check_disk(n_bytes: int) -> None:
-    folder = tempfile.gettempdir()
-    if n_bytes > (free := shutil.disk_usage(folder).free):
-        raise OSError(
-            f"The tokens need {n_bytes / 1e9:.1f} GB, but {folder} has {free / 1e9:.1f} GB free. "
-            "Use fewer images or a smaller size, or set TMPDIR to a folder on a larger disk."
-        )
 
 
 @dataclass(frozen=True)
