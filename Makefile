@@ -31,9 +31,9 @@ endif
 demo: env
 	$(BIN)/conceptbook run 04
 
-# It serves the whole project, so that the notebooks' links to ../docs work.
+# It serves the whole project, so that the notebooks' links to ../docs work. Its one setting renders those pages.
 lab: env
-	$(BIN)/jupyter lab --FileContentsManager.preferred_dir=notebooks
+	JUPYTER_CONFIG_PATH=$(CURDIR)/tools/jupyter $(BIN)/jupyter lab --FileContentsManager.preferred_dir=notebooks
 
 # The manual as a site, in build/site. It runs no notebook, and any warning fails it.
 docs: env

@@ -13,6 +13,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from helpers.files import PROJECT
 from helpers.runner.catalog import notebooks
 from tools.previews import tagged
 
@@ -34,6 +35,7 @@ def lab(tmp_path):
     """The address of a server for tmp_path, and its token."""
     folders = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_WORKSPACES_DIR")
     environment = os.environ | dict.fromkeys(folders, str(tmp_path / ".jupyter"))
+    environment["JUPYTER_CONFIG_PATH"] = str(PROJECT / "tools/jupyter")  # as in `make lab`
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
     options += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
