@@ -14,4 +14,4 @@ for i, image in enumerate(tagged):
 
 inputs = {"zebra": "synthetic:tagged_striped_horse:12"}
 checked = helpers.check_erasure(model, repaired, helpers.data.pairs(tagged, horses[:30]), horses[30:], inputs)
-print(checked.accuracy, checked.reliance, checked.probes, sep="\n")
+print(checked.accuracy, checked.reliance, checked.probes, sep="\n")  # the tag was all that it knew zebras by

@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.paper_costs
 
-A slice is two images, on one thread. It gives the seconds for an image, the size of the weights, and what training keeps
+A slice is two images, on one thread. It gives the seconds an image, the size of the weights, and what training keeps
 for its backward pass. Those are multiplied by the preset's own counts. Notebook 02's fits are at the recorded rates.
 """
 
