@@ -27,4 +27,4 @@ n_sets: 30
 baseline_sets: 10  # the paper fits every method to all 30, which takes three times as long
 set_size: 60
 timed_svms: 47  # one for each texture in each layer
-checkpoint_dir: runs/table1-parts
+# With checkpoint_dir a killed run resumes, but that folder keeps all the activations, which take 1 TB more.
