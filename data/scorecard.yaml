@@ -308,6 +308,9 @@ claims:
       covers: [Table 9]
       notebook: "05"
       section: Do the two kinds of CAV agree? (Table 9)
+      when: {negatives: [images]}
+      written: 2026-12-27T12:25:44Z
+      note: The paper's scores are against whole photos, so runs against random patches do not count.
       needs: a run of notebook 05 with photos of that class
       about: Inception-v3
       rows: {target: zebra}
