@@ -295,6 +295,9 @@ claims:
       covers: [Figure 4, Figure 15, Figure 16, Figure 17]
       notebook: "05"
       section: Do the two kinds of CAV agree? (Table 9)
+      note: >-
+        Runs against random patches count here, since the choice of negatives moves both methods' scores together.
+        Our run ace_vit was pruned by a cluster's nearest 40 patches, and not by the whole cluster.
       needs: a run of notebook 05 on real data that finds six concepts or more
       function: shared_leaders
       measure: share of their top three concepts that they have in common
@@ -310,7 +313,9 @@ claims:
       section: Do the two kinds of CAV agree? (Table 9)
       when: {negatives: [images]}
       written: 2026-12-27T12:25:44Z
-      note: The paper's scores are against whole photos, so runs against random patches do not count.
+      note: >-
+        The paper's scores are against whole photos, so runs against random patches do not count. We ruled so after
+        one such run of ours scored 0.72, which would have agreed.
       needs: a run of notebook 05 with photos of that class
       about: Inception-v3
       rows: {target: zebra}
@@ -323,12 +328,14 @@ claims:
     - <<: *best
       claim: The best lionfish concept scores about 0.78
       name: ACE's score for lionfish
+      note: &photos The paper's scores are against whole photos, so runs against random patches do not count.
       rows: {target: lionfish}
       paper: 0.78
       rule: {above: 0.68}
     - <<: *best
       claim: The best police van concept scores about 0.88
       name: ACE's score for police vans
+      note: *photos
       rows: {target: police van}
       paper: 0.88
       rule: {above: 0.78}
@@ -486,6 +493,21 @@ claims:
       given: {}
       measure: the smallest step from linear to CRAM, to the pyramid, to ACAM
       paper: 0.006
+    - <<: *accuracy
+      claim: Each module improves the maps on CUB
+      name: better maps from each module
+      covers: [abstract, Table 2]
+      notebook: "09"
+      also: "08"
+      section: The modules (Table 2)
+      note: The paper's ablation gives accuracy alone, but it credits its better maps to these modules.
+      needs: a run of notebook 09 on CUB
+      function: smallest_step
+      given: {column: px_tpr}
+      measure: the smallest step in Px. TPR from CRAM, to the pyramid, to ACAM
+      controls: [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole]
+      written: 2026-12-27T12:56:52Z
+      paper: better
     - claim: ACAM adds under 3% to ViT-Base's parameters
       name: the claim that it adds under 3% to ViT-Base's parameters
       covers: [Table 5]
@@ -542,6 +564,19 @@ claims:
       measure: the smallest gain in accuracy
       paper: 0.002
     - <<: *ablation
+      claim: ACAM's maps beat CRAM's on every backbone
+      name: its better maps on every backbone
+      covers: [Figure 8]
+      section: Backbones (Tables 3 and 4, Figure 8)
+      note: The paper shows examples, and gives no figure.
+      needs: a run of notebook 09 on CUB, with several backbones
+      function: smallest_gain_over_backbones
+      given: {column: px_tpr}
+      measure: the smallest gain in Px. TPR
+      controls: [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole]
+      written: 2026-12-27T12:56:52Z
+      paper: better
+    - <<: *ablation
       claim: ACAM's maps survive rotation, cropping, flipping and zoom
       name: the robustness of its maps
       covers: [Figure 7, Figure 10]
@@ -559,7 +594,7 @@ claims:
       name: the negligible extra time
       covers: [Table 5, section 4.5]
       section: What it costs (Table 5)
-      note: Notebook 09 keeps one timing, on a CPU, which gives no interval.
+      note: A run keeps one timing, on a CPU, which gives no interval. The notebook also shows ViT-Base and ViT-Large.
       needs: a run of notebook 09 on CUB
       function: time_share
       measure: the head's forward time over the first backbone's

@@ -24,4 +24,4 @@ n_inputs: 50
 n_sets: 30
 set_size: 60
 n_random_cavs: 20
-store_dir: runs/store  # several GB, and yours to delete
+store_dir: runs/store  # tens of GB, and yours to delete

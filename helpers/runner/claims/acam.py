@@ -19,8 +19,10 @@ def gain(run: Run, column: str, over: list[str]) -> Estimate | None:
     return _least_gain(run, column, [(name, "acam") for name in over])
 
 
-def smallest_step(run: Run) -> Estimate | None:
-    return _least_gain(run, "accuracy", list(pairwise(["linear", "cram", "cram_mse", "acam"])))
+def smallest_step(run: Run, column: str = "accuracy") -> Estimate | None:
+    """The linear head has no maps, so any other column than the accuracy starts at CRAM."""
+    steps = list(pairwise(["linear", "cram", "cram_mse", "acam"]))
+    return _least_gain(run, column, steps if column == "accuracy" else steps[1:])
 
 
 def parameter_share(run: Run) -> Estimate | None:
@@ -35,19 +37,19 @@ def parameter_share(run: Run) -> Estimate | None:
 
 def lead_of_sixteen_heads(run: Run) -> Estimate | None:
     accuracy = run.table("attention_heads", "n_heads", "accuracy").set_index("n_heads").accuracy
-    return _least_of_single_seeds(run, accuracy[16] - accuracy.drop(16))
+    return _least_of_single_seeds(run, "accuracy", accuracy[16] - accuracy.drop(16))
 
 
 def lead_of_moderate_psi(run: Run) -> Estimate | None:
     accuracy = run.table("psi", "psi", "accuracy").set_index("psi").accuracy.sort_index()
     if not accuracy.index[0] < 1 < accuracy.index[-1]:
         return None
-    return _least_of_single_seeds(run, accuracy[1.0] - accuracy.iloc[[0, -1]])
+    return _least_of_single_seeds(run, "accuracy", accuracy[1.0] - accuracy.iloc[[0, -1]])
 
 
-def smallest_gain_over_backbones(run: Run) -> Estimate | None:
-    wide = run.table("backbones", "backbone", "head", "accuracy").pivot_table("accuracy", "backbone", "head")
-    return _least_of_single_seeds(run, wide.acam - wide.cram) if len(wide) > 1 else None
+def smallest_gain_over_backbones(run: Run, column: str = "accuracy") -> Estimate | None:
+    wide = run.table("backbones", "backbone", "head", column).pivot_table(column, "backbone", "head")
+    return _least_of_single_seeds(run, column, wide.acam - wide.cram) if len(wide) > 1 else None
 
 
 def largest_fall_under_a_view(run: Run) -> Estimate:
@@ -71,8 +73,8 @@ def _least_gain(run: Run, column: str, steps: list[tuple[str, str]]) -> Estimate
     return least([mean_of(wide[after] - wide[before], len(steps)) for before, after in steps])
 
 
-def _least_of_single_seeds(run: Run, gains: pd.Series) -> Estimate | None:
+def _least_of_single_seeds(run: Run, column: str, gains: pd.Series) -> Estimate | None:
     """Each variant was trained once, so its noise is taken from the standard head's seeds."""
-    seeds = heads(run.only(head="acam"), "accuracy").accuracy
+    seeds = heads(run.only(head="acam"), column)[column]
     estimates = [around(x, math.sqrt(2) * seeds.std(), len(seeds) - 1, len(gains)) for x in gains]
     return least(estimates) if estimates else None

@@ -92,7 +92,7 @@ def class_is_recognised(run: Run) -> bool:
 def ace_finds_a_concept(run: Run) -> bool:
     """A discovered concept that the SVM scores above one half, for each class.
 
-    If all score lower, the class responds to none of them, and there are no leaders to compare.
+    If all score lower, being a patch may have set the sign, and the scores say little about the concepts.
     """
     best = run.only(method="svm").table("ace", "target", "score").groupby("target").score.max()
     return best.min() > 0.5

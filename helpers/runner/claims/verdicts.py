@@ -128,8 +128,9 @@ class Claim:
 
     @property
     def failed(self) -> list[str]:
-        """The controls that stand in the way of a verdict."""
-        return [] if self.counted else _distinct(name for x in self.findings if not x.synthetic for name in x.failed)
+        """The controls that stand in the way of a verdict, in the run that comes nearest to passing."""
+        failures = [x.failed for x in self.findings if x.failed and not x.synthetic]
+        return [] if self.counted else list(min(failures, key=len, default=()))
 
     @property
     def lacking(self) -> list[str]:

@@ -155,6 +155,14 @@ def test_measures_of_training(run):
     assert ranking.value == pytest.approx(0.8) and ranking.low == pytest.approx(-0.317, abs=0.001)
 
 
+def test_only_textures_count_towards_the_earlier_blocks_lead(run):
+    finals = {"striped": [0.9, 0.8, 0.7], "dotted": [0.8, 0.8, 0.7], "lion": [0.5, 0.6, 0.9]}
+    cells = [(0, layer, name, x) for name, own in finals.items() for layer, x in zip("abc", own, strict=True)]
+    folders = {"striped": "dtd/images/striped", "dotted": "dtd/images/dotted", "lion": "photos/lion"}
+    own = run("07", {"concepts": folders}, history=rows("step layer concept accuracy", *cells))
+    assert ends(fastcav.lead_of_earlier_blocks(own)) == student([0.15, 0.1])
+
+
 def heads():
     scores = {"linear": [0.7, 0.7], "cram": [0.8, 0.9], "cram_mse": [0.81, 0.93], "acam": [0.9, 0.98]}
     cells = [(head, seed, x) for head, own in scores.items() for seed, x in enumerate(own)]
@@ -193,6 +201,18 @@ def test_measures_of_the_ablations(run):
     assert acam.largest_fall_under_a_view(own).value == pytest.approx(0.2)
     assert acam.parameter_share(own).value == 0.07
     assert acam.time_share(own).value == 0.3 and not acam.time_share(own).has_interval
+
+
+def test_the_ablations_are_judged_on_their_maps_too(run):
+    own = run(
+        "09",
+        modules=heads().assign(px_tpr=[None, None, 0.5, 0.5, 0.6, 0.6, 0.55, 0.57]),
+        backbones={"backbone": list("aabb"), "head": ["cram", "acam"] * 2, "px_tpr": [0.5, 0.55, 0.3, 0.4]},
+    )
+    assert acam.smallest_step(own, "px_tpr").value == pytest.approx(-0.04)
+    least = acam.smallest_gain_over_backbones(own, "px_tpr")
+    assert least.value == pytest.approx(0.05)
+    assert least.low == pytest.approx(stats.t.interval(0.975, 1, 0.05, 0.02)[0])  # two backbones share the 5%
 
 
 def svm(*accuracies):
