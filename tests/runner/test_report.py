@@ -134,6 +134,12 @@ def test_runs_that_could_not_fail_or_could_not_succeed_decide_nothing(recorded):
         assert find(recorded, words).verdict == "inconclusive" and find(recorded, words).failed
 
 
+def test_a_claim_lacks_only_what_its_nearest_run_does(recorded):
+    claim = find(recorded, "On X-rays, FastCAV is as accurate")
+    assert any("classifier_has_learned" in x.failed for x in claim.findings)
+    assert claim.failed == ["svm_reads_concepts"]
+
+
 def test_times_from_before_sgd_stopped_early_support_no_claim(tmp_path):
     [run] = [run for run in recorded_runs() if run.name == "layer4_resnet50"]
     shutil.copytree(run.tables, tmp_path, dirs_exist_ok=True)
