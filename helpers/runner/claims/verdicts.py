@@ -130,7 +130,10 @@ class Claim:
     def failed(self) -> list[str]:
         """The controls that stand in the way of a verdict, in the run that comes nearest to passing."""
         failures = [x.failed for x in self.findings if x.failed and not x.synthetic]
-        return [] if self.counted else list(min(failures, key=len, default=()))
+        if self.counted or not failures:
+            return []
+        fewest = min(failures, key=len)
+        return list(fewest)
 
     @property
     def lacking(self) -> list[str]:
