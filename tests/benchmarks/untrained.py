@@ -1,0 +1,35 @@
+"""Which concepts a pretrained ResNet-50 separates, against an untrained one. Notebook 07 shows the result.
+
+python -m tests.benchmarks.untrained
+
+The concepts are those of the recorded training. Their 26 can tell a rank correlation of about 0.4 from none.
+"""
+
+import pandas as pd
+import torch
+
+import helpers
+from helpers.data import load_images
+from helpers.runner.catalog import find_notebook
+from helpers.runner.parameters import resolve
+from tests.benchmarks.recording import RESULTS, record
+
+MODEL, LAYERS = "resnet50.a1_in1k", ["layer1", "layer2", "layer3", "layer4"]
+
+
+def main():
+    folders = resolve(find_notebook("07"), str(RESULTS / "tracking_resnet10/parameters.yaml"), [])["concepts"]
+    concepts = {name: load_images(folder).shuffled(0)[:45] for name, folder in folders.items()}
+    pool, tables = load_images("imagenet/random").shuffled(0)[:240], []
+    for name, pretrained in {"untrained": False, "pretrained": True}.items():
+        torch.manual_seed(0)
+        model = helpers.load_model(MODEL, pretrained=pretrained)
+        grid = helpers.cav_grid(model, LAYERS, concepts, pool, methods="fastcav", n_sets=10, set_size=18)
+        tables.append(grid.groupby(["layer", "concept"]).accuracy.mean().reset_index().assign(network=name))
+    table = pd.concat(tables)
+    table["folder"] = table.concept.map(folders).str.partition("/")[0]
+    record("untrained_resnet50", {"accuracy": table}, "Real photos: DTD textures, colours, objects and ImageNet.")
+
+
+if __name__ == "__main__":
+    main()
