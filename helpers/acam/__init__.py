@@ -2,6 +2,7 @@
 
 from helpers.acam.alignment import CRAM
 from helpers.acam.backbone import Backbone
+from helpers.acam.comparison import compare
 from helpers.acam.data.annotated import ConceptData
 from helpers.acam.data.sources import load_dataset
 from helpers.acam.data.views import View
@@ -22,6 +23,7 @@ __all__ = [
     "Explanation",
     "Tokens",
     "View",
+    "compare",
     "evaluate",
     "fit",
     "load_dataset",

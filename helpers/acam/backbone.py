@@ -2,6 +2,7 @@
 
 import copy
 import math
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -71,6 +72,18 @@ class Backbone(nn.Module):
             return self.network.forward_features(images)
         resize = {"interpolate_pos_encoding": True} if hasattr(self.network.config, "patch_size") else {}
         return self.network.base_model(images, **resize).last_hidden_state
+
+    def _before_last_blocks(self, n_blocks: int) -> list[nn.Parameter]:
+        """The weights that come before those blocks. A block is an innermost member of a list with several layers."""
+        members = [
+            name
+            for name, module in self.named_modules()
+            if name.rpartition(".")[2].isdigit() and sum(weight.ndim > 1 for weight in module.parameters()) > 1
+        ]
+        blocks = [name for name in members if not any(other.startswith(f"{name}.") for other in members)]
+        check_size("n_blocks", n_blocks, 1, len(blocks))
+        earlier = takewhile(lambda x: not x[0].startswith(f"{blocks[-n_blocks]}."), self.named_parameters())
+        return [weight for _, weight in earlier]
 
     def _without_network(self) -> "Backbone":
         """A copy that can only preprocess, and is small enough to send to another process."""

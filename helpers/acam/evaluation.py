@@ -1,7 +1,7 @@
 """How well a model classifies, and how well its attention matches the annotations. docs/acam.md defines each figure."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ def evaluate(
     """Measure a model's accuracy on one split, and how well its attention matches the annotations.
 
     docs/acam.md defines the figures. Those that a head or a data set lacks are NaN. `.attrs["predictions"]` holds each
-    image's predicted class. The model runs on the device where it is.
+    image's predicted class, and `.attrs["images"]` its counts, for `compare`. The model runs on the device where it is.
     """
     check_count("batch_size", batch_size)
     feed = Feed.of(model, data, split)
@@ -33,23 +33,24 @@ def evaluate(
     device = next(model.head.parameters()).device
     model.to(device)  # another model may have moved a shared backbone
     sums: Any = Counter()
-    predictions = []
+    predictions, images = [], defaultdict(list)
     with evaluating(model), progress("Evaluating", len(feed)) as bar:
         for inputs, targets in Batches(feed, batch_size, 0, 0, device).in_order():
             inputs = inputs if feed.tokens else (model.backbone(inputs), inputs)
             output = model.head(inputs)
             chosen = output["logits"].argmax(1)
-            counts = {"images": len(chosen), "right": (chosen == targets["label"]).sum()}
+            each, counts = {"right": chosen == targets["label"]}, {"images": len(chosen)}
             if "global" in output:
                 told = model.head(inputs, targets["global"].where(targets["global"].any(1, keepdim=True), math.nan))
                 now_right = told["logits"].argmax(1) == targets["label"]
-                counts |= {
-                    "right if told": now_right.sum(),
-                    "repaired": (now_right & (chosen != targets["label"])).sum(),
-                }
+                each["repaired"], counts["right if told"] = now_right & ~each["right"], now_right.sum()
                 counts |= _global_counts(output["global"], targets["global"] > 0)
             if "spatial" in output:
+                each |= _hits(output["spatial"], targets["spatial"] > 0, dense)
                 counts |= _spatial_counts(output["spatial"], targets["spatial"] > 0, dense)
+            for key, values in each.items():
+                images[key] += values.int().tolist()
+                counts[key] = values.sum()
             sums.update({key: torch.as_tensor(value).cpu().double().numpy() for key, value in counts.items()})
             predictions += chosen.tolist()
             bar.update(len(chosen))
@@ -62,15 +63,15 @@ def evaluate(
         "accuracy": share("right", sums["images"]),
         "px_tpr": share("hits", sums["marked"]),
         "px_tpr_chance": share("lucky hits", sums["marked"]),
-        "pixel_accuracy": share("cells right", sums["cells"]),
+        "pixel_accuracy": share("cells_right", sums["cells"]),
         "iou": share("both", np.where(sums["true"], sums["either"], np.nan)),  # over the concepts that occur
-        "attention_error": share("squares", sums["cells"]),
+        "attention_error": share("squares", sums["annotated"]),
         "concept_error": share("concepts wrong", sums["concepts"]),
         "accuracy_corrected": share("right if told", sums["images"]),
         "errors_repaired": share("repaired", sums["images"] - sums["right"]),
     }
     result = pd.Series(figures)
-    result.attrs["predictions"] = predictions
+    result.attrs = {"predictions": predictions, "images": {"image": list(range(len(feed))), **images}}
     return result
 
 
@@ -81,13 +82,19 @@ def _global_counts(scores: torch.Tensor, truth: torch.Tensor) -> dict[str, Any]:
     return {"concepts wrong": (called != truth).sum(), "concepts": truth.numel()}
 
 
+def _hits(attention: torch.Tensor, truth: torch.Tensor, dense: bool) -> dict[str, torch.Tensor]:
+    """For each image, the cells that count, and those of them whose strongest concept is a true one."""
+    hit, annotated = truth.gather(-1, attention.argmax(-1, keepdim=True))[..., 0], truth.any(-1)
+    marked = annotated & ~truth[..., -1] if dense else annotated
+    counts = {"hits": (hit & marked).sum(1), "marked": marked.sum(1)}
+    return counts | ({"cells_right": hit.sum(1), "cells": annotated.sum(1)} if dense else {})
+
+
 def _spatial_counts(attention: torch.Tensor, truth: torch.Tensor, dense: bool) -> dict[str, Any]:
     attention, truth = attention[truth.any(-1)], truth[truth.any(-1)]  # (annotated cells, concepts)
-    top = torch.nn.functional.one_hot(attention.argmax(1), truth.shape[1]).bool()
-    hit, marked = (top & truth).any(1), ~truth[:, -1] | (not dense)
-    counts = {"hits": hit[marked].sum(), "marked": marked.sum(), "lucky hits": truth[marked].sum() / truth.shape[1]}
-    counts |= {"cells": torch.tensor(len(truth)), "squares": len(truth) * attention_error(attention, truth.float())}
+    counts = {"lucky hits": truth[~truth[:, -1] | (not dense)].sum() / truth.shape[1], "annotated": len(truth)}
+    counts["squares"] = len(truth) * attention_error(attention, truth.float())
     if dense:
-        counts |= {"cells right": hit.sum(), "both": (top & truth).sum(0)[:-1], "either": (top | truth).sum(0)[:-1]}
-        counts["true"] = truth.sum(0)[:-1]
+        top = torch.nn.functional.one_hot(attention.argmax(1), truth.shape[1]).bool()
+        counts |= {"both": (top & truth).sum(0)[:-1], "either": (top | truth).sum(0)[:-1], "true": truth.sum(0)[:-1]}
     return counts

@@ -6,6 +6,7 @@ from functools import partial
 
 import pandas as pd
 import torch
+from torch import nn
 from torch.nn import functional
 
 from helpers.acam.data.annotated import ConceptData
@@ -14,6 +15,7 @@ from helpers.acam.heads import Output
 from helpers.acam.lookalikes import warn_of_lookalikes
 from helpers.acam.model import ConceptModel
 from helpers.files import StrPath
+from helpers.messages import check_choice
 from helpers.network.placing import Device
 from helpers.training.loop import accuracy, train
 from helpers.training.recipe import Recipe
@@ -27,20 +29,29 @@ def fit(
     recipe: Recipe,
     *,
     concept_weight: float = 1.0,
+    n_blocks: int | None = None,
+    judge_by: str = "accuracy",
     path: StrPath | None = None,
     seed: int = 0,
     workers: int = 0,
     device: Device = None,
 ) -> pd.DataFrame:
-    """Train on the "train" split, and return `helpers.train`'s history, scored by accuracy on the "validate" split.
+    """Train on the "train" split, and return `helpers.train`'s history, with its score on the "validate" split.
 
     Given `Tokens`, only the head is trained, with channels dropped at random. Given the data, the model's own copy of
     the backbone is fine-tuned too, with random crops, flips and rotations. `concept_weight` is the paper's lambda.
     Before training, a warning names any classes that the concepts cannot tell apart.
+
+    n_blocks: fine-tune only the backbone's last so many blocks.
+    judge_by: that score, on which a recipe stops. It is the "accuracy" or the "likelihood": the mean logarithm of the
+        true class's probability. On few images the accuracy stalls long before a head has stopped learning.
     """
     if not 0 <= concept_weight < math.inf:
         raise ValueError(f"concept_weight must be zero or more, and finite, not {concept_weight}.")
+    check_choice("judge_by", judge_by, _SCORES)
     if isinstance(data, Tokens):
+        if n_blocks is not None:
+            raise ValueError("Tokens come from a frozen backbone. To fine-tune n_blocks, give the data itself.")
         network, workers = model.head, 0  # tokens on disk are one open file, which processes cannot share
     else:
         network, model.backbone = model, copy.deepcopy(model.backbone)
@@ -49,7 +60,12 @@ def fit(
         warn_of_lookalikes(training.data)
     objective = partial(loss, concept_weight=concept_weight)
     options = {"path": path, "seed": seed, "workers": workers, "device": device}
-    history = train(network, training, recipe, held or None, loss=objective, score=_accuracy, **options)  # type: ignore[arg-type]
+    frozen = [] if n_blocks is None else [x for x in model.backbone._before_last_blocks(n_blocks) if x.requires_grad]
+    try:
+        nn.ParameterList(frozen).requires_grad_(False)
+        history = train(network, training, recipe, held or None, loss=objective, score=_SCORES[judge_by], **options)  # type: ignore[arg-type]
+    finally:
+        nn.ParameterList(frozen).requires_grad_(True)
     model.to(next(model.head.parameters()).device)
     return history
 
@@ -80,3 +96,10 @@ def attention_error(attention: torch.Tensor, truth: torch.Tensor) -> torch.Tenso
 
 def _accuracy(logits: torch.Tensor, targets: dict[str, torch.Tensor]) -> float:
     return accuracy(logits, targets["label"])
+
+
+def _likelihood(logits: torch.Tensor, targets: dict[str, torch.Tensor]) -> float:
+    return -float(functional.cross_entropy(logits, targets["label"]))
+
+
+_SCORES = {"accuracy": _accuracy, "likelihood": _likelihood}

@@ -107,6 +107,35 @@ def test_fine_tuning_leaves_the_shared_backbone_and_outdates_its_tokens(data):
         acam.evaluate(model, tokens)
 
 
+@pytest.mark.parametrize(
+    ("name", "block"),
+    [("timm deit", "blocks.0."), ("timm swin", "layers.1.blocks.0."), ("hf dino", ".0."), ("hf swin", "1.blocks.0.")],
+)
+def test_only_the_last_blocks_are_tuned(name, block, data):
+    shared = backbone(name)
+    model = acam.ConceptModel(shared, data, "cram")
+    acam.fit(model, data, helpers.Recipe(epochs=1, batch_size=12), n_blocks=1)
+    changed = {key for key, x in model.backbone.named_parameters() if not torch.equal(x, shared.get_parameter(key))}
+    inside = {key for key, x in shared.named_parameters() if block in key}
+    assert inside >= {key for key in changed if "norm" not in key.split(".")[-2]} and len(inside - changed) <= 1
+    assert all(weight.requires_grad for weight in model.parameters())
+
+
+def test_blocks_that_cannot_be_tuned_are_refused(data):
+    model, recipe = acam.ConceptModel(backbone(), data, "cram"), helpers.Recipe(epochs=1)
+    with pytest.raises(ValueError, match="n_blocks must be at most 1, not 2"):
+        acam.fit(model, data, recipe, n_blocks=2)
+    with pytest.raises(ValueError, match="give the data itself"):
+        acam.fit(model, acam.Tokens(model.backbone, data), recipe, n_blocks=1)
+
+
+def test_training_can_be_judged_by_the_likelihood(data):
+    model = acam.ConceptModel(backbone(), data, "linear")
+    history = acam.fit(model, acam.Tokens(model.backbone, data), helpers.Recipe(epochs=3), judge_by="likelihood")
+    chances = [model.explain(data.images[i]).probabilities.iloc[data.labels[i]] for i in data.rows("validate")]
+    assert history.score[1:].max() == pytest.approx(np.log(chances).mean(), abs=1e-4)
+
+
 def test_corrections(data):
     model, image = acam.ConceptModel(backbone(), data, "cram"), data.images[3]
     truth, before = data.truth(3, (4, 4))[0], model.explain(image)
