@@ -423,8 +423,9 @@ claims:
       function: gain
       given: {column: accuracy, over: [cram]}
       measure: accuracy, ACAM less CRAM
-      interval: seeds
-      controls: [a_head_learns, backbone_is_tuned, pyramid_is_whole]
+      interval: seeds and test images
+      controls: [a_head_learns, backbone_is_tuned, pyramid_is_whole, images_are_paired]
+      written: 2026-12-29T05:23:18Z
       combine: mean
       paper: 0.01
       rule: {above: 0}
@@ -436,18 +437,30 @@ claims:
       note: The paper gives no formula for Px. TPR, so the definition is ours.
       given: {column: px_tpr, over: [cram]}
       measure: Px. TPR, ACAM less CRAM
-      controls: [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole]
+      controls: &placed [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole, images_are_paired]
       paper: 0.037
       earlier:
         - {when: From 1d0e967, rule: {above: 0}, with_interval: true}
         - {when: From f51424d, rule: {above: 0}, with_interval: true, combine: mean}
+    - <<: *places
+      claim: Several scales place CUB's concepts better than one
+      name: the worth of several scales
+      covers: [abstract]
+      note: >-
+        The paper credits its gains to the scales, and has no such control. Ours has ACAM's parameters, and reads
+        every level at the middle one's resolution.
+      given: {column: px_tpr, over: [acam_single]}
+      measure: Px. TPR, ACAM less its single-scale control
+      paper: better
+      earlier: []
     - <<: *accuracy
       claim: ACAM classifies CUB better than a concept bottleneck
       name: its lead over a bottleneck
       covers: [Table 1]
       given: {column: accuracy, over: [cbm]}
       measure: accuracy, ACAM less CBM
-      controls: &converged [a_head_learns, backbone_is_tuned, pyramid_is_whole, training_stops_on_validation]
+      controls: &converged
+        [a_head_learns, backbone_is_tuned, pyramid_is_whole, images_are_paired, training_stops_on_validation]
       paper: 0.062
       earlier:
         - {when: At first, rule: {above: 0}}
@@ -505,8 +518,7 @@ claims:
       function: smallest_step
       given: {column: px_tpr}
       measure: the smallest step in Px. TPR from CRAM, to the pyramid, to ACAM
-      controls: [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole]
-      written: 2026-12-27T12:56:52Z
+      controls: *placed
       paper: better
     - claim: ACAM adds under 3% to ViT-Base's parameters
       name: the claim that it adds under 3% to ViT-Base's parameters

@@ -51,6 +51,7 @@ class Backbone(nn.Module):
         shape = tuple(features.shape[1:])  # the input is square, and so are a map's positions
         self._geometry = Geometry(self.name, shape, "first" if len(shape) == 3 and shape[1] == shape[2] else "last")
         self.grid, self.width = self._grid(), self._geometry.by_position(features).shape[-1]
+        self.n_blocks = len(self._blocks())
 
     def preprocess(self, image: Image.Image) -> torch.Tensor:
         """The whole picture, stretched to the input size."""
@@ -73,17 +74,19 @@ class Backbone(nn.Module):
         resize = {"interpolate_pos_encoding": True} if hasattr(self.network.config, "patch_size") else {}
         return self.network.base_model(images, **resize).last_hidden_state
 
-    def _before_last_blocks(self, n_blocks: int) -> list[nn.Parameter]:
-        """The weights that come before those blocks. A block is an innermost member of a list with several layers."""
+    def _blocks(self) -> list[str]:
+        """Their names. A block is a member of a list of modules, which holds several layers and no other block."""
         members = [
             name
             for name, module in self.named_modules()
             if name.rpartition(".")[2].isdigit() and sum(weight.ndim > 1 for weight in module.parameters()) > 1
         ]
-        blocks = [name for name in members if not any(other.startswith(f"{name}.") for other in members)]
-        check_size("n_blocks", n_blocks, 1, len(blocks))
-        earlier = takewhile(lambda x: not x[0].startswith(f"{blocks[-n_blocks]}."), self.named_parameters())
-        return [weight for _, weight in earlier]
+        return [name for name in members if not any(other.startswith(f"{name}.") for other in members)]
+
+    def _before_last_blocks(self, n_blocks: int) -> list[nn.Parameter]:
+        check_size("n_blocks", n_blocks, 1, self.n_blocks)
+        first = f"{self._blocks()[-n_blocks]}."
+        return [weight for _, weight in takewhile(lambda x: not x[0].startswith(first), self.named_parameters())]
 
     def _without_network(self) -> "Backbone":
         """A copy that can only preprocess, and is small enough to send to another process."""

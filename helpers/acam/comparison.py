@@ -32,7 +32,7 @@ def compare(
         check_choice("head", name, list(images["head"].unique()))
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, not {level}.")
-    pair = images[images["head"].isin([head, baseline])].assign(images=1, wrong=1 - images.right)
+    pair = images[images["head"].isin([head, baseline])].assign(images=1, wrong=lambda x: 1 - x.right)
     part, whole = SHARES[measure]
     if part not in pair or pair[part].isna().any():
         raise ValueError(f"{head!r} and {baseline!r} do not both have a {measure} on these data.")

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -15,7 +16,6 @@ from helpers.acam.heads import Output
 from helpers.acam.lookalikes import warn_of_lookalikes
 from helpers.acam.model import ConceptModel
 from helpers.files import StrPath
-from helpers.messages import check_choice
 from helpers.network.placing import Device
 from helpers.training.loop import accuracy, train
 from helpers.training.recipe import Recipe
@@ -30,25 +30,27 @@ def fit(
     *,
     concept_weight: float = 1.0,
     n_blocks: int | None = None,
-    judge_by: str = "accuracy",
+    converge: bool = False,
     path: StrPath | None = None,
     seed: int = 0,
     workers: int = 0,
     device: Device = None,
 ) -> pd.DataFrame:
-    """Train on the "train" split, and return `helpers.train`'s history, with its score on the "validate" split.
+    """Train on the "train" split, and return `helpers.train`'s history, scored by accuracy on the "validate" split.
 
     Given `Tokens`, only the head is trained, with channels dropped at random. Given the data, the model's own copy of
     the backbone is fine-tuned too, with random crops, flips and rotations. `concept_weight` is the paper's lambda.
     Before training, a warning names any classes that the concepts cannot tell apart.
 
     n_blocks: fine-tune only the backbone's last so many blocks.
-    judge_by: that score, on which a recipe stops. It is the "accuracy" or the "likelihood": the mean logarithm of the
-        true class's probability. On few images the accuracy stalls long before a head has stopped learning.
+    converge: replace the recipe's schedule by one for a linear head or a bottleneck on `Tokens`. It keeps a rate of
+        0.003 until the validation score has not risen for 20 epochs, or for at most 25 times the recipe's epochs. The
+        score is then the mean logarithm of the true class's probability, since the accuracy of few images stalls early.
+
+    The history's `.attrs["converged"]` says whether the validation score ended the training.
     """
     if not 0 <= concept_weight < math.inf:
         raise ValueError(f"concept_weight must be zero or more, and finite, not {concept_weight}.")
-    check_choice("judge_by", judge_by, _SCORES)
     if isinstance(data, Tokens):
         if n_blocks is not None:
             raise ValueError("Tokens come from a frozen backbone. To fine-tune n_blocks, give the data itself.")
@@ -58,15 +60,19 @@ def fit(
     training, held = Feed.of(model, data, "train", augment=True), Feed.of(model, data, "validate")
     if model.settings["head"] != "linear":
         warn_of_lookalikes(training.data)
-    objective = partial(loss, concept_weight=concept_weight)
+    objective, score = partial(loss, concept_weight=concept_weight), _accuracy
+    if converge and len(held):
+        patient = {"schedule": "constant", "learning_rate": 3e-3, "patience": 20, "keep": "best"}
+        recipe, score = replace(recipe, epochs=25 * recipe.epochs, **patient), _likelihood  # type: ignore[arg-type]
     options = {"path": path, "seed": seed, "workers": workers, "device": device}
     frozen = [] if n_blocks is None else [x for x in model.backbone._before_last_blocks(n_blocks) if x.requires_grad]
     try:
         nn.ParameterList(frozen).requires_grad_(False)
-        history = train(network, training, recipe, held or None, loss=objective, score=_SCORES[judge_by], **options)  # type: ignore[arg-type]
+        history = train(network, training, recipe, held or None, loss=objective, score=score, **options)  # type: ignore[arg-type]
     finally:
         nn.ParameterList(frozen).requires_grad_(True)
     model.to(next(model.head.parameters()).device)
+    history.attrs["converged"] = bool(history.epoch.max() < recipe.epochs)
     return history
 
 
@@ -81,6 +87,8 @@ def loss(output: Output, targets: dict[str, torch.Tensor], concept_weight: float
         return total + concept_weight * (errors * known).sum() / known.sum().clamp(min=1)
     for stream in filter(output.__contains__, ("global", "spatial")):
         total = total + concept_weight * attention_error(output[stream], targets[stream])
+    if "anywhere" in output:
+        total = total + concept_weight * attention_error(output["anywhere"], targets["spatial"].amax(1))
     if "spatial" in output:
         attention = output["spatial"].float()
         total = total - SPARSITY * (attention * attention.clamp(min=1e-12).log()).mean()
@@ -99,7 +107,5 @@ def _accuracy(logits: torch.Tensor, targets: dict[str, torch.Tensor]) -> float:
 
 
 def _likelihood(logits: torch.Tensor, targets: dict[str, torch.Tensor]) -> float:
-    return -float(functional.cross_entropy(logits, targets["label"]))
-
-
-_SCORES = {"accuracy": _accuracy, "likelihood": _likelihood}
+    """Rounded, or else it would creep up for ever once every answer is right."""
+    return round(-float(functional.cross_entropy(logits, targets["label"])), 2)

@@ -12,6 +12,7 @@ from helpers.acam.data.views import View
 OVERLAP = 0.5  # at this, the true global concepts leave a quarter of two classes' images wrong, at best
 GAP = 0.5  # a spatial concept separates two classes if its shares of their images differ by this much
 N_NAMED = 10
+NONE = b""  # the pattern of a class that has no global concept
 
 
 def warn_of_lookalikes(data: ConceptData) -> None:
@@ -44,7 +45,7 @@ def lookalikes(data: ConceptData) -> list[list[str]]:
     def alike_in_space(a: int, b: int) -> bool:
         first, second = rates(a), rates(b)
         if first is None or second is None:  # the global concepts decide, if there are any
-            return bool(names.global_concepts)
+            return NONE not in patterns[a]
         return bool(np.abs(first - second).max() < GAP)
 
     groups, left = [], np.ones(len(names.classes), bool)
@@ -62,10 +63,10 @@ def lookalikes(data: ConceptData) -> list[list[str]]:
 
 
 def _pattern_shares(examples: list[Example]) -> dict[bytes, float]:
-    """The share of the annotated images that has each set of global concepts. With none to have, all are alike."""
+    """The share of the annotated images that has each set of global concepts."""
     flags = [np.asarray(x.present, bool) for x in examples]
-    counts = Counter(own.tobytes() for own in flags if own.any() or not own.size)
-    return {pattern: n / counts.total() for pattern, n in counts.items()}
+    counts = Counter(own.tobytes() for own in flags if own.any())
+    return {pattern: n / counts.total() for pattern, n in counts.items()} or {NONE: 1}
 
 
 def _spatial_rates(examples: list[Example], concepts: tuple[str, ...]) -> np.ndarray | None:

@@ -37,7 +37,8 @@ class Explanation:
     prediction, probabilities: the name of the predicted class, and the probability of each.
     concepts: each global concept's attention.
     maps: each spatial concept's attention, as (rows, columns) over the whole image.
-    contributions: a row for each concept and a column for each class. A column sums to that class's logit.
+    contributions: a row for each concept and a column for each class. A column sums to that class's logit. What
+        the whole picture says of a spatial concept, apart from its map, has a row such as "beak (anywhere)".
     """
 
     prediction: str
@@ -48,8 +49,10 @@ class Explanation:
 
 
 class ConceptModel(nn.Module):
-    """A backbone with an untrained `head` ("linear", "cbm", "cram", "cram_mse" or "acam") for the concepts of `data`.
+    """A backbone with an untrained head for the concepts of `data`.
 
+    head: "linear", "cbm", "cram", "cram_mse" or "acam"; or one of our variants, "acam_single", "cram_anywhere" and
+        "acam_anywhere". docs/acam.md compares them.
     psi, n_heads: the fusion's weight, and its attention heads.
     pyramid_size: shrink the images to this for the pyramid, which is most of the cost of training on frozen tokens.
     """
@@ -114,9 +117,9 @@ class ConceptModel(nn.Module):
         maps = found["spatial"].T.unflatten(1, self.backbone.grid).numpy() if "spatial" in found else []
         parts = pd.DataFrame(columns=names.classes)
         if "contributions" in found:
-            parts = pd.DataFrame(
-                found["contributions"], [*names.global_concepts, *names.spatial_concepts], names.classes
-            )
+            third = [f"{name} (anywhere)" for name in names.spatial_concepts if "anywhere" in found]
+            rows = [*names.global_concepts, *names.spatial_concepts, *third]
+            parts = pd.DataFrame(found["contributions"], rows, names.classes)
         by_name = dict(zip(names.spatial_concepts, maps, strict=False))
         return Explanation(probabilities.idxmax(), probabilities, concepts, by_name, parts)
 

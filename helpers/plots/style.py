@@ -16,6 +16,7 @@ from matplotlib.patches import Patch
 # Places in seaborn's colour-blind palette. CAV methods and concept heads never share a figure.
 _CAV_METHODS = {"fastcav": 0, "svm": 1, "exact_svm": 3, "lda": 2, "logistic": 4, "sparse_logistic": 6, "ridge": 5}
 _HEADS = {"linear": 7, "cbm": 8, "cram": 2, "cram_mse": 9, "acam": 3}
+_HEADS |= {"acam_single": 5, "cram_anywhere": 0, "acam_anywhere": 4}
 
 
 def method_colours(names: Iterable[str]) -> dict[str, Any]:

@@ -23,7 +23,8 @@ def table(**heads):
 @given(st.integers(0, 10**6), st.sampled_from([0.9, 0.95]))
 def test_one_seed_gives_the_paired_t_interval_in_any_order_of_rows(seed, level):
     a, b = (np.random.default_rng(seed).random((2, 1, 60)) < 0.6).astype(int)
-    found = acam.compare(table(a={"right": a}, b={"right": b}).sample(frac=1, random_state=0), "a", "b", level=level)
+    images = table(a={"right": a}, b={"right": b}, c={"right": 1 - a}).set_index("image", drop=False).rename_axis(None)
+    found = acam.compare(images.sample(frac=1, random_state=0), "a", "b", level=level)
     expected = stats.ttest_rel(a[0], b[0]).confidence_interval(level)
     assert list(found) == pytest.approx([a.mean() - b.mean(), *expected])
 

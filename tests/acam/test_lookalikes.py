@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import helpers
@@ -35,6 +36,8 @@ def described(classes):
         (["ax", "axy", "ax"], ["ax"], True),
         (["", "", "a"], ["", "", "b"], False),  # not annotated is not the same
         ([""], [""], False),
+        (["x"], ["x"], True),  # with no global concept, the masks decide
+        (["x"], ["y"], False),
         ([], ["a"], False),
     ],
 )
@@ -68,7 +71,7 @@ def test_fit_names_them_before_it_trains(monkeypatch):
     coats = [replace(x, present=x.present[:3], masks=None) for x in scenes.examples]
     names = Vocabulary(scenes.vocabulary.classes, scenes.vocabulary.global_concepts[:3])
     data = replace(scenes, vocabulary=names, examples=coats)
-    monkeypatch.setattr(fitting, "train", lambda *arguments, **options: "trained")
+    monkeypatch.setattr(fitting, "train", lambda *arguments, **options: pd.DataFrame({"epoch": [0, 1]}))
     with pytest.raises(UserWarning, match="'striped, bare' and 'striped, saddled'; 'spotted, bare' and"):
         acam.fit(acam.ConceptModel(backbone(), data, "cram"), data, helpers.Recipe(epochs=1))
-    assert acam.fit(acam.ConceptModel(backbone(), data, "linear"), data, helpers.Recipe(epochs=1)) == "trained"
+    assert len(acam.fit(acam.ConceptModel(backbone(), data, "linear"), data, helpers.Recipe(epochs=1))) == 2

@@ -1,3 +1,4 @@
+import copy
 import json
 import pickle
 from dataclasses import replace
@@ -87,7 +88,7 @@ def test_each_head_learns_explains_and_reloads(head, data, tmp_path):
         np.testing.assert_allclose(
             torch.tensor(first.contributions.sum().to_numpy()).softmax(0), first.probabilities, atol=1e-5
         )
-    if "cram" in head or head == "acam":
+    if head not in ("linear", "cbm"):
         np.testing.assert_allclose(sum(first.maps.values()), np.ones((4, 4)), atol=1e-5)
 
 
@@ -129,11 +130,32 @@ def test_blocks_that_cannot_be_tuned_are_refused(data):
         acam.fit(model, acam.Tokens(model.backbone, data), recipe, n_blocks=1)
 
 
-def test_training_can_be_judged_by_the_likelihood(data):
-    model = acam.ConceptModel(backbone(), data, "linear")
-    history = acam.fit(model, acam.Tokens(model.backbone, data), helpers.Recipe(epochs=3), judge_by="likelihood")
+def test_a_baseline_trains_until_its_validation_likelihood_stops_rising(data):
+    model = acam.ConceptModel(backbone(), data, "cbm")
+    tokens = acam.Tokens(model.backbone, data)
+    assert not acam.fit(copy.deepcopy(model), tokens, helpers.Recipe(epochs=2)).attrs["converged"]
+    history = acam.fit(model, tokens, helpers.Recipe(epochs=40, schedule="cosine", keep="last"), converge=True)
+    assert history.attrs["converged"] and history.epoch.max() == history.score[1:].idxmax() + 20
     chances = [model.explain(data.images[i]).probabilities.iloc[data.labels[i]] for i in data.rows("validate")]
-    assert history.score[1:].max() == pytest.approx(np.log(chances).mean(), abs=1e-4)
+    assert history.score[1:].max() == pytest.approx(np.log(chances).mean(), abs=0.0051)
+
+
+def test_the_single_scale_control_has_acams_weights_and_one_resolution(data):
+    full, single = (acam.ConceptModel(backbone(size=64), data, head).head for head in ("acam", "acam_single"))
+    torch.testing.assert_close(full.state_dict(), single.state_dict())
+    assert repr(full) != repr(single)  # so that neither resumes from the other's checkpoint
+    fine, middle, coarse = full.maps(x := torch.randn(2, 3, 64, 64))
+    expected = [torch.nn.functional.avg_pool2d(fine, 2), middle, coarse.repeat_interleave(2, 2).repeat_interleave(2, 3)]
+    torch.testing.assert_close(single.maps(x), expected)
+
+
+@pytest.mark.parametrize("base", ["cram", "acam"])
+def test_the_third_stream_has_its_own_rows_and_leaves_the_maps_alone(base, data):
+    plain, more = (acam.ConceptModel(backbone(), data, x).explain(data.images[0]) for x in (base, f"{base}_anywhere"))
+    np.testing.assert_equal(more.maps, plain.maps)
+    pd.testing.assert_frame_equal(more.contributions[:12], plain.contributions)
+    assert list(more.contributions.index[12:]) == [f"{name} (anywhere)" for name in data.vocabulary.spatial_concepts]
+    assert acam.ConceptModel(backbone(), Vocabulary(("x", "y"), ("a", "b")), f"{base}_anywhere").head.anywhere is None
 
 
 def test_corrections(data):

@@ -43,6 +43,16 @@ def test_the_loss_of_an_attention_head(seed, weight, streams):
 
 
 @given(seeds, weights)
+def test_the_third_stream_is_pulled_towards_the_concepts_that_are_anywhere(seed, weight):
+    logits, targets = batch(seed)
+    attention = torch.randn(4, 2).softmax(-1)
+    rows = zip(attention.numpy(), targets["spatial"].any(1).numpy(), strict=True)
+    errors = [math.dist(own, truth / truth.sum()) ** 2 for own, truth in rows if truth.any()]
+    expected = cross_entropy(logits, targets["label"]) + weight * mean(errors or [0])
+    assert loss({"logits": logits, "anywhere": attention}, targets, weight).item() == pytest.approx(expected, rel=1e-5)
+
+
+@given(seeds, weights)
 def test_the_loss_of_a_bottleneck(seed, weight):
     logits, targets = batch(seed)
     scores, errors = torch.randn(4, 3 + 2), []

@@ -42,17 +42,18 @@ def find(claims, words):
     return claim
 
 
-def write_run(folder, preset, acam=0.9, cram=0.8, noise=0.001, n_test=5794, status="completed", record=(), **flags):
+def write_run(
+    folder, preset, acam=0.9, cram=0.8, n_seeds=3, paired=True, n_test=5794, status="completed", record=(), **flags
+):
     (folder / "tables").mkdir(parents=True)
     parameters = resolve(find_notebook("08"), preset, flags.items())
     header = {"format": "conceptbook run", "format_version": 1, "notebook": "08_acam", "status": status}
     (folder / "run.json").write_text(json.dumps(header | {"parameters": parameters} | dict(record)))
-    rows = [
-        (head, seed, x + noise * (seed - 1) * (head == "acam"))
-        for head, x in {"cram": cram, "acam": acam}.items()
-        for seed in range(3)
-    ]
+    rows = [(head, seed, x) for head, x in {"cram": cram, "acam": acam}.items() for seed in range(n_seeds)]
     table = pd.DataFrame(rows, columns=["head", "seed", "accuracy"])
+    if paired:
+        images = table.merge(pd.DataFrame({"image": range(500)}), how="cross")
+        images.eval("right = image < 500 * accuracy").astype({"right": int}).to_csv(folder / "tables/by_image.csv")
     table = table.assign(n_test=n_test, px_tpr=None, errors_repaired=None, parameter_share=0.08)
     table.to_csv(folder / "tables/heads.csv", index=False)
 
@@ -69,10 +70,12 @@ SMALL = {"preset": "paper", "n_classes": 20}
         ([SMALL], "reproduced at a smaller scale", None),
         ([SMALL, {"preset": "open", "acam": 0.1}], "reproduced at a smaller scale", None),
         ([SMALL | {"acam": 0.7}], "not reproduced", None),
-        ([SMALL, SMALL | {"noise": 0}], "reproduced at a smaller scale", None),
+        ([SMALL, SMALL | {"n_seeds": 1}], "reproduced at a smaller scale", None),
         ([{"preset": "paper"}, SMALL | {"acam": 0.1}], "reproduced", None),
-        ([SMALL | {"acam": 0.798, "noise": 0.004}], "inconclusive", "a narrower interval, from more seeds"),
-        ([SMALL | {"noise": 0}], "inconclusive", "an interval, from more seeds"),
+        ([SMALL | {"acam": 0.798}], "inconclusive", "a narrower interval, from more seeds"),
+        ([SMALL | {"n_seeds": 1}], "inconclusive", "an interval, from more seeds"),
+        ([SMALL | {"paired": False}], "inconclusive", "a result for each test image"),
+        ([{"preset": "open", "tuned_blocks": 2}], "reproduced at a smaller scale", None),
         ([{"preset": "open"}], "inconclusive", "a fine-tuned backbone"),
         ([{"preset": "open", "acam": 0.7}], "inconclusive", "a fine-tuned backbone"),
         ([SMALL | {"pyramid_size": 112}], "inconclusive", "a pyramid at the image's full size"),

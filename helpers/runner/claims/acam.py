@@ -9,13 +9,17 @@ from helpers.runner.claims.estimates import Estimate, around, greatest, least, m
 from helpers.runner.claims.runs import Run
 
 
+def table_of_heads(run: Run) -> str:
+    """The one with a row for each head and seed, which notebooks 08 and 09 save under different names."""
+    return "heads" if run.notebook == "08" else "modules"
+
+
 def heads(run: Run, *columns: str) -> pd.DataFrame:
-    """A row for each head and seed, which notebooks 08 and 09 save under different names."""
-    return run.table("heads" if run.notebook == "08" else "modules", *columns)
+    return run.table(table_of_heads(run), *columns)
 
 
 def gain(run: Run, column: str, over: list[str]) -> Estimate | None:
-    """ACAM less the best of some heads, seed by seed."""
+    """ACAM less the best of some heads."""
     return _least_gain(run, column, [(name, "acam") for name in over])
 
 
@@ -70,7 +74,13 @@ def _least_gain(run: Run, column: str, steps: list[tuple[str, str]]) -> Estimate
     wide = heads(run, "head", "seed", column).pivot_table(column, "seed", "head")
     if not {name for step in steps for name in step} <= set(wide):
         return None
-    return least([mean_of(wide[after] - wide[before], len(steps)) for before, after in steps])
+    if not run.has("by_image") or len(wide) < 2:
+        return least([mean_of(wide[after] - wide[before], len(steps)) for before, after in steps])
+    from helpers.acam.comparison import compare  # and with it PyTorch, which the other claims do not need
+
+    images = run.table("by_image", *{"head", "seed", "image", "right", *run.columns("by_image")})
+    gains = [compare(images, after, before, column, level=1 - 0.05 / len(steps)) for before, after in steps]
+    return least([Estimate(x.gain) if x.isna().any() else Estimate(x.gain, x.low, x.high) for x in gains])
 
 
 def _least_of_single_seeds(run: Run, column: str, gains: pd.Series) -> Estimate | None:

@@ -162,12 +162,20 @@ def a_head_places_concepts(run: Run) -> bool:
 
 
 def backbone_is_tuned(run: Run) -> bool:
-    """A fine-tuned backbone.
+    """A backbone that is fine-tuned, whole or in its last blocks.
 
     A frozen one cannot adapt to the head, which may hide a gain. It also leaves ACAM's pyramid as the only part that
     learns from pixels, which may make one.
     """
-    return run.setting("fine_tune")
+    return run.setting("fine_tune") or run.notebook == "08" and run.setting("tuned_blocks") > 0
+
+
+def images_are_paired(run: Run) -> bool:
+    """A result for each test image.
+
+    All seeds share one test set, so an interval over seeds alone leaves out the luck of that set.
+    """
+    return run.has("by_image")
 
 
 def pyramid_is_whole(run: Run) -> bool:
@@ -179,10 +187,12 @@ def pyramid_is_whole(run: Run) -> bool:
 
 
 def training_stops_on_validation(run: Run) -> bool:
-    """Heads that are stopped on validation, and not after a fixed number of epochs.
+    """A bottleneck that is stopped on validation, and not after a fixed number of epochs.
 
     A bottleneck learns more slowly than attention does, so a short schedule understates it.
     """
+    if "converged" in run.columns(acam.table_of_heads(run)):
+        return acam.heads(run.only(head="cbm"), "converged").converged.all()
     return run.setting("patience") is not None
 
 

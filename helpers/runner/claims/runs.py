@@ -47,6 +47,9 @@ class Run:
         values = notebook.with_new_names(self.parameters)
         return values[name] if name in values else notebook.parameters[name].default
 
+    def has(self, name: str) -> bool:
+        return (self.tables / f"{name}.csv").is_file()
+
     def columns(self, name: str) -> list[str]:
         return list(self._whole(name))
 

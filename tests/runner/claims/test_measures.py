@@ -252,6 +252,7 @@ CONTROLS = {  # the notebook, then what passes and what fails
     "a_head_learns": ("08", *both("heads", heads(), heads().assign(accuracy=0.5))),
     "a_head_places_concepts": ("09", *both("modules", heads(), heads().assign(px_tpr=0.15))),
     "backbone_is_tuned": ("08", *both("parameters", {"fine_tune": True}, {"fine_tune": False})),
+    "images_are_paired": ("08", {"by_image": {"right": [1]}}, {}),
     "pyramid_is_whole": ("08", *both("parameters", {"pyramid_size": None}, {"size": 224, "pyramid_size": 112})),
     "training_stops_on_validation": ("08", *both("parameters", {"patience": 5}, {"patience": None})),
     "backbone_is_large": ("09", *both("overhead", overhead(0.05), overhead(0.2))),
@@ -262,7 +263,25 @@ CONTROLS = {  # the notebook, then what passes and what fails
 def test_every_control_can_pass_and_fail(run, name):
     notebook, good, bad = CONTROLS[name]
     control = getattr(controls, name)
-    assert control(run(notebook, **good)) and not control(run(notebook, **bad))
+    assert not control(run(notebook, **bad)) and control(run(notebook, **good))
+
+
+def test_a_bottleneck_that_ran_out_of_epochs_has_not_converged(run):
+    table = rows("head converged", ("cbm", True), ("cbm", False), ("acam", False))
+    assert not controls.training_stops_on_validation(run("08", {"patience": 5}, heads=table))
+    assert controls.training_stops_on_validation(run("08", heads=table.drop(1)))
+
+
+def test_gains_are_paired_by_image(run):
+    rng = np.random.default_rng(0)
+    images = pd.DataFrame(product(["cram", "cram_mse", "acam"], [0, 1], range(50)), columns=["head", "seed", "image"])
+    images["right"], images["marked"] = 1, 10
+    hits = rng.integers(0, 10, (3, 1, 50))
+    own = run("08", heads=heads(), by_image=images.assign(hits=hits.repeat(2, 1).ravel()))
+    steps = np.diff(hits[:, 0], axis=0) / 10
+    assert ends(acam.gain(own, "px_tpr", ["cram_mse"])) == student(steps[1])
+    assert acam.smallest_step(own, "px_tpr").low == pytest.approx(min(student(x, 0.975)[0] for x in steps))
+    assert not acam.gain(own, "accuracy", ["cram"]).has_interval
 
 
 def test_the_solvers_of_an_earlier_release_do_not_count(tmp_path):
