@@ -254,7 +254,11 @@ CONTROLS = {  # the notebook, then what passes and what fails
     "backbone_is_tuned": ("08", *both("parameters", {"fine_tune": True}, {"fine_tune": False})),
     "images_are_paired": ("08", {"by_image": {"right": [1]}}, {}),
     "pyramid_is_whole": ("08", *both("parameters", {"pyramid_size": None}, {"size": 224, "pyramid_size": 112})),
-    "training_stops_on_validation": ("08", *both("parameters", {"patience": 5}, {"patience": None})),
+    "training_stops_on_validation": (
+        "08",
+        {"parameters": {"patience": 5}, "heads": heads()},
+        {"parameters": {"patience": None}, "heads": heads()},
+    ),
     "backbone_is_large": ("09", *both("overhead", overhead(0.05), overhead(0.2))),
 }
 
