@@ -43,8 +43,8 @@ def fit(
     Before training, a warning names any classes that the concepts cannot tell apart.
 
     n_blocks: fine-tune only the backbone's last so many blocks.
-    converge: replace the recipe's schedule by one for a linear head or a bottleneck on `Tokens`. It keeps a rate of
-        0.003 until the validation score has not risen for 20 epochs, or for at most 25 times the recipe's epochs. The
+    converge: replace the recipe's schedule by one for a linear head or a bottleneck on `Tokens`. It keeps a steady
+        rate until the validation score has not risen for 20 epochs, or for at most 25 times the recipe's epochs. The
         score is then the mean logarithm of the true class's probability, since the accuracy of few images stalls early.
 
     The history's `.attrs["converged"]` says whether the validation score ended the training.
@@ -62,7 +62,8 @@ def fit(
         warn_of_lookalikes(training.data)
     objective, score = partial(loss, concept_weight=concept_weight), _accuracy
     if converge and len(held):
-        patient = {"schedule": "constant", "learning_rate": 3e-3, "patience": 20, "keep": "best"}
+        rate = 7e-4 if model.settings["head"] == "linear" else 3e-3  # both were chosen on splits of training photos
+        patient = {"schedule": "constant", "learning_rate": rate, "patience": 20, "keep": "best"}
         recipe, score = replace(recipe, epochs=25 * recipe.epochs, **patient), _likelihood  # type: ignore[arg-type]
     options = {"path": path, "seed": seed, "workers": workers, "device": device}
     frozen = [] if n_blocks is None else [x for x in model.backbone._before_last_blocks(n_blocks) if x.requires_grad]

@@ -1,6 +1,8 @@
 """What each head loses on 20 species that look alike, and why. Notebook 08 shows the result.
 
-python -m tests.benchmarks.alike_birds
+python -m tests.benchmarks.alike_birds [acam]
+
+The two heads with a pyramid take most of an hour, so they have a run of their own.
 
 The birds are CUB's gulls, terns, cormorants and pelicans, in Waterbirds' pictures, with CUB's annotations. Every
 picture is tested once, in three folds. No setting was chosen on them: the third stream was chosen, over patches that
@@ -12,6 +14,7 @@ about 4 points from none.
 
 import copy
 import re
+import sys
 import tempfile
 import warnings
 from dataclasses import replace
@@ -28,6 +31,7 @@ from helpers.data.images import locate
 from tests.benchmarks.birds import BACKBONE, by_class, marked, with_concepts, with_data
 from tests.benchmarks.recording import record
 
+WITH_PYRAMID = sys.argv[1:] == ["acam"]
 SPECIES = "Gull|Tern|Cormorant|Pelican"
 LONG_SIDE = 500  # of 89% of the photos in CUB's first 20 classes. For the others, the box and the parts will be off
 
@@ -68,7 +72,10 @@ def from_patches(tokens):
 def trials(tokens, patches, data):
     """Each row's name, and its head, tokens and epochs."""
     own, n_global = with_data(tokens, data), len(data.vocabulary.global_concepts)
-    yield from ((head, head, own, 16) for head in ("linear", "cbm", "cram", "cram_anywhere", "acam", "acam_anywhere"))
+    if WITH_PYRAMID:
+        yield from ((head, head, own, 16) for head in ("linear", "acam", "acam_anywhere"))
+        return
+    yield from ((head, head, own, 16) for head in ("linear", "cbm", "cram", "cram_anywhere"))
     yield "cram, for three times as long", "cram", own, 48
     yield "cbm, with only the global concepts", "cbm", with_data(tokens, with_concepts(data, range(n_global), [])), 16
     yield from ((f"{head}, from the patches' mean", head, with_data(patches, data), 16) for head in ("linear", "cbm"))
@@ -95,7 +102,8 @@ def main():
     tables = {"summary": summary(pd.concat(marks)), "folds": pd.DataFrame(rows).dropna(axis=1, how="all")}
     distances = (by_class(data)[:, None] != by_class(data)).sum(-1)
     tables["classes"] = classes.assign(concepts_from_nearest=np.sort(distances)[:, 1])
-    record("alike_birds", tables, "Real birds on pasted backgrounds: 20 species of Waterbirds, with CUB's annotations.")
+    source = "Real birds on pasted backgrounds: 20 species of Waterbirds, with CUB's annotations."
+    record("alike_birds_acam" if WITH_PYRAMID else "alike_birds", tables, source)
 
 
 if __name__ == "__main__":
