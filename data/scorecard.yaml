@@ -295,9 +295,7 @@ claims:
       covers: [Figure 4, Figure 15, Figure 16, Figure 17]
       notebook: "05"
       section: Do the two kinds of CAV agree? (Table 9)
-      note: >-
-        Runs against random patches count here, since the choice of negatives moves both methods' scores together.
-        Our run ace_vit was pruned by a cluster's nearest 40 patches, and not by the whole cluster.
+      note: Runs against random patches count here, since the choice of negatives moves both methods' scores together.
       needs: a run of notebook 05 on real data that finds six concepts or more
       function: shared_leaders
       measure: share of their top three concepts that they have in common
