@@ -33,7 +33,8 @@ def evaluate(
     device = next(model.head.parameters()).device
     model.to(device)  # another model may have moved a shared backbone
     sums: Any = Counter()
-    predictions, images = [], defaultdict(list)
+    images: dict[str, list[int]] = defaultdict(list)
+    predictions = []
     with evaluating(model), progress("Evaluating", len(feed)) as bar:
         for inputs, targets in Batches(feed, batch_size, 0, 0, device).in_order():
             inputs = inputs if feed.tokens else (model.backbone(inputs), inputs)

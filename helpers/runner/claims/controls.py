@@ -162,10 +162,10 @@ def a_head_places_concepts(run: Run) -> bool:
 
 
 def backbone_is_tuned(run: Run) -> bool:
-    """A backbone that is fine-tuned, whole or in its last blocks.
+    """A fine-tuned backbone.
 
     A frozen one cannot adapt to the head, which may hide a gain. It also leaves ACAM's pyramid as the only part that
-    learns from pixels, which may make one.
+    learns from pixels, which may make one. Tuning the last blocks counts.
     """
     return run.setting("fine_tune") or run.notebook == "08" and run.setting("tuned_blocks") > 0
 
