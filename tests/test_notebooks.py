@@ -71,6 +71,20 @@ def test_the_papers_backbones_give_tokens(name):
 
 
 @pytest.mark.slow
+def test_notebook_08_tunes_the_last_blocks_after_the_head(tmp_path):
+    flags = {"n_images": "40", "image_size": "28", "pyramid_size": "null", "heads": "cbm,acam_anywhere", "n_seeds": "1"}
+    flags |= {"epochs": "2", "tuned_blocks": "2", "tuning_epochs": "1", "checkpoint_dir": str(tmp_path / "parts")}
+    out = tmp_path / "run"
+    assert main(["run", "08", "--out", str(out), *(word for pair in flags.items() for word in ("-p", *pair))]) == 0
+    table, images = (pd.read_csv(out / "tables" / name) for name in ("heads.csv", "by_image.csv"))
+    assert images.groupby("head", sort=False).right.mean().tolist() == pytest.approx(table.accuracy.tolist())
+    tuned = ConceptModel.load(out / "results/acam_anywhere.safetensors").backbone
+    given = Backbone(tuned.name, 28)
+    changed = [name for name, x in tuned.named_parameters() if not x.equal(given.get_parameter(name))]
+    assert {word for name in changed for word in name.split(".") if word.isdigit()} == {"10", "11"}
+
+
+@pytest.mark.slow
 def test_notebook_08_fine_tunes_on_a_set_without_maps(tmp_path, real_data):
     flags = {"dataset": "mnist_parity", "n_images": "40", "size": "28", "heads": "cbm,acam", "fine_tune": "true"}
     flags |= {"pyramid_size": "null", "n_seeds": "1", "epochs": "2", "learning_rate": "5e-5", "patience": "1"}
