@@ -440,6 +440,17 @@ claims:
       earlier:
         - {when: From 1d0e967, rule: {above: 0}, with_interval: true}
         - {when: From f51424d, rule: {above: 0}, with_interval: true, combine: mean}
+    - <<: *places
+      claim: Several scales place CUB's concepts better than one
+      name: the worth of several scales
+      covers: [abstract]
+      note: >-
+        The paper credits its gains to the scales, and has no such control. Ours has ACAM's parameters, and reads
+        every level at the middle one's resolution.
+      given: {column: px_tpr, over: [acam_single]}
+      measure: Px. TPR, ACAM less its single-scale control
+      paper: better
+      earlier: []
     - <<: *accuracy
       claim: ACAM classifies CUB better than a concept bottleneck
       name: its lead over a bottleneck
