@@ -445,16 +445,21 @@ claims:
       name: the worth of several scales
       covers: [abstract]
       note: >-
-        The paper credits its gains to the scales, and has no such control. Ours has ACAM's parameters, and reads
-        every level at the middle one's resolution.
+        The paper credits its gains to the scales, and has no such control. Ours has ACAM's parameters, and one
+        map in the place of the three.
       given: {column: px_tpr, over: [acam_single]}
       measure: Px. TPR, ACAM less its single-scale control
+      written: 2026-12-29T10:32:15Z
       paper: better
       earlier: []
     - <<: *accuracy
       claim: ACAM classifies CUB better than a concept bottleneck
       name: its lead over a bottleneck
       covers: [Table 1]
+      note: &bottleneck >-
+        Our bottleneck reads every concept, and corrections reach its global ones. The paper's may read only those.
+      about: ViT-Large
+      written: 2026-12-29T10:32:15Z
       given: {column: accuracy, over: [cbm]}
       measure: accuracy, ACAM less CBM
       controls: &converged
@@ -541,6 +546,7 @@ claims:
       section: Interventions (Figure 9)
       when: {dataset: [cub, mnist, awa2]}
       needs: a run of notebook 08 or 09 on CUB, MNIST or AwA2, with those heads
+      note: *bottleneck
       given: {column: errors_repaired, over: [cram, cbm]}
       measure: share repaired, ACAM less the better of the two
       controls: *converged

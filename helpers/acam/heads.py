@@ -11,13 +11,13 @@ A head leaves out what it does not have. `corrections` is (n, global concepts): 
 
 import torch
 from torch import nn
-from torch.nn.functional import adaptive_avg_pool2d, interpolate
+from torch.nn.functional import interpolate
 
 from helpers.acam.alignment import CRAM
 from helpers.acam.apple import portable
 from helpers.acam.data.annotated import Vocabulary
 from helpers.acam.fusion import DMSF, Grid, PlainFusion
-from helpers.acam.pyramid import MSE
+from helpers.acam.pyramid import MSE, SingleScale
 
 HEADS = ("linear", "cbm", "cram", "cram_mse", "acam", "acam_single", "cram_anywhere", "acam_anywhere")
 Output = dict[str, torch.Tensor]
@@ -58,23 +58,24 @@ class BottleneckHead(nn.Module):
 class AttentionHead(nn.Module):
     """CRAM's two streams, after the pyramid is fused in or not. `before` and `after` are there to be probed.
 
-    Two variants are ours. In "acam_single", every level is resampled to the middle one's size: a control with ACAM's
-    parameters and one scale. The "anywhere" heads have a third stream, in which the picture's own token attends to the
-    spatial concepts, since that token knows more of the class than the patches do.
+    Two variants are ours. "acam_single" is a control with ACAM's parameters and one scale. The "anywhere" heads have a
+    third stream, in which the picture's own token attends to the spatial concepts, since that token knows more of the
+    class than the patches do.
     """
 
     def __init__(
         self, kind: str, width: int, grid: Grid, names: Vocabulary, psi: float, n_heads: int, pyramid_size: int | None
     ) -> None:
         super().__init__()
-        self.grid, self.pyramid_size, self.single_scale = grid, pyramid_size, kind == "acam_single"
+        self.grid, self.pyramid_size = grid, pyramid_size
         self.before, self.after, self.norm = nn.Identity(), nn.Identity(), nn.LayerNorm(width)
         self.whole, self.spatial = (
             CRAM(width, len(concepts), len(names.classes)) if concepts else None
             for concepts in (names.global_concepts, names.spatial_concepts)
         )
         # Last, so that with one seed the heads start from the same CRAM.
-        self.pyramid = None if kind in ("cram", "cram_anywhere") else MSE(width)
+        encoder = SingleScale if kind == "acam_single" else MSE
+        self.pyramid = None if kind in ("cram", "cram_anywhere") else encoder(width)
         if self.pyramid:
             self.fusion = PlainFusion(width, psi=psi) if kind == "cram_mse" else DMSF(width, psi=psi, n_heads=n_heads)
         has_third = kind.endswith("anywhere") and names.spatial_concepts
@@ -82,17 +83,13 @@ class AttentionHead(nn.Module):
 
     def extra_repr(self) -> str:
         """A training checkpoint is tied to this text, so it names the settings that no weight shows."""
-        scales = ", single scale" if self.single_scale else ""
-        return f"psi={self.fusion.psi}, pyramid_size={self.pyramid_size}{scales}" if self.pyramid else ""
+        return f"psi={self.fusion.psi}, pyramid_size={self.pyramid_size}" if self.pyramid else ""
 
     def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
         assert self.pyramid
         if self.pyramid_size and self.pyramid_size != images.shape[-1]:
             images = portable(interpolate, images.float(), size=self.pyramid_size, mode="bilinear", antialias=True)
-        levels = self.pyramid(images)
-        if self.single_scale:
-            return [portable(adaptive_avg_pool2d, level, output_size=levels[1].shape[2:]) for level in levels]
-        return levels
+        return self.pyramid(images)
 
     def forward(self, inputs: Inputs, corrections: torch.Tensor | None = None) -> Output:
         tokens = self.before(inputs[0])

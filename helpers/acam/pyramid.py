@@ -33,5 +33,20 @@ class MSE(nn.Module):
         return maps
 
 
+class SingleScale(MSE):
+    """A control with all of `MSE`'s weights. Its three maps are projections of one, at 1/16 of the image's size."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.blocks[-1][0].stride = (1, 1)  # type: ignore[index]
+
+    def forward(self, images: torch.Tensor) -> list[torch.Tensor]:
+        x = self.stem(fastest_layout(images))
+        for block in self.blocks:
+            x = block(x)
+        parts = zip(self.projections, _CHANNELS[1:], self.levels, strict=True)
+        return [projection(x[:, :channels]) + level for projection, channels, level in parts]
+
+
 def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
     return nn.Sequential(nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(True))

@@ -140,13 +140,21 @@ def test_a_baseline_trains_until_its_validation_likelihood_stops_rising(data):
     assert history.score[1:].max() == pytest.approx(np.log(chances).mean(), abs=0.0051)
 
 
-def test_the_single_scale_control_has_acams_weights_and_one_resolution(data):
+def test_the_single_scale_control_has_acams_weights_and_one_scale(data):
     full, single = (acam.ConceptModel(backbone(size=64), data, head).head for head in ("acam", "acam_single"))
     torch.testing.assert_close(full.state_dict(), single.state_dict())
     assert repr(full) != repr(single)  # so that neither resumes from the other's checkpoint
-    fine, middle, coarse = full.maps(x := torch.randn(2, 3, 64, 64))
-    expected = [torch.nn.functional.avg_pool2d(fine, 2), middle, coarse.repeat_interleave(2, 2).repeat_interleave(2, 3)]
-    torch.testing.assert_close(single.maps(x), expected)
+    x = torch.randn(2, 3, 160, 160, requires_grad=True)
+
+    def seen(level):
+        """How many columns of pixels reach the level's middle cell."""
+        middle = level.shape[-1] // 2
+        return int(torch.autograd.grad(level[..., middle, middle].sum(), x, retain_graph=True)[0].any((0, 1, 2)).sum())
+
+    assert [(level.shape[-1], seen(level)) for level in full.maps(x)] == [(20, 23), (10, 39), (5, 71)]
+    assert [(level.shape[-1], seen(level)) for level in single.maps(x)] == [(10, 71)] * 3
+    sum(level.sum() for level in single.maps(x)).backward()
+    assert all(weight.grad.any() for weight in single.pyramid.parameters())
 
 
 @pytest.mark.parametrize("base", ["cram", "acam"])
