@@ -260,8 +260,9 @@ claims:
       function: lead_of
       given: {concept: dotted, among: textures}
       measure: the score's lead over the other textures
-      interval: inputs and random sets
+      interval: inputs, random sets and concept images
       controls: [class_is_recognised]
+      written: 2026-12-29T10:33:41Z
       paper: leads
       rule: {above: 0}
     - <<: *texture
@@ -310,7 +311,7 @@ claims:
       notebook: "05"
       section: Do the two kinds of CAV agree? (Table 9)
       when: {negatives: [images]}
-      written: 2026-12-27T12:25:44Z
+      written: 2026-12-29T10:33:41Z
       note: >-
         The paper's scores are against whole photos, so runs against random patches do not count. We ruled so after
         one such run of ours scored 0.72, which would have agreed.
@@ -319,7 +320,7 @@ claims:
       rows: {target: zebra}
       function: best_score
       measure: FastCAV's highest score
-      interval: inputs and random sets
+      interval: inputs, random sets and concept images
       controls: [class_is_recognised, ace_finds_a_concept]
       paper: 0.68
       rule: {above: 0.58}
@@ -610,11 +611,14 @@ claims:
       name: the negligible extra time
       covers: [Table 5, section 4.5]
       section: What it costs (Table 5)
-      note: A run keeps one timing, on a CPU, which gives no interval. The notebook also shows ViT-Base and ViT-Large.
+      note: >-
+        A run keeps one timing, which gives no interval. It is on a CPU, where the authors use a CUDA kernel. The notebook
+        also shows our timings of ViT-Base and ViT-Large.
       needs: a run of notebook 09 on CUB
       function: time_share
       measure: the head's forward time over the first backbone's
       interval: timings
-      controls: [backbone_is_large, pyramid_is_whole]
+      controls: [backbone_is_large]
+      written: 2026-12-29T10:33:41Z
       paper: negligible
       rule: {below: 0.05}

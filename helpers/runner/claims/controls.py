@@ -187,9 +187,10 @@ def pyramid_is_whole(run: Run) -> bool:
 
 
 def training_stops_on_validation(run: Run) -> bool:
-    """A bottleneck that is stopped on validation, and not after a fixed number of epochs.
+    """A bottleneck that is trained until its validation score stops rising.
 
-    A bottleneck learns more slowly than attention does, so a short schedule understates it.
+    It learns more slowly than attention does, so a short schedule understates it. A later tuning of the backbone's last
+    blocks is the same for every head.
     """
     if "converged" in run.columns(acam.table_of_heads(run)):
         return acam.heads(run.only(head="cbm"), "converged").converged.all()

@@ -143,9 +143,13 @@ def _scores(run: Run, among: str, every_layer: bool = False) -> pd.DataFrame:
 
 
 def _score_error(run: Run, rows: pd.DataFrame) -> float:
-    """Of the rows' mean score, from the inputs and the random sets. Layers share both, so more layers do not help."""
-    inputs = share_error(rows.score.mean(), rows.n_inputs.min())
-    return math.hypot(inputs, rows.score_std.mean() / math.sqrt(run.setting("n_sets")))
+    """Of the rows' mean score, from the inputs, the random sets and the concept's images. Layers share all three.
+
+    The concept's images are collected once, so more sets do not average out their luck. It is taken to be as large as
+    one random set's, which is about how far the scores of fake concepts scatter.
+    """
+    inputs, one_set = share_error(rows.score.mean(), rows.n_inputs.min()), rows.score_std.mean()
+    return math.hypot(inputs, one_set / math.sqrt(run.setting("n_sets")), one_set)
 
 
 # Notebook 06: sensitivity

@@ -101,7 +101,7 @@ def test_measures_of_tcav(run):
     own = run("04", TEXTURES, tcav=tcav())
     assert ends(fastcav.gap_between_scores(own)) == student([0.1, 0.2, 0])
     lead = fastcav.lead_of(own.only(target="ladybug"), "dotted", "textures")
-    error = math.sqrt(0.788 * 0.212 / 100 + 0.5 * 0.5 / 100 + 2 * 0.2**2 / 4)
+    error = math.sqrt(0.788 * 0.212 / 100 + 0.5 * 0.5 / 100 + 2 * 0.2**2 / 4 + 2 * 0.2**2)
     assert (lead.value, lead.low) == pytest.approx((0.3, 0.3 - stats.norm.isf(0.0125) * error))
     assert fastcav.lead_of(own.only(target="zebra"), "striped", "textures") is None
     with pytest.raises(Lacking, match="a CAV for dotted"):
