@@ -24,6 +24,10 @@ def main():
     for name, pretrained in {"untrained": False, "pretrained": True}.items():
         torch.manual_seed(0)
         model = helpers.load_model(MODEL, pretrained=pretrained)
+        if not pretrained:  # timm starts each residual branch at zero, which would leave a network of five layers
+            for module in model.modules():
+                if isinstance(module, torch.nn.BatchNorm2d):
+                    module.reset_parameters()
         grid = helpers.cav_grid(model, LAYERS, concepts, pool, methods="fastcav", n_sets=10, set_size=18)
         tables.append(grid.groupby(["layer", "concept"]).accuracy.mean().reset_index().assign(network=name))
     table = pd.concat(tables)
