@@ -44,11 +44,11 @@ def lookalikes(data: ConceptData) -> list[list[str]]:
 
     def alike_in_space(a: int, b: int) -> bool:
         first, second = rates(a), rates(b)
-        if first is None or second is None:  # the global concepts decide, if there are any
-            return NONE not in patterns[a]
+        if first is None or second is None:  # the global concepts decide, unless only the other class has concepts
+            return first is second or NONE not in patterns[a]
         return bool(np.abs(first - second).max() < GAP)
 
-    groups, left = [], np.ones(len(names.classes), bool)
+    groups, left = [], np.array([bool(examples) for examples in by_class])
     for label, shares in enumerate(patterns):
         if not left[label]:
             continue

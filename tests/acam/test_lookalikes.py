@@ -35,7 +35,9 @@ def described(classes):
         (["ax", "a", "a"], ["ay", "a", "a"], False),  # few images have masks, and those differ
         (["ax", "axy", "ax"], ["ax"], True),
         (["", "", "a"], ["", "", "b"], False),  # not annotated is not the same
-        ([""], [""], False),
+        ([""], [""], True),  # no concept at all
+        ([""], ["x"], False),
+        ([], [], False),
         (["x"], ["x"], True),  # with no global concept, the masks decide
         (["x"], ["y"], False),
         ([], ["a"], False),
