@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,16 @@ def save_state(folder: Path, state: dict[str, Any]) -> None:
     write_csv(folder / HISTORY, pd.DataFrame(state["history"]))
     with atomic(folder / STATE) as partial:
         torch.save({"format": FORMAT, "format_version": VERSION} | state, partial)
+
+
+def check_disk(folder: Path, model: torch.nn.Module, n_copies: int) -> None:
+    """Refuse at once a training that would fill the disk with so many more copies of the weights."""
+    needed = n_copies * sum(value.nbytes for value in model.state_dict().values())
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise OSError(
+            f"The checkpoints need at least {needed / 1e9:.1f} GB, but {folder} has {free / 1e9:.1f} GB free. "
+            "Choose a folder on a larger disk."
+        )
 
 
 def load_state(folder: Path, key: dict[str, Any]) -> dict[str, Any] | None:

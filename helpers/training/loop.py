@@ -101,6 +101,8 @@ def train(
             key = _key(model, recipe, seed, world, loss, score)
             key["data"] = gather_object([x.digest() for x in (batches, held) if x])
             state = checkpoints.load_state(folder, key)
+            epochs_left = recipe.epochs + 1 - (len(state["history"]) if state else 0)
+            checkpoints.check_disk(folder, model, (1 if state else 2) + save_epochs * epochs_left)
             accelerator.wait_for_everyone()
         run = _Run(model.to(device), recipe, loss, device, accelerator)
         history, best = run.restore(state) if state else ([], None)

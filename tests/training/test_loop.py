@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -98,6 +99,15 @@ def test_a_folder_is_tied_to_its_run_but_epochs_may_grow(tmp_path):
     (tmp_path / "resume.pt").unlink()
     with pytest.raises(FileExistsError):
         fit(network(), long, path=tmp_path)
+
+
+def test_checkpoints_that_would_fill_the_disk_are_refused_before_the_first_step(tmp_path, monkeypatch):
+    size = sum(x.numel() * x.element_size() for x in network().state_dict().values())
+    usage = shutil.disk_usage(tmp_path)._replace(free=6 * size)  # five epochs' weights, the state and the final: seven
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    with pytest.raises(OSError, match="The checkpoints need at least"):
+        fit(network(), path=tmp_path, save_epochs=True, after_epoch=lambda epoch: pytest.fail("it began"))
+    assert len(fit(network(), path=tmp_path)) == 5
 
 
 def test_bad_settings_and_divergence_are_named():
