@@ -284,6 +284,7 @@ claims:
       claim: Fire engines respond most to red
       name: red for fire engines
       covers: [Figure 12]
+      note: An earlier interval left out the luck of the concepts' own images. By that one, our recorded run agreed.
       rows: {target: fire engine}
     - <<: *colour
       claim: Police vans respond most to blue

@@ -44,7 +44,7 @@ METHOD = (
     "In a mean or a best of several models, each model counts once. Where the paper's figure sums up its own set of "
     "models and ours stand in for them, the interval also allows for the spread between models. An interval covers "
     "only the repeats that its row names: one over concepts says nothing of another seed, and one over seeds nothing "
-    "of other test images.",
+    "of other test images. One over both, with only three seeds, may hold the truth just nine times in ten.",
     "The rules and controls are ours, and a row says when they were written after its data. Where a change to a rule "
     "reverses a verdict on our recorded runs, the row also gives both earlier forms, and what each makes of these runs "
     "with no control.",

@@ -33,7 +33,8 @@ def animals(*names, n):
     return {"class_images": {name: f"synthetic:{coat}_horse:{n}" for name, coat in zip(names, coats, strict=False)}}
 
 
-# Only the data and the amounts change. test_notebooks.py checks the layers of the models that are left out here.
+# The data and the amounts change, and notebooks 08 to 10 get tiny backbones and float32. test_notebooks.py checks the
+# layers of the FastCAV models that are left out here.
 SMALL = {
     "00": CONCEPTS | {"inputs": "synthetic:striped_horse:6", "n_random_cavs": 2},
     "01": CONCEPTS | one_model("01", "resnet50.a1_in1k") | {"largest_n": 300, "largest_d": 1000, "n_trials": 4},
