@@ -4,7 +4,7 @@
 dataset: cub
 n_classes: 20
 backbone: vit_small_patch16_224.augreg_in21k_ft_in1k
-image_size: 224
+image_size: 192  # a quarter cheaper than the backbone's own 224, which brings the run under two hours
 pyramid_size: null
 epochs: 12
 learning_rate: 7e-4
