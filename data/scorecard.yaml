@@ -444,11 +444,12 @@ claims:
         - {when: From f51424d, rule: {above: 0}, with_interval: true, combine: mean}
     - <<: *places
       claim: Several scales place CUB's concepts better than one
-      name: the worth of several scales
+      name: a gain, however slight, from several scales
       covers: [abstract]
       note: >-
         The paper credits its gains to the scales, and has no such control. Ours has ACAM's parameters, and one
-        map in the place of the three.
+        map in the place of the three. In our recorded run the interval all but touches zero, and that control has
+        about four fifths of ACAM's lead over CRAM.
       given: {column: px_tpr, over: [acam_single]}
       measure: Px. TPR, ACAM less its single-scale control
       written: 2026-12-29T10:32:15Z
