@@ -507,6 +507,9 @@ claims:
       notebook: "09"
       also: "08"
       section: The modules (Table 2)
+      note: >-
+        Our tuned run is left out, since it lacks the head with the pyramid alone. Its first step goes the wrong
+        way, with CRAM 3 points behind the linear head, but on a far smaller ViT than the paper's.
       needs: a run of notebook 09 on CUB
       function: smallest_step
       given: {}
@@ -519,7 +522,9 @@ claims:
       notebook: "09"
       also: "08"
       section: The modules (Table 2)
-      note: The paper's ablation gives accuracy alone, but it credits its better maps to these modules.
+      note: >-
+        The paper's ablation gives accuracy alone, but it credits its better maps to these modules.
+        Our tuned run is left out, since it lacks the head with the pyramid alone.
       needs: a run of notebook 09 on CUB
       function: smallest_step
       given: {column: px_tpr}

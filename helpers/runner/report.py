@@ -19,6 +19,7 @@ from helpers.runner.claims import controls
 from helpers.runner.claims.estimates import Estimate
 from helpers.runner.claims.runs import notebook_of
 from helpers.runner.claims.verdicts import (
+    DIFFERS,
     INCONCLUSIVE,
     NOT_REPRODUCED,
     NOT_RUN,
@@ -150,8 +151,11 @@ def _overview(claims: Sequence[Claim]) -> str:
         "At the paper's own scale, these runs support {}.": having(REPRODUCED),
         "At a smaller scale than the paper's, these runs support {}.": having(SMALLER),
         "The runs contradict {}.": having(NOT_REPRODUCED),
+        "On other networks or data than the paper's, the runs go against {}, which is no refutation.": [
+            claim for claim in having(INCONCLUSIVE) if claim.sides == {DIFFERS}
+        ],
         "The runs that pass the controls are too few, too noisy or too unlike the paper's to decide {}.": [
-            claim for claim in having(INCONCLUSIVE) if claim.counted
+            claim for claim in having(INCONCLUSIVE) if claim.counted and claim.sides != {DIFFERS}
         ],
         "No run passes the controls for {}.": [claim for claim in having(INCONCLUSIVE) if not claim.counted],
         "No run on real data bears on {}.": having(NOT_RUN),

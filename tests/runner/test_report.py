@@ -204,6 +204,13 @@ def test_the_opening_speaks_of_the_users_own_runs(tmp_path, run, words):
     assert f"{words} its lead over CRAM in accuracy on CUB." in ours
 
 
+def test_the_opening_does_not_pass_off_a_reversal_as_noise(recorded, tmp_path):
+    bottleneck = find(recorded, "better than a concept bottleneck")
+    assert bottleneck.verdict == "inconclusive" and bottleneck.combined.high < 0
+    opening = report.as_markdown([bottleneck], tmp_path).split("\n\n")[1]
+    assert "go against its lead over a bottleneck" in opening and "too noisy" not in opening
+
+
 def test_each_claim_links_to_its_own_section(tmp_path):
     claims = judge([])
     for number in {claim.entry["notebook"] for claim in claims}:
