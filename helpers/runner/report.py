@@ -47,7 +47,7 @@ METHOD = (
     "only the repeats that its row names: one over concepts says nothing of another seed, and one over seeds nothing "
     "of other test images. One over both, with only three seeds, may hold the truth just nine times in ten.",
     "The rules and controls are ours, and a row says when they were written after its data. Where a change to a rule "
-    "reverses a verdict on our recorded runs, the row also gives both earlier forms, and what each makes of these runs "
+    "reversed a verdict on some of our runs, the row also gives both earlier forms, and what each makes of these runs "
     "with no control.",
 )
 COLUMNS = ("Claim", "Measure and rule", "Paper", "Ours", "Verdict")

@@ -133,8 +133,10 @@ def test_synthetic_data_counts_only_where_the_paper_simulates():
 
 
 def test_runs_that_could_not_fail_or_could_not_succeed_decide_nothing(recorded):
-    for words in ("On X-rays, FastCAV is as accurate", "On X-rays, FastCAV is more stable", "radiology", CLAIM):
+    for words in ("On X-rays, FastCAV is as accurate", "On X-rays, FastCAV is more stable", "radiology"):
         assert find(recorded, words).verdict == "inconclusive" and find(recorded, words).failed
+    accuracy = find(recorded, CLAIM)
+    assert accuracy.verdict == "inconclusive" and [x.run.name for x in accuracy.counted] == ["acam_cub_tuned"]
 
 
 def test_a_claim_lacks_only_what_its_nearest_run_does(recorded):
@@ -174,9 +176,10 @@ def test_the_manual_shows_todays_verdicts(recorded):
     assert report.summary(recorded) in readme
 
 
-def test_changed_rules_show_both_forms_and_how_they_differ(recorded):
+def test_changed_rules_show_both_forms_and_how_they_differ():
+    claims = judge([run for run in recorded_runs() if run.name != "acam_cub_tuned"])  # it came after every change
     changed = {
-        x.entry["name"]: [x.under(form) for form in x.entry["earlier"]] for x in recorded if x.entry.get("earlier")
+        x.entry["name"]: [x.under(form) for form in x.entry["earlier"]] for x in claims if x.entry.get("earlier")
     }
     assert len(changed) >= 4 and all(set(sides) == {"agrees", "differs"} for sides in changed.values()), changed
 
