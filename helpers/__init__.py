@@ -9,23 +9,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from helpers.cavs.cav import CAV
-    from helpers.cavs.fitting import fit_cav
+    from helpers.cavs.ablation import ablate
+    from helpers.cavs.ace import ACEResult, ace
+    from helpers.cavs.cav import CAV, fit_cav
     from helpers.cavs.grid import cav_grid
-    from helpers.discovery.ace import ace
-    from helpers.discovery.discovering import discover
-    from helpers.discovery.result import ACEResult
+    from helpers.cavs.maps import concept_maps, rank_images
+    from helpers.cavs.result import TCAVResult
+    from helpers.cavs.tcav import tcav
     from helpers.medical.labeller import label_reports
     from helpers.network.layers import activations, list_layers, predict
     from helpers.network.models import load_model
     from helpers.reliance.auditing import audit
+    from helpers.reliance.checking import check_erasure
+    from helpers.reliance.discover import discover
+    from helpers.reliance.erase import erase
     from helpers.reliance.report import AuditReport
-    from helpers.repair.checking import check_erasure
-    from helpers.repair.erasing import erase
-    from helpers.scoring.ablation import ablate
-    from helpers.scoring.meaning import concept_maps, rank_images
-    from helpers.scoring.result import TCAVResult
-    from helpers.scoring.tcav import tcav
     from helpers.training.loop import train
     from helpers.training.recipe import Recipe
     from helpers.training.tracker import ConceptTracker
@@ -57,28 +55,28 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ACEResult": "discovery.result",
+    "ACEResult": "cavs.ace",
     "AuditReport": "reliance.report",
     "CAV": "cavs.cav",
     "ConceptTracker": "training.tracker",
     "Recipe": "training.recipe",
-    "TCAVResult": "scoring.result",
-    "ablate": "scoring.ablation",
-    "ace": "discovery.ace",
+    "TCAVResult": "cavs.result",
+    "ablate": "cavs.ablation",
+    "ace": "cavs.ace",
     "activations": "network.layers",
     "audit": "reliance.auditing",
     "cav_grid": "cavs.grid",
-    "check_erasure": "repair.checking",
-    "concept_maps": "scoring.meaning",
-    "discover": "discovery.discovering",
-    "erase": "repair.erasing",
-    "fit_cav": "cavs.fitting",
+    "check_erasure": "reliance.checking",
+    "concept_maps": "cavs.maps",
+    "discover": "reliance.discover",
+    "erase": "reliance.erase",
+    "fit_cav": "cavs.cav",
     "label_reports": "medical.labeller",
     "list_layers": "network.layers",
     "load_model": "network.models",
     "predict": "network.layers",
-    "rank_images": "scoring.meaning",
-    "tcav": "scoring.tcav",
+    "rank_images": "cavs.maps",
+    "tcav": "cavs.tcav",
     "train": "training.loop",
 }
 

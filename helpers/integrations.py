@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from helpers.cavs.fitting import fit_cav
+from helpers.cavs.cav import fit_cav
 
 __all__ = ["CaptumFastCAV", "FastCAVClassifier"]
 

@@ -14,12 +14,12 @@ import torch
 from IPython.display import Image, display
 from matplotlib.figure import Figure
 
+from helpers.base.files import PROJECT, StrPath, atomic, write_csv, write_json
+from helpers.base.locks import hold
+from helpers.cavs.result import TCAVResult
 from helpers.data.places import load_places
 from helpers.data.synthetic import scene_masks
-from helpers.files import PROJECT, StrPath, atomic, write_csv, write_json
-from helpers.locks import hold
 from helpers.reliance.report import AuditReport
-from helpers.scoring.result import TCAVResult
 from helpers.shortcut import shortcut_classifier
 
 __all__ = ["Run", "check", "load_places", "published", "recorded", "scene_masks", "shortcut_classifier"]

@@ -8,10 +8,9 @@ from PIL import Image
 from torch import nn
 from torchvision.transforms import functional
 
-from helpers.data.scenes import render_scene
-from helpers.data.synthetic import tag
+from helpers.base.randomness import Stream
+from helpers.data.synthetic import render_scene, tag
 from helpers.network.models import load_model
-from helpers.randomness import Stream
 
 CLASSES = ("dalmatian", "zebra")
 _N_TRAINING, _EPOCHS = 320, 24

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from helpers.files import PROJECT
+from helpers.base.files import PROJECT
 
 pytestmark = pytest.mark.slow
 SMALL = {"other_targets": [], "colours": {}, "layers": ["layer3"], "n_inputs": 6, "n_sets": 3, "set_size": 10}
@@ -38,7 +38,7 @@ def test_an_installed_copy_runs_in_an_empty_folder(kind, tmp_path):
 
     home.mkdir()
     options = {"cwd": home, "env": os.environ | {"PYTHONPATH": str(site)}}
-    assert str(site) in call(sys.executable, "-c", "from helpers.files import PROJECT; print(PROJECT)", **options)
+    assert str(site) in call(sys.executable, "-c", "from helpers.base.files import PROJECT; print(PROJECT)", **options)
     (home / "helpers.py").write_text("raise RuntimeError('the user has their own')")
     (home / "small.yaml").write_text(json.dumps(SMALL))
     assert "striped" in call(site / "bin/conceptbook", "run", "04", "--preset", "small.yaml", **options)

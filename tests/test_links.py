@@ -10,10 +10,12 @@ import pytest
 from bs4 import BeautifulSoup
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 
-from helpers.files import PROJECT
-from helpers.runner import links, report, run, scorecard
+from helpers.base.files import PROJECT
+from helpers.runner import links, run
 from helpers.runner.catalog import notebooks
 from helpers.runner.cli import main
+from helpers.scorecard import judging as scorecard
+from helpers.scorecard import report
 
 
 def rendered(text, attachments=None):

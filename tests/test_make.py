@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers.files import PROJECT
+from helpers.base.files import PROJECT
 
 pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="needs make")
 

@@ -15,7 +15,7 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 import helpers
 from helpers.acam import Backbone, ConceptModel
-from helpers.files import PROJECT
+from helpers.base.files import PROJECT
 from helpers.notebook import published
 from helpers.runner.catalog import find_notebook, notebooks
 from helpers.runner.cli import main

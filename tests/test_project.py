@@ -9,7 +9,7 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from helpers.files import PROJECT
+from helpers.base.files import PROJECT
 
 
 def test_the_two_lists_of_dependencies_agree():

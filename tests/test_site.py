@@ -13,7 +13,7 @@ from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 from playwright.sync_api import expect, sync_playwright
 
-from helpers.files import PROJECT
+from helpers.base.files import PROJECT
 from helpers.runner.catalog import Notebook, notebooks
 from tests.test_widgets import BROWSER
 from tools.site import building, lessons, reference

@@ -13,7 +13,7 @@ import nbformat
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from helpers.files import PROJECT
+from helpers.base.files import PROJECT
 from helpers.runner.catalog import notebooks
 from tools.previews import tagged
 

@@ -11,8 +11,8 @@ from PIL import Image
 from scipy.stats import ttest_ind
 
 from helpers import plots
+from helpers.base.files import PROJECT
 from helpers.data import from_masks, load_images
-from helpers.files import PROJECT
 
 
 def questions() -> Figure:

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from helpers.acam.limits import check_votes, check_width
-from helpers.messages import check_count
+from helpers.base.messages import check_count
 
 
 class CRAM(nn.Module):

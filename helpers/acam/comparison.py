@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from helpers.messages import check_choice
+from helpers.base.messages import check_choice
 
 SHARES = {  # each measure is one of `evaluate`'s counts over another, summed over the images
     "accuracy": ("right", "images"),

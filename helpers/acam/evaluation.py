@@ -12,7 +12,7 @@ from helpers.acam.data.annotated import BACKGROUND, ConceptData
 from helpers.acam.feed import Feed, Tokens
 from helpers.acam.fitting import attention_error
 from helpers.acam.model import ConceptModel
-from helpers.messages import check_count, progress
+from helpers.base.messages import check_count, progress
 from helpers.network.hooks import evaluating
 from helpers.training.batches import Batches
 

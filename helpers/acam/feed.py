@@ -10,10 +10,10 @@ from helpers.acam.backbone import Backbone
 from helpers.acam.data.annotated import ConceptData
 from helpers.acam.data.views import View
 from helpers.acam.model import ConceptModel
+from helpers.base.digests import weights_digest
+from helpers.base.matrices import Budget, Rows
 from helpers.data.images import items_of
-from helpers.digests import weights_digest
-from helpers.matrices import Budget, Rows
-from helpers.network.placing import Device, DType
+from helpers.network.models import Device, DType
 from helpers.network.probe import Probe, check_finite
 
 DROPOUT = 0.3  # the share of a frozen backbone's channels that each training image loses, in place of augmentation

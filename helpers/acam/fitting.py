@@ -15,8 +15,8 @@ from helpers.acam.feed import Feed, Tokens
 from helpers.acam.heads import Output
 from helpers.acam.lookalikes import warn_of_lookalikes
 from helpers.acam.model import ConceptModel
-from helpers.files import StrPath
-from helpers.network.placing import Device
+from helpers.base.files import StrPath
+from helpers.network.models import Device
 from helpers.training.loop import accuracy, train
 from helpers.training.recipe import Recipe
 

@@ -1,6 +1,6 @@
 """The largest sizes that a user may set, or a saved model may claim. Each is well above real use."""
 
-from helpers.messages import check_count
+from helpers.base.messages import check_count
 
 MAX_SIDE = 2048  # pixels
 MAX_WIDTH = 8192  # channels

@@ -19,12 +19,12 @@ from helpers.acam.backbone import Backbone
 from helpers.acam.data.annotated import ConceptData, Vocabulary
 from helpers.acam.heads import HEADS, AttentionHead, BottleneckHead, LinearHead, Output
 from helpers.acam.limits import MAX_SIDE, check_size, check_votes
+from helpers.base.files import StrPath, atomic, check_format
+from helpers.base.messages import check_choice, check_count, check_file
+from helpers.base.randomness import seeded
 from helpers.data.images import load_images
-from helpers.files import StrPath, atomic, check_format
-from helpers.messages import check_choice, check_count, check_file
 from helpers.network.hooks import evaluating
 from helpers.network.models import Card
-from helpers.randomness import seeded
 from helpers.training.checkpoints import snapshot
 
 FORMAT, VERSION = "conceptbook concept model", 1

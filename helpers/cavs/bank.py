@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array, diags_array
 
-from helpers.cavs.fitting import fit_cav
-from helpers.cavs.methods import METHODS
-from helpers.cavs.solvers import in_span
+from helpers.base.matrices import Budget, Rows, combine, inner
+from helpers.base.messages import progress
+from helpers.cavs.cav import fit_cav
+from helpers.cavs.methods import METHODS, in_span
 from helpers.cavs.summary import Summary, used_columns
 from helpers.data.sampling import Contrast, Plan
-from helpers.matrices import Budget, Rows, combine, inner
-from helpers.messages import progress
 
 Pair = tuple[int, int]  # the positive and the negative set
 _TOGETHER = 64  # concepts whose vectors come from one product

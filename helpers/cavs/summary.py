@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
+from helpers.base.matrices import Budget, Rows, blocks, inner, row_products
 from helpers.data.images import Item
 from helpers.data.sampling import Plan
-from helpers.matrices import Budget, Rows, blocks, inner, row_products
 
 _WAITING = 256  # images whose products are worked out together
 

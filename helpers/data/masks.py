@@ -16,11 +16,11 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 from scipy import ndimage
 
+from helpers.base.files import StrPath
 from helpers.data import decoding
+from helpers.data.concepts import Where, rows_where
 from helpers.data.images import Images, ImageSet, Item, items_of, locate, opened
-from helpers.data.matching import Where, rows_where
 from helpers.data.tables import BLANKS, file_key, refuse, refuse_blanks
-from helpers.files import StrPath
 
 Concept = tuple[dict[str, ImageSet], ImageSet]
 

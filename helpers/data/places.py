@@ -6,14 +6,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from helpers.data import patterns
+from helpers.base.files import StrPath
+from helpers.base.randomness import Stream
+from helpers.data import synthetic as patterns
 from helpers.data.images import ImageSet, load_images, locate
-from helpers.data.patterns import SIZE, Rng
-from helpers.data.photos import to_image
-from helpers.data.scenes import landscape, render_scene
+from helpers.data.synthetic import SIZE, Rng, landscape, render_scene, to_image
 from helpers.data.tables import find_files, read_rows, refuse
-from helpers.files import StrPath
-from helpers.randomness import Stream
 
 SPLITS = ("train", "validation", "test")
 # In each split, how many images a class has on its usual background, and on the other.

@@ -12,11 +12,10 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse import csr_array
 
+from helpers.base.files import StrPath
+from helpers.base.messages import check_choice, check_count, check_limit
+from helpers.base.randomness import Stream
 from helpers.data.images import Images, Item, digest_of, distinct, items_of, load_concepts, load_named
-from helpers.files import StrPath
-from helpers.limits import check_limit
-from helpers.messages import check_choice, check_count
-from helpers.randomness import Stream
 
 Concepts = Mapping[str, Images] | StrPath
 Random = Images | Mapping[str, Images]

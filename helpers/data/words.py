@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from PIL import Image
 
+from helpers.base.messages import check_count
 from helpers.data.images import Images, ImageSet, distinct, items_of
-from helpers.messages import check_count
 
 if TYPE_CHECKING:
-    from helpers.network.placing import Device, DType
+    from helpers.network.models import Device, DType
 
 MODEL = "google/siglip-base-patch16-224"
 MATCH = -9.0  # the logit from which words describe an image. docs/concepts.md says how it was chosen

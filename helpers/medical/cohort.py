@@ -10,8 +10,8 @@ import pandas as pd
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
+from helpers.base.randomness import Stream
 from helpers.data.images import ImageSet, Item, distinct
-from helpers.randomness import Stream
 
 SPLITS = ("train", "validate", "test")
 

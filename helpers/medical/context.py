@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
+from helpers.base.text import load_yaml
 from helpers.medical.lexicon import Phrases, Span
-from helpers.yamls import load_yaml
 
 _JOINS = (",", "and", "or", "/")
 # After these, a word such as "enlarged" or "resolved" has no noun of its own to describe.

@@ -9,15 +9,15 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 
+from helpers.base.files import StrPath
+from helpers.base.messages import check_choice, check_count, progress
+from helpers.base.text import check_bytes, read_text
 from helpers.data import tables
 from helpers.data.decoding import decode
 from helpers.data.images import Item, locate
-from helpers.files import StrPath
 from helpers.medical.cohort import Cohort, assemble
 from helpers.medical.phantoms import render_phantoms
 from helpers.medical.table import read_table
-from helpers.messages import check_choice, check_count, progress
-from helpers.text import check_bytes, read_text
 
 Listing = tuple[pd.DataFrame, pd.DataFrame]  # the images, and their labels
 

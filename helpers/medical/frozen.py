@@ -9,7 +9,7 @@ from torch import nn
 
 from helpers import activations
 from helpers.medical.cohort import Cohort
-from helpers.network.placing import Device
+from helpers.network.models import Device
 
 N_FOLDS = 5
 C = 0.003  # a strong penalty, for fewer patients than features. It is fixed, so that no score is tuned on its own folds

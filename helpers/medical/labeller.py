@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from helpers.base.messages import progress
 from helpers.medical.context import Context, verdict
 from helpers.medical.fields import field_starts, with_colons
 from helpers.medical.lexicon import WORD, Lexicon, Phrases, Span, folded, read_lexicon
 from helpers.medical.sentences import sentences
-from helpers.messages import progress
 
 Texts = str | Iterable[str | None]
 POSITIVE, NEGATIVE, UNCERTAIN = 1, 0, -1

@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from helpers.files import PROJECT, StrPath
-from helpers.messages import check_choice
-from helpers.text import read_text
-from helpers.yamls import load_yaml
+from helpers.base.files import PROJECT, StrPath
+from helpers.base.messages import check_choice
+from helpers.base.text import load_yaml, read_text
 
 Lexicon = StrPath | Mapping[str, Any]
 FIELDS = ("phrases", "unless", "parts", "abnormal", "doubtful")

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from helpers.randomness import Stream
+from helpers.base.randomness import Stream
 
 
 def auroc(logits: Any, labels: Any, patients: Any = None, *, seed: int = 0) -> pd.DataFrame:

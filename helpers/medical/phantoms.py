@@ -5,8 +5,8 @@ import pandas as pd
 from PIL import Image
 from scipy.special import expit
 
-from helpers.data.patterns import SIZE, Rng, noise
-from helpers.randomness import Stream
+from helpers.base.randomness import Stream
+from helpers.data.synthetic import SIZE, Rng, noise
 
 # Each sign's prevalence, and the words for it.
 SIGNS = {

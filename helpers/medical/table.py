@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from helpers.base.messages import check_choice
 from helpers.data import tables
-from helpers.messages import check_choice
 
 ROLES = ("image", "patient", "report", "labels")
 _NOTHING = ("no finding", "no findings", "normal", "none", "negative")  # in a list of findings

@@ -14,11 +14,11 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from helpers.base.threads import torch_threads
 from helpers.data.images import Item
 from helpers.network.feeding import Batch
 from helpers.network.hooks import evaluating
 from helpers.network.probe import Capture, Probe
-from helpers.threads import torch_threads
 
 _READS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
 _READS |= {f"__{name}__" for name in ("array", "bool", "int", "float", "index", "contains")}

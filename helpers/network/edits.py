@@ -15,11 +15,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from helpers.data.images import Item
 from helpers.network.feeding import Batch
 from helpers.network.geometry import Geometry
-from helpers.network.hooks import hooked, tensors_in
-from helpers.network.outputs import Output
+from helpers.network.hooks import hooked, is_scripted, tensors_in
+from helpers.network.outputs import Output, Target
 from helpers.network.probe import Probe, check_finite
-from helpers.network.targets import Target
-from helpers.network.wrappers import is_scripted
 
 Edit = Callable[[torch.Tensor, Geometry], torch.Tensor]  # from a layer's output to a new tensor of that shape
 

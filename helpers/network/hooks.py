@@ -1,13 +1,16 @@
 """Watch or edit layers during one pass, and leave the model as it was found."""
 
 import copy
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
+
+from helpers.base.messages import suggest
 
 Hook = Callable[[str, Any], Any]  # from a module's name and output to its new output, or None
 
@@ -54,3 +57,54 @@ def with_first_tensor(output: Any, new: torch.Tensor) -> Any:
         return changed
     parts = [new if part is old else part for part in output]
     return output._make(parts) if hasattr(output, "_make") else type(output)(parts)
+
+
+# The network inside DataParallel, DistributedDataParallel or torch.compile, and the names of its layers.
+
+SCRIPTED = (
+    "is TorchScript (from torch.jit.script or trace), whose layers cannot be watched. "
+    "Build the Python model, and give it the weights: model.load_state_dict(scripted.state_dict())."
+)
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """A parallel wrapper would scatter a batch, or wait for other processes."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    inner = model._modules.get("_orig_mod") if isinstance(model._modules, dict) else None
+    return model if inner is None else unwrapped(inner)
+
+
+def layer_names(model: nn.Module) -> dict[str, str]:
+    """From each name that a user may give, with or without the wrappers' parts, to the one in `unwrapped(model)`."""
+    network = unwrapped(model)
+    prefix = next(name for name, module in model.named_modules() if module is network)
+    own = [name for name, _ in network.named_modules(remove_duplicate=False) if name]
+    plain = {name.replace("._orig_mod", ""): name for name in own}
+    return {f"{prefix}.{name}": name for name in own if prefix} | plain | {name: name for name in own}
+
+
+def find_layers(model: nn.Module, layers: list[str]) -> dict[str, str]:
+    """Each layer's module, by its name in `unwrapped(model)`."""
+    if is_scripted(unwrapped(model)):
+        raise ValueError(f"The model {SCRIPTED}")
+    if not layers:
+        raise ValueError("Give at least one layer. helpers.list_layers(model) shows them.")
+    known, names = layer_names(model), {}
+    for layer in layers:
+        if not isinstance(layer, str) or layer.partition("#")[0] not in known:
+            hint = suggest(str(layer), known)
+            raise ValueError(f"The model has no layer {layer!r}.{hint} helpers.list_layers(model) shows them all.")
+        names[layer] = known[layer.partition("#")[0]]
+        if is_scripted(unwrapped(model).get_submodule(names[layer])):
+            raise ValueError(f"Layer {layer!r} {SCRIPTED}")
+    return names
+
+
+def is_scripted(module: nn.Module) -> bool:
+    return isinstance(module, torch.jit.ScriptModule)
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Compiled parts run as plain Python in this block, since their graphs pass over hooks that were added later."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()

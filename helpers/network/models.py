@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,55 @@ import torch
 from PIL import Image
 from torch import nn
 
-from helpers.digests import weights_digest
-from helpers.files import StrPath
-from helpers.messages import check_choice, check_count, suggest
+from helpers.base.digests import weights_digest
+from helpers.base.files import StrPath
+from helpers.base.messages import check_choice, check_count, suggest
 from helpers.network.erasure import HEADER
+from helpers.network.hooks import unwrapped
 from helpers.network.weights import State, load_weights, other_head, read_weights, state_for
-from helpers.network.wrappers import unwrapped
-from helpers.network.zero_shot import zero_shot
+
+# An image-text model as a classifier: a class's logit says how well its name describes the image.
+
+
+class ZeroShot(nn.Module):
+    """The image half of SigLIP or CLIP, under the library's names, with the prompts' embeddings as its head."""
+
+    prompts: torch.Tensor
+    bias: torch.Tensor
+    not_weights = ("prompts",)  # so that CAVs and stored activations serve for other prompts too
+
+    def __init__(self, pair: Any, embeddings: torch.Tensor) -> None:
+        super().__init__()
+        self.vision_model = pair.vision_model
+        self.visual_projection = getattr(pair, "visual_projection", nn.Identity())
+        self.register_buffer("prompts", nn.functional.normalize(embeddings) * pair.logit_scale.detach().exp())
+        self.register_buffer("bias", getattr(pair, "logit_bias", torch.zeros(1)).detach())
+
+    def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        embeddings = self.visual_projection(self.vision_model(pixel_values).pooler_output)
+        return nn.functional.normalize(embeddings) @ self.prompts.T + self.bias
+
+
+def zero_shot(pair: Any, name: str, class_names: Sequence[str] | None) -> ZeroShot:
+    import transformers
+
+    if (kind := pair.config.model_type) not in ("siglip", "clip"):
+        raise ValueError(f"{name} is an image-text model of type {kind!r}. Only SigLIP and CLIP can be zero-shot here.")
+    if class_names is None or not len(class_names):
+        raise ValueError(
+            f"{name} is an image-text model, with no classes of its own. For a zero-shot classifier, give its prompts, "
+            "as in class_names=['a zebra', 'a horse']. For a new head to train, give n_classes."
+        )
+    length = pair.config.text_config.max_position_embeddings  # SigLIP was trained on texts padded to the full length
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(list(map(str, class_names)), padding="max_length", max_length=length)["input_ids"]
+    if max(map(len, tokens)) > length:
+        raise ValueError(f"A prompt is longer than the {length} tokens that {name} reads. Shorten it.")
+    project = getattr(pair, "text_projection", nn.Identity())
+    with torch.no_grad():
+        parts = [project(pair.text_model(ids).pooler_output) for ids in torch.tensor(tokens).split(64)]
+    return ZeroShot(pair, torch.cat(parts)).eval()
+
 
 Preprocess = Callable[[Image.Image], torch.Tensor]
 
@@ -170,3 +213,46 @@ def _from_torchvision(name: str, pretrained: bool, n_classes: int | None, state:
 
 
 _LIBRARIES = {"hf": _from_transformers, "torchvision": _from_torchvision, "timm": _from_timm}
+
+
+# Where a network runs, and in which precision.
+
+Device = str | torch.device | None
+DType = str | torch.dtype | None
+
+_DTYPES = {name: getattr(torch, name) for name in ("float32", "float64", "bfloat16", "float16")}
+
+
+def choose_device(device: Device) -> torch.device:
+    if device is None:
+        device = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    try:
+        return torch.empty(0, device=device).device
+    except (AssertionError, RuntimeError, ImportError, TypeError) as error:
+        usable = ["cpu", *(f"cuda:{i}" for i in range(torch.cuda.device_count()))]
+        usable += ["mps"] if torch.backends.mps.is_available() else []
+        # A known kind of device has a reason worth reading, such as a missing driver.
+        reason = f" ({str(error).splitlines()[0][:200]})" if str(device).startswith(("cuda", "mps", "xpu")) else ""
+        raise ValueError(
+            f"Device {device!r} is not available{reason}. This machine has {', '.join(map(repr, usable))}, and None "
+            "picks the best. An NVIDIA GPU is called 'cuda', and Apple's 'mps'."
+        ) from None
+
+
+def place(model: nn.Module, device: torch.device, dtype: DType) -> tuple[nn.Module, torch.dtype, torch.dtype]:
+    """The model to run (a copy, if it must move), the type of its inputs, and the type to compute in."""
+    tensors = list(chain(model.parameters(), model.buffers()))
+    own = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.float32)
+    name = str(dtype or own).removeprefix("torch.")
+    check_choice("dtype", name, _DTYPES)
+    wanted = _DTYPES[name]
+    # Half precision runs under autocast, on the float32 weights as they are.
+    stored = own if own == torch.float32 and wanted.itemsize == 2 else wanted
+    if stored != own or any(tensor.device != device for tensor in tensors):
+        with torch.inference_mode(False):
+            try:
+                model = copy.deepcopy(model).to(device, stored)
+            except RuntimeError as error:
+                error.add_note(f"This came from copying the model to {device} as {stored}. Move it there yourself.")
+                raise
+    return model, stored, wanted

@@ -11,17 +11,21 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
+from helpers.base.messages import check_choice, check_count, progress
 from helpers.data.images import Item
-from helpers.messages import check_choice, check_count, progress
-from helpers.network.axes import Clues, batch_axis
 from helpers.network.feeding import Batch, Feeder
-from helpers.network.geometry import POOLS, Geometry
-from helpers.network.hooks import evaluating, first_tensor, hooked, with_first_tensor
-from helpers.network.models import Preprocess, card_of
-from helpers.network.outputs import Output, Squashes, scores_in
-from helpers.network.placing import Device, DType, choose_device, place
-from helpers.network.targets import Target
-from helpers.network.wrappers import find_layers, uncompiled, unwrapped
+from helpers.network.geometry import POOLS, Clues, Geometry, batch_axis
+from helpers.network.hooks import (
+    evaluating,
+    find_layers,
+    first_tensor,
+    hooked,
+    uncompiled,
+    unwrapped,
+    with_first_tensor,
+)
+from helpers.network.models import Device, DType, Preprocess, card_of, choose_device, place
+from helpers.network.outputs import Output, Squashes, Target, scores_in
 
 Layers = str | Sequence[str]
 Visit = Callable[[str, torch.Tensor], torch.Tensor | None]

@@ -16,14 +16,14 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from helpers.base.digests import digest_of_facts, weights_digest, without_addresses
+from helpers.base.files import StrPath, atomic, check_format, make_folder, write_json
+from helpers.base.locks import locked
+from helpers.base.threads import torch_threads, workers
 from helpers.data.images import Item
-from helpers.digests import digest_of_facts, weights_digest, without_addresses
-from helpers.files import StrPath, atomic, check_format, make_folder, write_json
-from helpers.locks import locked
 from helpers.network.compiled import Compiled
 from helpers.network.feeding import Batch
 from helpers.network.probe import Probe
-from helpers.threads import torch_threads, workers
 
 FORMAT, VERSION = "conceptbook activations", 1
 SPARE_BYTES = 10**9  # left free on the disk

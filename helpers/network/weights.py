@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from helpers.network.erasure import restore
-from helpers.network.wrappers import SCRIPTED
+from helpers.network.hooks import SCRIPTED
 
 State = dict[str, torch.Tensor]
 

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from helpers.cavs.statistics import ALPHA
 from helpers.plots.style import legend, literal
-from helpers.scoring.statistics import ALPHA
 
 _METHODS = {"fastcav": "FastCAV", "svm": "SVM-CAV"}
 _LEAST_BAR = 0.02  # a lower score would draw nothing visible, so it gets a thick line

@@ -11,20 +11,20 @@ from typing import Any
 import torch
 from torch import nn
 
+from helpers.base.digests import weights_digest
+from helpers.base.files import StrPath
+from helpers.base.messages import check_count, progress
+from helpers.base.provenance import environment
+from helpers.cavs.gradients import Inputs, load_inputs
 from helpers.data.images import Item, digest_of, distinct
 from helpers.data.sampling import Concepts, Groups, Random, load_sets
-from helpers.digests import weights_digest
-from helpers.files import StrPath
-from helpers.messages import check_count, progress
 from helpers.network.feeding import MAIN, Batch
-from helpers.network.models import Preprocess, card_of
-from helpers.network.placing import Device, DType
+from helpers.network.hooks import unwrapped
+from helpers.network.layers import choose_layers
+from helpers.network.models import Device, DType, Preprocess, card_of
+from helpers.network.outputs import Target, TargetSpec
 from helpers.network.probe import Layers, Probe
-from helpers.network.stages import choose_layers
 from helpers.network.store import Store
-from helpers.network.targets import Target, TargetSpec
-from helpers.network.wrappers import unwrapped
-from helpers.provenance import environment
 from helpers.reliance import pixels
 from helpers.reliance.background import positions
 from helpers.reliance.cautions import about_classes
@@ -34,7 +34,6 @@ from helpers.reliance.measuring import measure
 from helpers.reliance.report import AuditReport
 from helpers.reliance.samples import Sample
 from helpers.reliance.tables import Tables
-from helpers.scoring.gradients import Inputs, load_inputs
 
 MIN_CONCEPT, MIN_RANDOM, FEW_RANDOM = 6, 15, 60
 

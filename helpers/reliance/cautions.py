@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from scipy import stats
 
-from helpers.network.outputs import Output
-from helpers.network.targets import Target
+from helpers.network.outputs import Output, Target
 from helpers.reliance.learning import Learned
 
 SAME = 0.75  # the cosine from which two concepts are nearly the same

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from helpers.base.randomness import Stream
 from helpers.cavs.summary import Source
 from helpers.data.images import Item
 from helpers.network.probe import LOGITS, Probe
-from helpers.randomness import Stream
 from helpers.reliance.background import Moments, positions
 from helpers.reliance.detectors import Detector, Positions, fit_detector
 from helpers.reliance.outlines import outlining_layer

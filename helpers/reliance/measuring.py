@@ -12,9 +12,8 @@ from helpers.data.images import Item
 from helpers.network.edits import Editor
 from helpers.network.feeding import Batch
 from helpers.network.geometry import Geometry
-from helpers.network.outputs import Output
+from helpers.network.outputs import Output, Target
 from helpers.network.probe import Probe, check_finite
-from helpers.network.targets import Target
 from helpers.reliance.background import positions
 from helpers.reliance.detectors import Positions
 from helpers.reliance.learning import Learned

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 from helpers.data.images import Item, opened
+from helpers.network.outputs import Target
 from helpers.network.probe import Probe, check_finite
-from helpers.network.targets import Target
 from helpers.reliance.judging import margin_of_error
 from helpers.reliance.measuring import Measured, read_out
 from helpers.reliance.samples import Sample

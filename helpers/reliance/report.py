@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from helpers.files import StrPath, atomic, check_format, write_json
-from helpers.locks import locked
-from helpers.messages import check_file
+from helpers.base.files import StrPath, atomic, check_format, write_json
+from helpers.base.locks import locked
+from helpers.base.messages import check_file
 
 FORMAT, VERSION = "conceptbook audit", 1
 _TABLES = ("table", "edits", "by_input", "by_layer")

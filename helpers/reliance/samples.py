@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from helpers.base.randomness import Stream
 from helpers.data.images import ImageSet, Item
 from helpers.data.sampling import Groups, folds_of, group_keys
-from helpers.randomness import Stream
 
 N_RESAMPLES = 100
 

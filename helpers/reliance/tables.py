@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from helpers.cavs.gradients import LOW_ACCURACY
+from helpers.network.outputs import Target
 from helpers.network.probe import Probe
-from helpers.network.targets import Target
 from helpers.reliance import pixels
 from helpers.reliance.cautions import near_twins
 from helpers.reliance.judging import Finding, doubt, estimate, judge, middle
@@ -18,7 +19,6 @@ from helpers.reliance.measuring import Measured, Removal
 from helpers.reliance.report import AuditReport
 from helpers.reliance.samples import Sample
 from helpers.reliance.thumbnails import thumbnails
-from helpers.scoring.gradients import LOW_ACCURACY
 
 _N_EXAMPLES, _N_MAPS = 4, 3
 

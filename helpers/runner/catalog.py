@@ -11,8 +11,8 @@ from typing import Any, Optional, Union
 
 import yaml
 
-from helpers.files import PROJECT
-from helpers.messages import check_choice, suggest, suggest_path
+from helpers.base.files import PROJECT
+from helpers.base.messages import check_choice, suggest, suggest_path
 
 WRITER = "run or sweep"  # they share a lock, since neither may use the other's folder
 _TYPES = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)} | {"Optional": Optional, "Union": Union}

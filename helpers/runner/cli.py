@@ -10,9 +10,9 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from helpers.files import data_root, make_folder
-from helpers.locks import locked
-from helpers.messages import check_count
+from helpers.base.files import data_root, make_folder
+from helpers.base.locks import locked
+from helpers.base.messages import check_count
 from helpers.runner.catalog import find_notebook, notebooks
 from helpers.runner.course import copy_notebooks, write_course
 from helpers.runner.fetch import SOURCES, fetch
@@ -159,7 +159,8 @@ def _sweep(options: argparse.Namespace) -> int:
 
 
 def _report(options: argparse.Namespace) -> int:
-    from helpers.runner import report, scorecard
+    from helpers.scorecard import judging as scorecard
+    from helpers.scorecard import report
 
     claims = scorecard.judge(scorecard.runs_in(options.runs) if options.runs else scorecard.recorded_runs())
     with locked(options.out, "report"):

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from helpers.files import PROJECT, atomic, json_bytes
+from helpers.base.files import PROJECT, atomic, json_bytes
 from helpers.runner.catalog import notebooks
 from helpers.runner.links import with_github_anchors
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from helpers.locks import locked
+from helpers.base.locks import locked
 
 MAX_UNPACKED_BYTES, MAX_MEMBERS = 50 * 10**9, 1_000_000
 

@@ -16,7 +16,7 @@ from nbformat import NotebookNode
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from helpers.files import atomic
+from helpers.base.files import atomic
 from helpers.runner.maths import mathml
 
 # An output of a user's own notebook may name a script or a picture on the web. The browser then does not fetch it.

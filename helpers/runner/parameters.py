@@ -6,9 +6,9 @@ from typing import Any, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
-from helpers.messages import suggest, suggest_path
+from helpers.base.messages import suggest, suggest_path
+from helpers.base.text import load_yaml, parse_yaml
 from helpers.runner.catalog import Notebook, Parameter
-from helpers.yamls import load_yaml, parse_yaml
 
 OUTPUT = "output_dir"  # the runner sets this one
 

@@ -15,9 +15,9 @@ import papermill
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 
-from helpers.files import atomic, write_json
-from helpers.locks import locked
-from helpers.provenance import environment
+from helpers.base.files import atomic, write_json
+from helpers.base.locks import locked
+from helpers.base.provenance import environment
 from helpers.runner.catalog import WRITER, Notebook
 from helpers.runner.links import without_dead_links
 from helpers.runner.pages import write_notebook_page

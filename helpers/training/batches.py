@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from helpers.data.entries import LABEL_KEYS, as_numbers, main_key
-from helpers.digests import bytes_of
-from helpers.messages import progress
-from helpers.network.calling import keywords
-from helpers.network.wrappers import unwrapped
-from helpers.randomness import seeded
+from helpers.base.digests import bytes_of
+from helpers.base.messages import progress
+from helpers.base.randomness import seeded
+from helpers.data.images import LABEL_KEYS, as_numbers, main_key
+from helpers.network.feeding import keywords
+from helpers.network.hooks import unwrapped
 
 
 @dataclass(frozen=True)

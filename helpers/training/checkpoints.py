@@ -11,9 +11,9 @@ import pandas as pd
 import torch
 from safetensors.torch import save_file
 
-from helpers.digests import differences
-from helpers.files import StrPath, atomic, check_format, write_csv
-from helpers.messages import check_file, check_folder
+from helpers.base.digests import differences
+from helpers.base.files import StrPath, atomic, check_format, write_csv
+from helpers.base.messages import check_file, check_folder
 
 FORMAT, WEIGHTS_FORMAT, VERSION = "conceptbook training state", "conceptbook weights", 1
 STATE, HISTORY, FINAL = "resume.pt", "training.csv", "model.safetensors"

@@ -13,15 +13,14 @@ import torch
 from torch import nn
 from torch.utils.data import Dataset
 
+from helpers.base.digests import weights_digest, without_addresses
+from helpers.base.files import StrPath
+from helpers.base.locks import locked
+from helpers.base.messages import check_count, progress
+from helpers.base.randomness import seeded
 from helpers.data.labelled import numbered_like
-from helpers.digests import weights_digest, without_addresses
-from helpers.files import StrPath
-from helpers.locks import locked
-from helpers.messages import check_count, progress
-from helpers.network.models import card_of
+from helpers.network.models import Device, card_of, choose_device
 from helpers.network.outputs import logits_of
-from helpers.network.placing import Device, choose_device
-from helpers.randomness import seeded
 from helpers.training import checkpoints
 from helpers.training.batches import Batches, call, to_device
 from helpers.training.recipe import Recipe, learning_rate, make_optimiser

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from helpers.messages import check_choice, check_count
+from helpers.base.messages import check_choice, check_count
 
 
 @dataclass(frozen=True, kw_only=True)

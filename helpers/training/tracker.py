@@ -15,22 +15,21 @@ import pandas as pd
 import torch
 from torch import nn
 
+from helpers.base.digests import bytes_of, differences, weights_digest
+from helpers.base.files import StrPath, check_format, csv_bytes, json_bytes, make_folder, write_with_copies
+from helpers.base.locks import hold
+from helpers.base.matrices import Budget, Rows
+from helpers.base.messages import check_count, progress
+from helpers.base.randomness import seeded
 from helpers.cavs.bank import concept_pairs, distinct_pairs, from_means
 from helpers.cavs.summary import Summary, summarise
 from helpers.data.images import Item
 from helpers.data.sampling import Concepts, Groups, Random, make_plan
-from helpers.digests import bytes_of, differences, weights_digest
-from helpers.files import StrPath, check_format, csv_bytes, json_bytes, make_folder, write_with_copies
-from helpers.locks import hold
-from helpers.matrices import Budget, Rows
-from helpers.messages import check_count, progress
 from helpers.network.feeding import Batch
-from helpers.network.models import Preprocess, card_of
-from helpers.network.placing import Device, DType
+from helpers.network.hooks import unwrapped
+from helpers.network.models import Device, DType, Preprocess, card_of
 from helpers.network.probe import Layers, Probe
 from helpers.network.weights import load_weights, read_weights
-from helpers.network.wrappers import unwrapped
-from helpers.randomness import seeded
 from helpers.training.checkpoints import numbered
 
 FORMAT, VERSION = "conceptbook concept history", 1

@@ -12,11 +12,11 @@ import torch
 from sklearn.linear_model import SGDClassifier
 
 import helpers
+from helpers.base.matrices import Budget
 from helpers.cavs.grid import fastcav_table
 from helpers.cavs.methods import METHODS, SGD_SETTINGS
 from helpers.cavs.summary import Summary
 from helpers.data.sampling import make_plan
-from helpers.matrices import Budget
 from tests.benchmarks.recording import record
 
 N_SAMPLED = 13

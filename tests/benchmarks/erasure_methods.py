@@ -12,7 +12,7 @@ import tempfile
 
 import pandas as pd
 
-from helpers.repair.projection import Features, fit_projection
+from helpers.reliance.erase import Features, fit_projection
 from tests.benchmarks import waterbirds
 from tests.benchmarks.recording import record
 

@@ -17,7 +17,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import helpers
-from helpers.repair.projection import Features, fit_projection
+from helpers.reliance.erase import Features, fit_projection
 from tests.benchmarks import waterbirds
 from tests.benchmarks.recording import record
 

@@ -8,8 +8,8 @@ import shutil
 import sys
 from pathlib import Path
 
-from helpers.files import PROJECT, write_csv, write_json
-from helpers.provenance import environment
+from helpers.base.files import PROJECT, write_csv, write_json
+from helpers.base.provenance import environment
 from helpers.runner.catalog import find_notebook
 from helpers.runner.parameters import resolve
 

@@ -15,8 +15,7 @@ import pandas as pd
 import torch
 
 import helpers
-from helpers.cavs.methods import METHODS
-from helpers.cavs.solvers import by_gram
+from helpers.cavs.methods import METHODS, by_gram
 from tests.benchmarks.recording import record
 
 LAYERS = {

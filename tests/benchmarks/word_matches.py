@@ -9,9 +9,9 @@ import pandas as pd
 from sklearn.metrics import average_precision_score
 
 import helpers
+from helpers.base.files import data_root
 from helpers.data.images import items_of, load_concepts, load_images
 from helpers.data.words import MODEL
-from helpers.files import data_root
 
 PROMPTS = ["{}", "a photo of {}.", "this is a photo of {}."]
 ABSENT = [

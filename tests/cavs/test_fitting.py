@@ -11,8 +11,7 @@ from sklearn.linear_model import LogisticRegression, RidgeClassifier, SGDClassif
 from sklearn.svm import SVC
 
 from helpers import CAV, fit_cav
-from helpers.cavs.methods import METHODS
-from helpers.cavs.solvers import l1_path
+from helpers.cavs.methods import METHODS, l1_path
 
 REFERENCES = {
     "svm": SGDClassifier(alpha=0.01, max_iter=10, tol=None, random_state=0),

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import helpers
+from helpers.base.matrices import Budget, OnDisk
 from helpers.cavs import grid
 from helpers.cavs.methods import METHODS
 from helpers.data.sampling import make_plan
-from helpers.matrices import Budget, OnDisk
 from tests import toys
 
 TIMES = ["seconds", "seconds_amortised", "network_seconds"]

@@ -10,7 +10,8 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import helpers
-from helpers.data import Labelled, resized
+from helpers.data import Labelled
+from helpers.data import labelled as resized
 from helpers.data.decoding import decode
 from helpers.data.labelled import numbered_like
 from tests import toys

@@ -3,7 +3,7 @@ import pytest
 
 import helpers
 from helpers.data import load_images, synthetic
-from helpers.data.scenes import render_scene
+from helpers.data.synthetic import render_scene
 
 
 @pytest.mark.parametrize("name", synthetic._SETS)

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import text
-from helpers.data import sheets, tables
+from helpers.base import text
+from helpers.data import tables
+from helpers.data import tables as sheets
 
 WESTERN = "aZ 1,|°–’œŒéÉèüµ±½€©²ßøñ“”•…§"
 

@@ -6,8 +6,8 @@ from torch import nn
 
 from helpers.data.images import items_of
 from helpers.network.edits import target_values
+from helpers.network.outputs import resolve_target
 from helpers.network.probe import Probe
-from helpers.network.targets import resolve_target
 from tests import toys
 
 

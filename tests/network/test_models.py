@@ -5,7 +5,7 @@ import torchvision
 from safetensors.torch import save_file
 
 import helpers
-from helpers.network.targets import resolve_target
+from helpers.network.outputs import resolve_target
 from tests import toys
 
 

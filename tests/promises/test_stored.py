@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 import helpers
 from helpers import CAV, TCAVResult, acam
 from helpers.runner.cli import main
-from helpers.runner.scorecard import runs_in
+from helpers.scorecard.judging import runs_in
 from tests.promises import jobs
 from tests.runner import toys
 

@@ -16,7 +16,7 @@ from torch import nn
 import helpers
 from helpers.data.images import items_of
 from helpers.network.geometry import Geometry
-from helpers.network.stages import choose_layers
+from helpers.network.layers import choose_layers
 from helpers.reliance.background import Moments, positions
 from helpers.reliance.judging import Finding, judge, middle
 from helpers.reliance.samples import Sample

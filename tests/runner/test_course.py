@@ -3,7 +3,7 @@ import re
 import nbformat
 import pytest
 
-from helpers.files import PROJECT
+from helpers.base.files import PROJECT
 from helpers.notebook import check
 from helpers.runner.catalog import notebooks
 from helpers.runner.cli import main

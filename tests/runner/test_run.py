@@ -29,7 +29,7 @@ output_dir: str | None = None
 """
 BODY = """\
 import os, pathlib, time
-import helpers.files
+import helpers.base.files
 print(name)
 pathlib.Path(output_dir, "tables/summary.csv").write_text("score\\n0.75\\n")
 assert name != "fail", "as asked"

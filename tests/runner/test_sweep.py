@@ -13,7 +13,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster, get_client, get_worker
 
-from helpers.files import PROJECT
+from helpers.base.files import PROJECT
 from helpers.runner.catalog import Notebook, find_notebook
 from helpers.runner.cli import main
 from helpers.runner.parameters import resolve
@@ -33,7 +33,7 @@ output_dir: str | None = None
 """
 BODY = """\
 import os, pathlib, time
-import helpers.files
+import helpers.base.files
 assert name != "fail", "as asked"
 pathlib.Path(f"started-{name}-{seed}-{os.getpid()}").touch()
 while name == "wait" and not pathlib.Path("go").exists():

@@ -12,8 +12,8 @@ from torch import nn
 from torch.optim import lr_scheduler
 
 import helpers
+from helpers.base.files import PROJECT
 from helpers.data import Labelled
-from helpers.files import PROJECT
 from helpers.training.recipe import learning_rate
 from tests import toys
 from tests.training.jobs import examples, fit, network, recipe

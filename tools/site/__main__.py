@@ -1,6 +1,6 @@
 """python -m tools.site"""
 
-from helpers.files import PROJECT
+from helpers.base.files import PROJECT
 from tools.site.building import build
 
 print(f"Open {(build(PROJECT / 'build') / 'index.html').as_uri()}")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sphinx.cmd.build import build_main
 
-from helpers.files import PROJECT
+from helpers.base.files import PROJECT
 from helpers.runner.catalog import notebooks
 from tools.site import lessons, reference
 from tools.site.markdown import contents, with_site_links

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from helpers.files import PROJECT
+from helpers.base.files import PROJECT
 from tools.site.markdown import contents, fenced
 
 MODULES = ["helpers", *(f"helpers.{x}" for x in ("data", "plots", "acam", "medical", "integrations", "notebook"))]

@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from helpers.acam.data.views import View
+from helpers.base.messages import check_choice
+from helpers.base.randomness import Stream
 from helpers.data.decoding import decode
 from helpers.data.images import ImageSet, Item
-from helpers.messages import check_choice
-from helpers.randomness import Stream
 
 BACKGROUND = "background"  # the last spatial concept wherever there are masks, since attention cannot say "none"
 SPLITS = ("train", "validate", "test")

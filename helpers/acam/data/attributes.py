@@ -8,9 +8,9 @@ from PIL import Image
 
 from helpers.acam.data.annotated import ConceptData, Example, Vocabulary, cropped, on_disk
 from helpers.acam.data.masks import find_masks
+from helpers.base.text import read_bytes, read_text
 from helpers.data.decoding import decode
 from helpers.data.images import items_of
-from helpers.text import read_bytes, read_text
 
 # The paper's table is unpublished, and its two concepts could not tell ten digits apart. This one is ours.
 STROKES = {

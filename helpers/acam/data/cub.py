@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from helpers.acam.data.annotated import ConceptData, Example, Vocabulary, cropped, on_disk
-from helpers.text import read_text
+from helpers.base.text import read_text
 
 _PARTS = {
     "bill": ["beak"],

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from helpers.acam.data.annotated import BACKGROUND, ConceptData, Example, Vocabulary
-from helpers.messages import progress
+from helpers.base.messages import progress
 
 TISSUES = ("kidney", "tumour", "cyst")  # 1, 2 and 3 in a segmentation; only KiTS21 and later have cysts
 WINDOW = (-150, 250)  # Hounsfield units: the usual window for the abdomen

@@ -7,9 +7,8 @@ from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
 from helpers.acam.data.annotated import BACKGROUND, ConceptData, Example, Vocabulary
-from helpers.data.patterns import SIZE
-from helpers.data.scenes import COATS, render_scene
-from helpers.randomness import Stream
+from helpers.base.randomness import Stream
+from helpers.data.synthetic import COATS, SIZE, render_scene
 
 _Y, _X = np.indices((SIZE, SIZE))
 

@@ -11,11 +11,11 @@ from helpers.acam.data.cub import load_cub
 from helpers.acam.data.kits import load_kits
 from helpers.acam.data.own import load_own
 from helpers.acam.data.scenes import load_scenes
+from helpers.base.files import StrPath
+from helpers.base.messages import check_choice, check_count, progress
+from helpers.base.randomness import Stream
 from helpers.data.decoding import inspect
 from helpers.data.images import locate
-from helpers.files import StrPath
-from helpers.messages import check_choice, check_count, progress
-from helpers.randomness import Stream
 
 _LOADERS = {"cub": load_cub, "awa2": load_awa2, "kits": load_kits, "apy": load_apy, "mnist": load_mnist}
 _LOADERS |= {"mnist_parity": partial(load_mnist, parity=True), "own": load_own}

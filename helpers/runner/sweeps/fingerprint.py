@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
 
-from helpers.digests import code_digest, digest_of_facts
-from helpers.files import data_root
+from helpers.base.digests import code_digest, digest_of_facts
+from helpers.base.files import data_root
 from helpers.runner.catalog import Notebook
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm")
@@ -90,8 +90,8 @@ def _named_in(table: Path) -> list[Path]:
 
 def _cells(table: Path) -> Iterator[str]:
     """Whatever the separator and the columns, which only the notebook knows."""
-    from helpers.data.sheets import WORKBOOKS
-    from helpers.text import read_text
+    from helpers.base.text import read_text
+    from helpers.data.tables import WORKBOOKS
 
     if table.suffix.lower() in WORKBOOKS:
         import openpyxl

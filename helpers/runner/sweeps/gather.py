@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from helpers.files import as_text, atomic, write_csv
+from helpers.base.files import as_text, atomic, write_csv
 
 
 def outcome(folder: Path, lost: str | None = None) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from helpers.messages import suggest
+from helpers.base.messages import suggest
+from helpers.base.text import load_yaml
 from helpers.runner.catalog import Notebook, find_notebook
 from helpers.runner.parameters import resolve
-from helpers.yamls import load_yaml
 
 MAX_RUNS = 1000
 _SHAPES = {

@@ -10,9 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from helpers.digests import code_digest
-from helpers.files import check_format, data_root, write_json
-from helpers.locks import locked
+from helpers.base.digests import code_digest
+from helpers.base.files import check_format, data_root, write_json
+from helpers.base.locks import locked
 from helpers.runner.catalog import WRITER
 from helpers.runner.sweeps.fingerprint import Fingerprints
 from helpers.runner.sweeps.gather import gather, outcome

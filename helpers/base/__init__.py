@@ -1,0 +1,1 @@
+"""What every subject needs: safe files, digests, seeds, limits and text."""

@@ -1,0 +1,116 @@
+"""What long or failing calls say to the user."""
+
+import difflib
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+from numbers import Integral
+from pathlib import Path
+
+from tqdm import tqdm
+
+# The most that may be asked for, each well above real use. docs/limits.md lists these, and the readers' own.
+
+# By the name of the argument, or of the things counted.
+LIMITS = {
+    "concepts": 10_000,
+    "concepts with against='others'": 500,
+    "classes": 50_000,
+    "random sets": 2_000,
+    "CAVs a layer (concepts times random sets)": 2_000_000,
+    "places in the random sets (n_sets times set_size)": 2_000_000,
+    "images": 20_000_000,
+    "n_classes": 200_000,
+    "n_sets": 2_000,
+    "set_size": 100_000,
+    "batch_size": 1_000_000,
+    "epochs": 1_000_000,
+    "workers": 256,
+    "threads": 1_024,
+    "concepts to discover": 100,
+    "concepts to erase": 32,
+    "n_clusters": 2_000,
+    "n_discovery": 10_000,
+    "A resolution": 10_000,
+    "segments (n_discovery times the sum of the resolutions)": 500_000,
+}
+
+
+def check_limit(things: str, n: int, advice: str) -> None:
+    if n > LIMITS[things]:
+        raise ValueError(f"That is {n:,} {things}, and the limit is {LIMITS[things]:,}. {advice}")
+
+
+def suggest(word: str, options: Iterable[str]) -> str:
+    """A sentence, with a leading space, naming the options most like `word`."""
+    known = {option.casefold(): option for option in options}
+    word = word.casefold()
+    close = difflib.get_close_matches(word, known, n=3) + [key for key in known if word and word in key]
+    if close:
+        return f" Did you mean {' or '.join(repr(known[key]) for key in list(dict.fromkeys(close))[:5])}?"
+    return f" Choose from {', '.join(map(repr, known.values()))}." if 0 < len(known) <= 24 else ""
+
+
+def check_choice(what: str, value: object, options: Iterable[str]) -> None:
+    options = list(options)
+    if value not in options:
+        raise ValueError(f"Unknown {what} {value!r}.{suggest(str(value), options)}")
+
+
+def check_count(name: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if name in LIMITS and int(value) > LIMITS[name]:
+        raise ValueError(f"{name} is {int(value):,}, and the limit is {LIMITS[name]:,}.")
+
+
+def suggest_path(*tried: Path) -> str:
+    """A sentence, with a leading space, naming what exists and is spelt most like one of these missing paths."""
+    found = []
+    for path in tried:
+        place = Path()
+        for part in path.parts:
+            if not os.path.exists(place / part):  # noqa: PTH110 (any text is safe)
+                names = {}
+                with suppress(OSError):
+                    names = {entry.name.casefold(): entry.name for entry in islice(place.iterdir(), 20_000)}
+                if not (close := difflib.get_close_matches(part.casefold(), names, 1, 0.7)):
+                    break
+                part = names[close[0]]
+            place /= part
+        else:
+            found.append(repr(str(place)))
+    return f" Did you mean {' or '.join(dict.fromkeys(found))}?" if found else ""
+
+
+def check_file(path: Path, what: str) -> None:
+    """`what` is such as "a saved CAV"."""
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Give the file of {what}.")
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.{suggest_path(path)}")
+
+
+def check_folder(path: Path, what: str) -> None:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist.{suggest_path(path)}")
+    if not path.is_dir():
+        raise NotADirectoryError(f"{path} is a file. Give the folder of {what}.")
+
+
+@contextmanager
+def gathered_warnings(place: str) -> Iterator[None]:
+    """Say each warning of a block of many fits once, with how often it came."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    for (category, message), n in Counter((w.category, str(w.message)) for w in caught).items():
+        warnings.warn(f"{place}, in {n} fits: {message}", category, stacklevel=1)
+
+
+def progress(description: str, total: int, unit: str = "image") -> tqdm:
+    """A bar that shows only if the work lasts. TQDM_DISABLE=1 hides it."""
+    return tqdm(desc=description, total=total, unit=unit, delay=2, leave=False, mininterval=0.5)

@@ -1,1 +1,0 @@
-"""ACE: concepts discovered from the segments of a class's images."""

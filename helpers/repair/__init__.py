@@ -1,1 +1,0 @@
-"""Erase a concept from a model, and check the repair."""

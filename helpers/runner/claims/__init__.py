@@ -1,1 +1,0 @@
-"""The parts of the scorecard: runs, estimates, measures, controls and verdicts."""

@@ -1,1 +1,0 @@
-"""TCAV: how a target responds to a concept, and whether that is more than chance."""
