@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from helpers.medical.labeller import label_reports
     from helpers.network.layers import activations, list_layers, predict
     from helpers.network.models import load_model
-    from helpers.reliance.auditing import audit
-    from helpers.reliance.checking import check_erasure
+    from helpers.reliance.audit import audit
+    from helpers.reliance.check_erasure import check_erasure
     from helpers.reliance.discover import discover
     from helpers.reliance.erase import erase
     from helpers.reliance.report import AuditReport
@@ -64,9 +64,9 @@ _HOMES = {
     "ablate": "cavs.ablation",
     "ace": "cavs.ace",
     "activations": "network.layers",
-    "audit": "reliance.auditing",
+    "audit": "reliance.audit",
     "cav_grid": "cavs.grid",
-    "check_erasure": "reliance.checking",
+    "check_erasure": "reliance.check_erasure",
     "concept_maps": "cavs.maps",
     "discover": "reliance.discover",
     "erase": "reliance.erase",

@@ -20,7 +20,7 @@ from helpers.cavs.result import TCAVResult
 from helpers.data.places import load_places
 from helpers.data.synthetic import scene_masks
 from helpers.reliance.report import AuditReport
-from helpers.shortcut import shortcut_classifier
+from helpers.reliance.shortcut import shortcut_classifier
 
 __all__ = ["Run", "check", "load_places", "published", "recorded", "scene_masks", "shortcut_classifier"]
 

@@ -18,7 +18,7 @@ from helpers.network.hooks import unwrapped
 from helpers.network.models import Device, DType, Preprocess, card_of, load_model
 from helpers.network.outputs import Target, resolve_target
 from helpers.network.probe import Probe
-from helpers.reliance.auditing import audit
+from helpers.reliance.audit import audit
 from helpers.reliance.detectors import auc
 from helpers.reliance.erase import N_FOLDS, Contrast, contrasts_of, load_contrasts
 from helpers.reliance.judging import MIN_GROUPS
