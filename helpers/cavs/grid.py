@@ -1,38 +1,35 @@
-"""Concepts x random sets x layers x methods: time, accuracy and similarity, as in the paper's Table 1."""
+"""Time, accuracy and similarity of CAVs over concepts, random sets, layers and methods, as in the paper's Table 1."""
 
 import hashlib
 import json
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy.sparse import csr_array, lil_array
 from torch import nn
 
 from helpers.base.digests import bytes_of, code_digest, digest_of_facts, weights_digest, without_addresses
-from helpers.base.files import StrPath, check_format, make_folder, write_json
+from helpers.base.files import StrPath, check_format, write_json
 from helpers.base.locks import locked
 from helpers.base.matrices import Budget, Rows, inner
 from helpers.base.messages import check_count, gathered_warnings, progress
 from helpers.base.provenance import environment
-from helpers.cavs.bank import Bank, accuracy, concept_pairs, distinct_pairs, from_means
+from helpers.cavs.bank import accuracy, fastcav_from_products, identical_means
 from helpers.cavs.cav import CAV, fit
-from helpers.cavs.methods import METHODS, check_methods, need_rows
-from helpers.cavs.summary import Source, Summary, summarise, used_columns
-from helpers.data.images import Item
+from helpers.cavs.methods import METHODS, check_methods, from_centred_gram, need_rows
+from helpers.cavs.products import LayerActivations, Layout, Products
 from helpers.data.sampling import Concepts, Contrast, Groups, Plan, Random, make_plan
 from helpers.network.models import Device, DType, Preprocess
 from helpers.network.probe import Layers, Probe
-from helpers.network.store import Store
 
-Name = tuple[str, str, str]  # of a part: layer, method and concept
-
+FORMAT = "conceptbook grid part"
+VERSION = 1
 COLUMNS = [
     *("layer", "dimension", "concept", "method", "random_set", "seconds", "seconds_amortised", "accuracy"),
     *("intra_similarity", "inter_similarity", "inter_similarity_of_means", "network_seconds", "epochs"),
@@ -47,7 +44,7 @@ def cav_grid(
     *,
     methods: str | Sequence[str] = ("fastcav", "svm"),
     n_sets: int = 30,
-    baseline_sets: int | None = None,
+    baseline_sets: int | dict[str, int] | None = None,
     timed_svms: int | None = None,
     set_size: int = 60,
     seed: int = 0,
@@ -64,14 +61,14 @@ def cav_grid(
 
     The table has a row for each layer, concept, method and random set. docs/cavs.md defines the columns.
 
-    The baselines are fitted against the first `baseline_sets` random sets (by default all), from activations that
-    go to a temporary file past `memory_gb`. Timing the paper's SGD is the slowest part by far, so `timed_svms` limits
-    it to that many CAVs a layer. The folder `path` keeps the finished parts, from which a second call resumes, and the
-    activations, as in `tcav`.
+    baseline_sets: fit the methods other than FastCAV against only so many random sets, or some of them, as in
+        `{"lda": 2}`. By default every method faces all the sets.
+    timed_svms: time only so many CAVs a layer. Each is a separate fit, which is the slowest part by far.
+    path: a folder that keeps the table of each finished concept, from which a second call resumes.
+    memory_gb: activations go to a temporary file past this much.
     """
-    methods, budget = check_methods(methods), Budget(memory_gb)
-    if baseline_sets is not None:
-        check_count("baseline_sets", baseline_sets)
+    methods = check_methods(methods)
+    budget = Budget(memory_gb)
     if timed_svms is not None:
         check_count("timed_svms", timed_svms, 0)
     probe = Probe(model, layers, pool=pool, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
@@ -79,185 +76,250 @@ def cav_grid(
     plan = make_plan(concepts, random, notices, n_sets=n_sets, set_size=set_size, seed=seed, groups=groups)
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
-    n_fits = min(baseline_sets or plan.n_sets, plan.n_sets)
-    parts = Parts(path, probe, plan.images, [seed, n_fits, timed_svms, plan.digest])
-    names = [(layer, method, c.concept) for layer in probe.layers for method in methods for c in plan.contrasts]
-    if missing := [name for name in names if parts.get(*name) is None]:
-        probe.layers[:] = list(dict.fromkeys(layer for layer, _, _ in missing))
-        with parts.writing():
-            for name, table in _tables(missing, probe, path, plan, n_fits, timed_svms, seed, budget):
-                parts.put(table, *name)
-    table = pd.concat([parts.get(*name) for name in names], ignore_index=True)
+    settings = Settings(_sets_by_method(methods, baseline_sets, plan.n_sets), timed_svms, seed)
+
+    if path is None:
+        parts = dict(_concept_tables(probe, plan, plan.contrasts, settings, budget))
+    else:
+        parts = _resume(Path(path).expanduser(), probe, plan, settings, budget)
+    table = pd.concat([parts[contrast.concept] for contrast in plan.contrasts])
+    table["network_seconds"] = table.groupby("concept").network_seconds.first().sum()
+
+    order = np.lexsort([table.method.map(methods.index), table.layer.map(probe.layers.index)])
+    table = table.iloc[order][COLUMNS].reset_index(drop=True)
     table.attrs["data"] = plan.digests
     return table
 
 
-def _tables(
-    names: list[Name],
-    probe: Probe,
-    path: StrPath | None,
-    plan: Plan,
-    n_fits: int,
-    timed_svms: int | None,
-    seed: int,
-    budget: Budget,
-) -> Iterator[tuple[Name, pd.DataFrame]]:
-    baselines = need_rows([method for _, method, _ in names])
-    keep = [plan.sets[0], plan.sets[plan.contrasts[0].positive]]  # one pair, to time one FastCAV by itself
-    if baselines:
-        keep += plan.sets[:n_fits] + [np.concatenate([c.members, c.held_negatives]) for c in plan.contrasts]
-    store = None if path is None else Store(path, probe)
-    network = _Timed(store or probe, probe.device)
-    summaries = summarise(network, plan, budget, keep=np.concatenate(keep), clock=network.clock)
-    network_seconds = np.nan if store and store.n_served else network.seconds
-    concepts, spans = {c.concept: i for i, c in enumerate(plan.contrasts)}, concept_pairs(plan)[1]
-    with progress("Fitting", len(names), "part") as bar:
-        for layer in probe.layers:
-            summary, clock = summaries.pop(layer), time.perf_counter()
-            bank, fast = fastcav_table(summary, layer)
-            fast["seconds_amortised"] = (summary.seconds + time.perf_counter() - clock) / len(fast)
-            for method, concept in (name[1:] for name in names if name[0] == layer):
-                i = concepts[concept]
-                with gathered_warnings(f"{method} for {concept} at {layer}"):
-                    if METHODS[method].from_means:
-                        table, n_timed = fast[spans[i]].reset_index(drop=True), n_fits if baselines else int(i == 0)
-                    else:
-                        table = _baseline(method, summary, plan.contrasts[i], n_fits, seed, bank, spans[i])
-                        # The timed SVMs are dealt out over the concepts.
-                        n_timed = n_fits if timed_svms is None else len(range(i, timed_svms, len(concepts)))
-                    if METHODS[method].from_means or METHODS[method].epochs:  # those rows came by a shortcut
-                        plain = partial(fit, method=method, seed=seed)
-                        _, seconds = _timed(plain, summary, plan.contrasts[i], min(n_timed, n_fits))
-                        table["seconds"] = pd.Series(seconds, dtype=float)
-                table = table.assign(layer=layer, dimension=summary.means.width, concept=concept, method=method)
-                table = table.assign(network_seconds=network_seconds, epochs=METHODS[method].epochs or np.nan)
-                yield (layer, method, concept), table[COLUMNS]
-                bar.update()
+@dataclass(frozen=True)
+class Settings:
+    n_sets: dict[str, int]  # by method, the random sets that it faces
+    n_timed: int | None  # CAVs a layer
+    seed: int
+
+    @property
+    def n_baseline_sets(self) -> int:
+        """The random sets whose images must be kept whole. One serves to time FastCAV."""
+        return max([n for method, n in self.n_sets.items() if not METHODS[method].from_means], default=1)
+
+    def n_timed_for(self, concept_number: int, n_concepts: int) -> int:
+        """The timed CAVs are dealt out over the concepts. With no baseline to compare it with, one is enough."""
+        if not need_rows(list(self.n_sets)):
+            return int(concept_number == 0)
+        if self.n_timed is None:
+            return self.n_baseline_sets
+        return min(len(range(concept_number, self.n_timed, n_concepts)), self.n_baseline_sets)
 
 
-class _Timed:
-    """A source, and the seconds spent in it. Its clock waits for an accelerator to finish."""
-
-    def __init__(self, source: Source, device: torch.device) -> None:
-        self._source, self._device, self.seconds = source, device, 0.0
-
-    def clock(self) -> float:
-        if self._device.type != "cpu":
-            torch.accelerator.synchronize(self._device)
-        return time.perf_counter()
-
-    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
-        began = self.clock()
-        for batch in self._source.activations(items):
-            self.seconds += self.clock() - began
-            yield batch
-            began = self.clock()
+def _sets_by_method(methods: list[str], baseline_sets: int | dict[str, int] | None, n_sets: int) -> dict[str, int]:
+    if baseline_sets is None:
+        baseline_sets = {}
+    elif not isinstance(baseline_sets, dict):
+        baseline_sets = dict.fromkeys(METHODS, baseline_sets)
+    for method, n in baseline_sets.items():
+        check_methods(method)
+        check_count("baseline_sets", n)
+    limits = {method: min(n, n_sets) for method, n in baseline_sets.items() if not METHODS[method].from_means}
+    return {method: limits.get(method, n_sets) for method in methods}
 
 
-def fastcav_table(summary: Summary, layer: str) -> tuple[Bank, pd.DataFrame]:
-    """Accuracy and similarity of every concept's FastCAVs, from the means alone."""
-    plan = summary.plan
-    pairs, spans = concept_pairs(plan)
-    bank = from_means(summary, distinct_pairs(summary, layer, pairs))
-    table = {
-        "concept": [c.concept for c in plan.contrasts for _ in c.negatives],
-        "random_set": [name for c in plan.contrasts for name in c.negatives],
-        "accuracy": np.concatenate(
-            [bank.accuracy(plan, c, span) for c, span in zip(plan.contrasts, spans, strict=True)]
-        ),
-        "intra_similarity": np.concatenate([_to_others(_cosines(summary, bank, span)) for span in spans]),
-    }
-    return bank, pd.DataFrame(table).assign(inter_similarity=1.0, inter_similarity_of_means=1.0)
+def _concept_tables(
+    probe: Probe, plan: Plan, contrasts: list[Contrast], settings: Settings, budget: Budget
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Run the shared images, and then one concept at a time. Each table has its own share of the network's time."""
+    layout = Layout(plan, settings.n_baseline_sets)
+    classifiers = any(METHODS[method].classifier for method in settings.n_sets)
+    layers: dict[str, LayerActivations] = {}
+    numbers = {contrast.concept: i for i, contrast in enumerate(plan.contrasts)}
+
+    def run_network(images: np.ndarray) -> float:
+        """The seconds that the network took."""
+        seconds = 0.0
+        began = time.perf_counter()
+        for start, by_layer in probe.activations([plan.images[i] for i in images]):
+            batches = {name: values.flatten(1).cpu() for name, values in by_layer.items()}
+            seconds += time.perf_counter() - began
+            for name, batch in batches.items():
+                if name not in layers:
+                    layers[name] = LayerActivations(layout, batch, budget, classifiers)
+                layers[name].add(images[start : start + len(batch)], batch)
+            began = time.perf_counter()
+        return seconds
+
+    shared_network_seconds = run_network(layout.shared_images) / len(plan.contrasts)
+    shared_seconds = {}
+    with progress("Inner products", len(layers), "layer") as bar:
+        for name, layer in layers.items():
+            began = time.perf_counter()
+            layer.multiply_shared()
+            shared_seconds[name] = (time.perf_counter() - began) / len(plan.contrasts)
+            bar.update()
+
+    with progress("Fitting", len(contrasts), "concept") as bar:
+        for contrast in contrasts:
+            own_images = layout.own_images(contrast)
+            network_seconds = shared_network_seconds + (run_network(own_images) if len(own_images) else 0)
+            n_timed = settings.n_timed_for(numbers[contrast.concept], len(numbers))
+            tables = []
+            for name, layer in layers.items():
+                with gathered_warnings(f"{contrast.concept} at {name}"):
+                    tables += _layer_tables(name, layer, contrast, settings, n_timed, shared_seconds[name])
+            yield contrast.concept, pd.concat(tables, ignore_index=True).assign(network_seconds=network_seconds)
+            bar.update()
 
 
-def _baseline(
-    method: str, summary: Summary, contrast: Contrast, n_fits: int, seed: int, fast: Bank, span: slice
-) -> pd.DataFrame:
-    clock = time.perf_counter()
-    cavs, seconds = _timed(partial(fit, method=method, seed=seed, shortcut=True), summary, contrast, n_fits)
+@dataclass(frozen=True)
+class Fitted:
+    """One method's CAVs for one concept and layer, as far as the table needs them. Each has length 1."""
+
+    held_scores: np.ndarray  # (held-out images and then held-out negatives, CAVs); positive is the concept's side
+    along_means: np.ndarray  # (the concept's mean and then each random set's, CAVs)
+    cosines: np.ndarray  # (CAVs, CAVs)
+
+
+def _layer_tables(
+    name: str, layer: LayerActivations, contrast: Contrast, settings: Settings, n_timed: int, shared_seconds: float
+) -> Iterator[pd.DataFrame]:
+    """A table for each method, with a row for each random set."""
+    plan = layer.layout.plan
+    began = time.perf_counter()
+    products = layer.multiply(contrast)
+    product_seconds = shared_seconds + time.perf_counter() - began
+
+    began = time.perf_counter()
+    fast, distances = _fastcavs(name, plan, contrast, products)
+    fast_seconds = time.perf_counter() - began
+
+    for method, n_sets in settings.n_sets.items():
+        began = time.perf_counter()
+        seconds = None
+        if METHODS[method].from_means:
+            fitted = fast
+            setup_seconds = product_seconds + fast_seconds
+        elif METHODS[method].classifier and layer.has_image_products:
+            fitted = _classifiers_from_products(method, layer.layout, contrast, products, n_sets, settings.seed)
+            setup_seconds = product_seconds
+        else:
+            cavs, fit_seconds = _fit_each(method, layer, contrast, n_sets, settings.seed, shortcut=True)
+            fitted = _from_vectors(cavs, layer, contrast)
+            setup_seconds = 0.0
+            seconds = None if METHODS[method].classifier else fit_seconds  # the others have no shortcut
+
+        # FastCAV i is the concept's mean less that of random set i, over the distance between the two.
+        with_fastcav = (fitted.along_means[0] - fitted.along_means[1 : 1 + n_sets]) / distances[:n_sets, None]
+        length_of_sums = np.sqrt(fitted.cosines.sum() * fast.cosines[:n_sets, :n_sets].sum())
+        columns = {
+            "random_set": list(contrast.negatives)[:n_sets],
+            "accuracy": accuracy(plan, contrast, fitted.held_scores),
+            "intra_similarity": (fitted.cosines.sum(1) - fitted.cosines.diagonal()) / (n_sets - 1 or np.nan),
+            "inter_similarity": with_fastcav.diagonal(),
+            "inter_similarity_of_means": with_fastcav.sum() / length_of_sums,
+            "seconds_amortised": (setup_seconds + time.perf_counter() - began) / n_sets,
+        }
+        if seconds is None:
+            _, seconds = _fit_each(method, layer, contrast, min(n_timed, n_sets), settings.seed, shortcut=False)
+        table = pd.DataFrame(columns).assign(layer=name, dimension=layer.dimension, concept=contrast.concept)
+        table["seconds"] = pd.Series(seconds, dtype=float)
+        yield table.assign(method=method, epochs=METHODS[method].epochs or np.nan)
+
+
+def _fastcavs(layer_name: str, plan: Plan, contrast: Contrast, products: Products) -> tuple[Fitted, np.ndarray]:
+    """Eq. 3 and 4 against every random set, and the distance from the concept's mean to each set's."""
+    gram = products.gram
+    random_means = products.n_own + np.arange(plan.n_sets)
+    crosses = gram[0, random_means]
+    random_squares = gram[random_means, random_means]
+    squares = gram[0, 0] + random_squares
+    if not (squares - 2 * crosses > 1e-10 * squares).all():
+        raise identical_means(layer_name, contrast.concept)
+    n_concept = len(plan.sets[contrast.positive])
+    n_random = np.array([len(images) for images in plan.sets[: plan.n_sets]])
+    distances, intercepts = fastcav_from_products(gram[0, 0], crosses, random_squares, n_concept, n_random)
+
+    weights = lil_array((plan.n_sets, len(gram)))
+    weights[:, [0]] = 1 / distances[:, None]
+    weights[np.arange(plan.n_sets), random_means] = -1 / distances
+    return _from_weights(weights.tocsr(), intercepts, products, plan.n_sets), distances
+
+
+def _classifiers_from_products(
+    method: str, layout: Layout, contrast: Contrast, products: Products, n_sets: int, seed: int
+) -> Fitted:
+    concept_terms = np.arange(1, products.n_own)
+    centre_term = products.n_own + layout.centre_row
+    weights = np.zeros((n_sets, len(products.gram)))
+    intercepts = np.zeros(n_sets)
+    for i in range(n_sets):
+        random_terms = products.n_own + layout.basis_row[layout.plan.sets[i]]
+        terms = np.concatenate([concept_terms, random_terms, [centre_term]])
+        gram = products.gram[np.ix_(terms, terms)]
+        weights[i, terms], intercepts[i] = from_centred_gram(method, gram, len(concept_terms), seed)
+    return _from_weights(csr_array(weights), intercepts, products, layout.plan.n_sets)
+
+
+def _from_weights(weights: csr_array, intercepts: np.ndarray, products: Products, n_random_means: int) -> Fitted:
+    """weights: (CAVs, terms)"""
+    along_terms = (weights @ products.gram).T  # (terms, CAVs)
+    means = np.append(0, products.n_own + np.arange(n_random_means))
+    return Fitted(
+        held_scores=products.held @ weights.T + intercepts,
+        along_means=along_terms[means],
+        cosines=weights @ along_terms,
+    )
+
+
+def _from_vectors(cavs: list[CAV], layer: LayerActivations, contrast: Contrast) -> Fitted:
     vectors = Rows(torch.stack([cav.vector for cav in cavs]))
-    held = summary.centred(np.concatenate([contrast.held_out, contrast.held_negatives]))
-    scores = inner(held, vectors) + [float(cav.score(summary.centre[None].double())) for cav in cavs]
-    own, across = inner(vectors, vectors), fast.project(vectors, span)[:, :n_fits]
-    theirs = _cosines(summary, fast, span)[:n_fits, :n_fits]
-    table = {
-        "random_set": list(contrast.negatives)[:n_fits],
-        "seconds": seconds,
-        "accuracy": accuracy(summary.plan, contrast, scores),
-        "intra_similarity": _to_others(own),
-        "inter_similarity": across.diagonal(),
-        "inter_similarity_of_means": across.sum() / np.sqrt(own.sum() * theirs.sum()),
-    }
-    return pd.DataFrame(table).assign(seconds_amortised=(time.perf_counter() - clock) / n_fits)
+    intercepts = [float(cav.score(layer.centre[None].double())) for cav in cavs]  # for centred activations
+    return Fitted(
+        held_scores=layer.project_held(contrast, vectors) + intercepts,
+        along_means=layer.project_means(vectors),
+        cosines=inner(vectors, vectors),
+    )
 
 
-def _timed(
-    fit_one: Callable[[torch.Tensor, torch.Tensor], CAV], summary: Summary, contrast: Contrast, n: int
+def _fit_each(
+    method: str, layer: LayerActivations, contrast: Contrast, n_sets: int, seed: int, shortcut: bool
 ) -> tuple[list[CAV], list[float]]:
-    """Each CAV by itself, with the clock on the fit alone and the activations already in memory."""
+    """Each CAV by itself, and its seconds. The clock is on the fit alone, with the activations already in memory."""
+    if n_sets == 0:
+        return [], []
     cavs, seconds = [], []
-    concept = summary.raw(summary.plan.sets[contrast.positive][: None if n else 0])
-    for negative in list(contrast.negatives.values())[:n]:
-        random = summary.raw(summary.plan.sets[negative])
-        clock = time.perf_counter()
-        cavs.append(fit_one(concept, random))
-        seconds.append(time.perf_counter() - clock)
+    concept = layer.concept_set(contrast)
+    for i in range(n_sets):
+        random = layer.random_set(i)
+        began = time.perf_counter()
+        cavs.append(fit(concept, random, method, seed, shortcut))
+        seconds.append(time.perf_counter() - began)
     return cavs, seconds
 
 
-def _cosines(summary: Summary, fast: Bank, span: slice) -> np.ndarray:
-    """Among one concept's FastCAVs."""
-    sets, weights = used_columns(fast.weights[span])
-    return weights @ summary.gram(sets[:, None], sets) @ weights.T
+def _resume(folder: Path, probe: Probe, plan: Plan, settings: Settings, budget: Budget) -> dict[str, pd.DataFrame]:
+    """Each concept's table, from its file if an earlier call finished it."""
+    key = _content_key(probe, plan, settings)
+    files = {c.concept: folder / f"{digest_of_facts([key, c.concept])[:32]}.json" for c in plan.contrasts}
+    if missing := [contrast for contrast in plan.contrasts if not files[contrast.concept].exists()]:
+        with locked(folder, f"run of grid {key[:12]}"):  # other grids may share the folder
+            for concept, table in _concept_tables(probe, plan, missing, settings, budget):
+                content = {"format": FORMAT, "format_version": VERSION, "table": table.to_dict("list")}
+                write_json(files[concept], content, None)
+    return {concept: read_part(file) for concept, file in files.items()}
 
 
-def _to_others(cosines: np.ndarray) -> np.ndarray:
-    """Each CAV's mean cosine with the others."""
-    return (cosines.sum(1) - cosines.diagonal()) / (len(cosines) - 1 or np.nan)
+def read_part(file: Path) -> pd.DataFrame:
+    content = json.loads(file.read_bytes())
+    check_format(file, content, FORMAT, VERSION)
+    return pd.DataFrame(content["table"])
 
 
-# The finished parts of a long run, each in a file named for all that made it.
-
-FORMAT, VERSION = "conceptbook grid part", 1
-
-
-class Parts:
-    """Tables by name. With a `folder`, they outlive the process."""
-
-    def __init__(self, folder: StrPath | None, probe: Probe, images: Sequence[Item], settings: Any) -> None:
-        self._folder = None if folder is None else Path(folder).expanduser()
-        self._tables: dict[tuple[str, ...], pd.DataFrame] = {}
-        if self._folder:
-            make_folder(self._folder)
-            self._key = _content_key(probe, images, settings)
-
-    def writing(self) -> AbstractContextManager[None]:
-        """Other grids may share the folder, since their parts have other names. The same grid may not."""
-        return locked(self._folder, f"run of grid {self._key[:12]}") if self._folder else nullcontext()
-
-    def get(self, *name: str) -> pd.DataFrame | None:
-        if name not in self._tables and (path := self._path(name)) and path.exists():
-            content = json.loads(path.read_bytes())
-            check_format(path, content, FORMAT, VERSION)
-            self._tables[name] = pd.DataFrame(content["table"])
-        return self._tables.get(name)
-
-    def put(self, table: pd.DataFrame, *name: str) -> None:
-        self._tables[name] = table
-        if path := self._path(name):
-            write_json(path, {"format": FORMAT, "format_version": VERSION, "table": table.to_dict("list")}, None)
-
-    def _path(self, name: tuple[str, ...]) -> Path | None:
-        return self._folder and self._folder / f"{digest_of_facts([self._key, name])[:32]}.json"
-
-
-def _content_key(probe: Probe, images: Sequence[Item], settings: Any) -> str:
+def _content_key(probe: Probe, plan: Plan, settings: Settings) -> str:
     """The model, the images as it sees them, our code, and the machine, since the parts hold timings."""
     machine = environment()
-    facts = [settings, probe.pool, probe.dtype, probe.device, machine["versions"], machine["hardware"]]
+    facts = [settings, plan.digest, probe.layers, probe.pool, probe.dtype, probe.device]
+    facts += [machine["versions"], machine["hardware"]]
     facts += [weights_digest(probe.model), without_addresses(probe.model), code_digest()]
     digest = hashlib.sha256(digest_of_facts(facts).encode())
-    for _, batch in probe.batches(images, "Identifying the run"):
+    for _, batch in probe.batches(plan.images, "Identifying the run"):
         for tensor in batch.tensors.values():
             digest.update(bytes_of(tensor))
     return digest.hexdigest()

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 import helpers
-from helpers.base.matrices import Budget, OnDisk
+from helpers.base.matrices import Budget, OnDisk, Rows
 from helpers.cavs import grid
 from helpers.cavs.methods import METHODS
+from helpers.cavs.products import gram_matrix
 from helpers.data.sampling import make_plan
 from tests import toys
 
@@ -19,28 +20,69 @@ def options(job):
     return {key: job[key] for key in ("layers", "random", "n_sets", "set_size")} | {"concepts": concepts}
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_the_grid_matches_a_naive_loop(cnn, options, method):
-    table = helpers.cav_grid(cnn, **options, methods=method)
+def assert_matches_a_naive_loop(cnn, options, method, layer="two", **more):
+    table = helpers.cav_grid(cnn, **options, methods=method, **more)
     plan = make_plan(options["concepts"], options["random"], [], n_sets=4, set_size=12, seed=0)
-    x = helpers.activations(cnn, "two", torch.stack([item.fetch() for item in plan.images]))["two"]
+    x = helpers.activations(cnn, layer, torch.stack([item.fetch() for item in plan.images]), **more)[layer]
     for c in plan.contrasts:
         cavs, fast = (
             [helpers.fit_cav(x[plan.sets[c.positive]], x[s], m) for s in plan.sets[:4]] for m in (method, "fastcav")
         )
         own, other = (torch.stack([cav.vector for cav in group]) for group in (cavs, fast))
+        accuracy = []
+        for cav, random_set in zip(cavs, plan.sets, strict=False):
+            positives, negatives = (np.setdiff1d(held, random_set) for held in (c.held_out, c.held_negatives))
+            rates = (cav.score(x[positives]) > 0).float().mean(), (cav.score(x[negatives]) <= 0).float().mean()
+            accuracy.append(np.mean(rates))
         expected = {
-            "accuracy": [
-                np.mean([*(cav.score(x[c.held_out]) > 0), *(cav.score(x[c.held_negatives]) <= 0)]) for cav in cavs
-            ],
+            "accuracy": accuracy,
             "intra_similarity": ((own @ own.T).sum(1) - 1) / 3,
             "inter_similarity": (own * other).sum(1),
             "inter_similarity_of_means": torch.cosine_similarity(own.mean(0), other.mean(0), 0),
         }
+        rows = table[(table.layer == layer) & (table.concept == c.concept)]
         for column, values in expected.items():
-            np.testing.assert_allclose(
-                table[(table.layer == "two") & (table.concept == c.concept)][column], values, atol=1e-4
-            )
+            np.testing.assert_allclose(rows[column], values, atol=1e-4)
+
+
+@pytest.mark.parametrize("layer", ["one", "two"])
+@pytest.mark.parametrize("method", METHODS)
+def test_the_grid_matches_a_naive_loop(cnn, options, method, layer):
+    assert_matches_a_naive_loop(cnn, options | {"layers": layer}, method, layer)
+
+
+@pytest.mark.parametrize("method", ["fastcav", "svm", "ridge"])
+def test_so_does_a_layer_with_fewer_dimensions_than_images(cnn, options, method):
+    assert_matches_a_naive_loop(cnn, options, method, pool="mean")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("method", ["fastcav", "ridge", "lda"])
+def test_so_do_sets_that_share_images(cnn, options, method):
+    pool, bright = options["random"][:40], options["concepts"]["bright"]
+    concepts = {"bright": bright, "mixed": torch.cat([bright[:10], pool[:3], toys.noise(12, 7, 0.2)])}
+    assert_matches_a_naive_loop(cnn, options | {"concepts": concepts, "random": pool}, method, "one")
+
+
+def test_the_gram_matrix_matches_float64():
+    rows = torch.randn(70, 9000, generator=torch.Generator().manual_seed(0))
+    np.testing.assert_allclose(gram_matrix(Rows(rows), band=16), rows.double() @ rows.double().T, atol=0.02)
+
+
+def test_more_concepts_need_no_more_room(cnn, options, monkeypatch):
+    sizes, allocate = [], Budget.allocate
+    monkeypatch.setattr(Budget, "allocate", lambda self, n, width: sizes.append(n) or allocate(self, n, width))
+    for n_concepts in (2, 6):
+        concepts = {str(i): toys.noise(20, 10 + i, 0.2) for i in range(n_concepts)}
+        helpers.cav_grid(cnn, **options | {"concepts": concepts, "layers": "one"}, timed_svms=0)
+    assert sizes[:2] == sizes[2:]
+
+
+def test_each_method_may_have_its_own_number_of_sets(cnn, options):
+    table = helpers.cav_grid(cnn, **options, methods=["fastcav", "svm", "lda"], baseline_sets={"lda": 2})
+    assert table.groupby("method").random_set.nunique().to_dict() == {"fastcav": 4, "svm": 4, "lda": 2}
+    with pytest.raises(ValueError, match="Did you mean 'lda'"):
+        helpers.cav_grid(cnn, **options, baseline_sets={"ldaa": 2})
 
 
 def test_methods_share_one_pass_and_baselines_may_take_fewer_sets(cnn, options):
@@ -67,25 +109,26 @@ def test_spilling_to_disk_changes_nothing(cnn, options):
 
 
 def test_a_killed_grid_resumes_and_never_reuses_stale_parts(cnn, options, tmp_path, monkeypatch):
-    fitted, baseline = [], grid._baseline
+    fitted, layer_tables = [], grid._layer_tables
 
-    def mortal(method, summary, contrast, *rest):
+    def mortal(name, layer, contrast, *rest):
         fitted.append(contrast.concept)
         if len(fitted) == 4:
             raise KeyboardInterrupt
-        return baseline(method, summary, contrast, *rest)
+        return layer_tables(name, layer, contrast, *rest)
 
     expected = helpers.cav_grid(cnn, **options).drop(columns=TIMES)
-    monkeypatch.setattr(grid, "_baseline", mortal)
+    monkeypatch.setattr(grid, "_layer_tables", mortal)
     with pytest.raises(KeyboardInterrupt):
         helpers.cav_grid(cnn, **options, path=tmp_path)
     resumed = helpers.cav_grid(cnn, **options, path=tmp_path)
     pd.testing.assert_frame_equal(resumed.drop(columns=TIMES), expected)
     pd.testing.assert_frame_equal(helpers.cav_grid(cnn, **options, path=tmp_path), resumed)
-    assert len(fitted) == 5
+    assert fitted[4:] == ["dark", "dark"]  # at two layers
+    assert sum(file.stat().st_size for file in tmp_path.rglob("*")) < 20_000  # tables, and no activations
 
     for change in ({"seed": 1}, {"pool": "mean"}, {"random": options["random"] * 2}):
         helpers.cav_grid(cnn, **options | change, path=tmp_path)
     cnn.one.bias.data += 1
     helpers.cav_grid(cnn, **options, path=tmp_path)
-    assert len(fitted) == 5 + 4 * 4
+    assert len(fitted) == 6 + 4 * 4
