@@ -1,4 +1,5 @@
 # Needs: conceptbook fetch dtd, and ImageNet photos laid out as docs/data.md shows.
+# To run one network, add: -p row resnet50.a1_in1k
 # The paper names architectures, not checkpoints. These have the dimensions of its Tables 1 and 4.
 # Table 1's mean dimensions include the logits, for every model but ResNet-50. They come first, as the pre-final layer
 # must come last. The model that needs most disk comes first too, so that a disk that is too small is refused at once.
@@ -24,7 +25,8 @@ models:
 concepts: dtd/images
 random: imagenet/random
 n_sets: 30
-baseline_sets: 10  # the paper fits every method to all 30, which takes three times as long
+baseline_sets: 30
 set_size: 60
 timed_svms: 47  # one for each texture in each layer
-# With checkpoint_dir a killed run resumes, but that folder keeps all the activations, which take 1 TB more.
+memory_gb: 10
+checkpoint_dir: checkpoints/table1  # a few MB, from which a killed run resumes
