@@ -11,7 +11,8 @@ from matplotlib.patches import FancyArrowPatch, FancyBboxPatch
 from helpers.plots.pictures import visible
 
 _STEP = np.array([1.9, 1.3])  # from one box's centre to the next, in inches
-_BOX, _PICTURE = np.array([1.45, 0.72]), np.array([0.72, 0.72])
+_BOX = (1.45, 0.72)
+_PICTURE = (0.72, 0.72)
 
 
 def diagram(
@@ -28,13 +29,16 @@ def diagram(
     """
     pictures = pictures or {}
     centres = {name: _STEP * (column, -row) for name, (column, row, _) in boxes.items()}
-    low, high = np.min([*centres.values()], 0) - (0.85, 0.75), np.max([*centres.values()], 0) + (0.85, 0.5)
+    low = np.min([*centres.values()], 0) - (0.85, 0.75)
+    high = np.max([*centres.values()], 0) + (0.85, 0.5)
     figure, ax = plt.subplots(figsize=tuple(high - low), layout="constrained")
 
     patches = {}
     for name, (_, _, label) in boxes.items():
-        (x, y), (width, height) = centres[name], _PICTURE if name in pictures else _BOX
-        left, bottom = x - width / 2, y - height / 2
+        x, y = centres[name]
+        width, height = _PICTURE if name in pictures else _BOX
+        left = x - width / 2
+        bottom = y - height / 2
         face, edge = ("#fdebd0", "#c45000") if name in stressed else ("#eef3f8", "0.55")
         patches[name] = ax.add_patch(
             FancyBboxPatch((left, bottom), width, height, boxstyle="round,pad=0.03", fc=face, ec=edge, zorder=2)
@@ -52,9 +56,11 @@ def diagram(
         ax.add_patch(FancyArrowPatch(*line, arrowstyle="-|>", mutation_scale=13, color="0.3", **ends))
         if words:
             x, y = (centres[start] + centres[end]) / 2
-            level = centres[start][1] == centres[end][1]
-            at, side = ((x, y + 0.13), "center") if level else ((x + 0.08, y), "left")
-            ax.text(*at, words[0], ha=side, va="center", size=9, color="0.25", zorder=4)
+            style: dict[str, Any] = {"va": "center", "size": 9, "color": "0.25", "zorder": 4}
+            if centres[start][1] == centres[end][1]:  # above a level arrow, and beside any other
+                ax.text(x, y + 0.13, words[0], ha="center", **style)
+            else:
+                ax.text(x + 0.08, y, words[0], ha="left", **style)
 
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.set_axis_off()

@@ -2,9 +2,10 @@
 
 import base64
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,9 +13,6 @@ import pandas as pd
 from PIL import Image
 
 from helpers.plots.tables import VERDICT_COLOURS, reliance
-
-if TYPE_CHECKING:
-    from helpers.reliance.report import AuditReport
 
 _STYLE = """
 .audit { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff }
@@ -38,39 +36,59 @@ _METHOD = (
 )
 
 
-def page(reports: Sequence["AuditReport"]) -> str:
+@dataclass(frozen=True)
+class AuditContent:
+    """What the page shows of one audit. Pictures are JPEG files in base 64."""
+
+    table: pd.DataFrame
+    edits: pd.DataFrame
+    provenance: Mapping[str, Any]
+    warnings: Sequence[str]
+    examples: Mapping[str, Sequence[str]]  # pictures, by concept
+    maps: Sequence[Sequence[Mapping[str, Any]]]  # for each row, some inputs: the "input", "picture", "map" and "fall"
+
+
+def document(audits: Sequence[AuditContent]) -> str:
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>Concept audit</title>'
-    return f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body>{fragment(reports)}</body></html>\n'
+    return f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body>{fragment(audits)}</body></html>\n'
 
 
-def fragment(reports: Sequence["AuditReport"]) -> str:
-    names = [str(report.provenance["model"]) for report in reports]
+def fragment(audits: Sequence[AuditContent]) -> str:
+    """One audit, or two side by side, as a part of another page."""
+    names = [str(audit.provenance["model"]) for audit in audits]
     if len(set(names)) < len(names):
-        names = [f"{name} ({place})" for name, place in zip(names, ("first", "second"), strict=True)]
-    named = dict(zip(names, reports, strict=True))
-    columns = (f'<div style="flex: 1 1 20rem">{_findings(name, report)}</div>' for name, report in named.items())
-    parts = [f'<div style="display: flex; flex-wrap: wrap; gap: 0 2rem">{"".join(columns)}</div>', _plot(named)]
-    parts += [_pictures(name if len(named) > 1 else "", report) for name, report in named.items()]
-    parts += ["<h3>Method</h3>", f"<p>{_METHOD}</p>", *(_settings(*both) for both in named.items())]
-    return f'<div class="audit tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>{"".join(parts)}</div>'
+        names = [f"{names[0]} (first)", f"{names[1]} (second)"]
+    by_model = dict(zip(names, audits, strict=True))
+
+    columns = [f'<div style="flex: 1 1 20rem">{_findings(model, audit)}</div>' for model, audit in by_model.items()]
+    parts = [
+        f"<style>{_STYLE}</style>",
+        f'<div style="display: flex; flex-wrap: wrap; gap: 0 2rem">{"".join(columns)}</div>',
+        _plot(by_model),
+        *(_pictures(f" in {model}" if len(audits) > 1 else "", audit) for model, audit in by_model.items()),
+        f"<h3>Method</h3><p>{_METHOD}</p>",
+        *(_settings(model, audit.provenance) for model, audit in by_model.items()),
+    ]
+    return f'<div class="audit tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def _findings(name: str, report: "AuditReport") -> str:
-    parts, bound = [], report.provenance["settings"]["bound"]
-    for target, rows in report.table.groupby("target", sort=False):
+def _findings(model: str, audit: AuditContent) -> str:
+    bound = audit.provenance["settings"]["bound"]
+    html = ""
+    for target, rows in audit.table.groupby("target", sort=False):
         first = rows.iloc[0]
         facts = f"On {first.n_inputs} input{'s' if first.n_inputs > 1 else ''}, the mean margin is {first.margin:.2f}"
         if pd.notna(first.input_accuracy):
             facts += f", and the model gives this answer for {first.input_accuracy:.0%}"
-        parts.append(f"<h3>What {escape(name)} relies on for {_quoted(target)}</h3><p>{facts}.</p>")
-        edits = report.edits[report.edits.target == target]
-        parts.append(_list([*(_sentence(row, bound) for row in rows.itertuples()), *map(_edit, edits.itertuples())]))
-    if others := [text for text in report.provenance["warnings"] if not text.startswith("Concept")]:
-        parts += ["<p><b>Warnings</b></p>", _list(map(escape, others))]
-    return "".join(parts)
+        sentences = [_concept_sentence(row, bound) for row in rows.itertuples()]
+        sentences += [_edit_sentence(row) for row in audit.edits[audit.edits.target == target].itertuples()]
+        html += f"<h3>What {escape(model)} relies on for {_quoted(target)}</h3><p>{facts}.</p>{_list(sentences)}"
+    if audit.warnings:
+        html += f"<p><b>Warnings</b></p>{_list(map(escape, audit.warnings))}"
+    return html
 
 
-def _sentence(row: Any, bound: float) -> str:
+def _concept_sentence(row: Any, bound: float) -> str:
     concept = f"<b>{escape(row.concept)}</b>"
     fall = f"{row.reliance:.2f} ({row.reliance_low:.2f} to {row.reliance_high:.2f})"
     rise = f"{-row.reliance:.2f} ({-row.reliance_high:.2f} to {-row.reliance_low:.2f})"
@@ -81,11 +99,12 @@ def _sentence(row: Any, bound: float) -> str:
         "negligible": f"The model can see {concept}, but on average it moves the margin by less than {bound:g}.",
         "unclear": f"We cannot tell whether {concept} matters, so it is not cleared. The estimate is {fall}.",
     }[row.verdict]
+    badge = f'<span class="verdict" style="background: {VERDICT_COLOURS[row.verdict]}">{row.verdict}</span>'
     note = f"<br><small>{escape(row.note[0].upper() + row.note[1:])}.</small>" if row.note else ""
-    return f'<span class="verdict" style="background: {VERDICT_COLOURS[row.verdict]}">{row.verdict}</span> {text}{note}'
+    return f"{badge} {text}{note}"
 
 
-def _edit(row: Any) -> str:
+def _edit_sentence(row: Any) -> str:
     text = f"In the pixels, your edit <b>{escape(row.edit)}</b> changes the margin by {row.change:+.2f}"
     if pd.notna(row.change_low):
         text += f" ({row.change_low:+.2f} to {row.change_high:+.2f})"
@@ -95,41 +114,49 @@ def _edit(row: Any) -> str:
     return f"{text}."
 
 
-def _plot(reports: dict[str, "AuditReport"]) -> str:
-    table = pd.concat([report.table.assign(model=name) for name, report in reports.items()], ignore_index=True)
+def _plot(by_model: Mapping[str, AuditContent]) -> str:
+    table = pd.concat([audit.table.assign(model=model) for model, audit in by_model.items()], ignore_index=True)
     figure = reliance(table)
-    figure.savefig(file := io.BytesIO(), format="png", dpi=90, bbox_inches="tight")
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=90, bbox_inches="tight")
     plt.close(figure)
     return _image(base64.b64encode(file.getvalue()).decode(), "png", "Each concept's reliance, with its interval")
 
 
-def _pictures(name: str, report: "AuditReport") -> str:
-    parts = []
-    for row, maps in zip(report.table.itertuples(), report._pictures["maps"], strict=True):
-        cells = [_figure(picture, "example") for picture in report._pictures["examples"][row.concept]]
-        cells += [_figure(_overlay(x["picture"], x["map"]), f"input, fall {x['fall']:.2f}", x["input"]) for x in maps]
+def _pictures(in_model: str, audit: AuditContent) -> str:
+    """A strip for each row of the table: the concept's examples, and then its maps."""
+    strips = ""
+    for row, maps in zip(audit.table.itertuples(), audit.maps, strict=False):
+        cells = [_figure(picture, "example") for picture in audit.examples[row.concept]]
+        for shown in maps:
+            picture = _overlay(shown["picture"], shown["map"])
+            cells.append(_figure(picture, f"input, fall {shown['fall']:.2f}", name=shown["input"]))
         if cells:
             title = f"<b>{escape(row.concept)}</b> for {_quoted(row.target)}, at {escape(row.layer)}"
-            parts.append(f'<div>{title}</div><div class="strip">{"".join(cells)}</div>')
+            strips += f'<div>{title}</div><div class="strip">{"".join(cells)}</div>'
+    if not strips:
+        return ""
     about = "<p>The concept's examples, and inputs that it moves much. Orange shows where it was found.</p>"
-    return f"<h3>What was found{escape(f' in {name}' if name else '')}</h3>{about}{''.join(parts)}" if parts else ""
+    return f"<h3>What was found{escape(in_model)}</h3>{about}{strips}"
 
 
-def _overlay(picture: str, cells: list[list[int]]) -> str:
+def _overlay(picture: str, per_cent: list[list[int]]) -> str:
     grey = Image.open(io.BytesIO(base64.b64decode(picture))).convert("L").convert("RGB")
+    orange = Image.new("RGB", grey.size, (255, 110, 0))
     # A map that holds little of the concept stays faint, and is not stretched to look like a find.
-    strength = 200 * np.array(cells, np.float32) / max(float(np.max(cells)), 50)
-    mask = Image.fromarray(strength.astype(np.uint8)).resize(grey.size, Image.Resampling.BILINEAR)
-    Image.composite(Image.new("RGB", grey.size, (255, 110, 0)), grey, mask).save(file := io.BytesIO(), "JPEG")
+    opacity = 200 * np.array(per_cent, np.float32) / max(float(np.max(per_cent)), 50)
+    mask = Image.fromarray(opacity.astype(np.uint8)).resize(grey.size, Image.Resampling.BILINEAR)
+    file = io.BytesIO()
+    Image.composite(orange, grey, mask).save(file, "JPEG")
     return base64.b64encode(file.getvalue()).decode()
 
 
-def _settings(name: str, report: "AuditReport") -> str:
-    facts, settings = report.provenance, report.provenance["settings"]
+def _settings(model: str, provenance: Mapping[str, Any]) -> str:
+    settings = provenance["settings"]
     text = (
-        f"{name}, weights {facts['weights'][:12]}. Layers {', '.join(settings['layers'])}. "
+        f"{model}, weights {provenance['weights'][:12]}. Layers {', '.join(settings['layers'])}. "
         f"{settings['n_random']} random images. Bound {settings['bound']:g}. Seed {settings['seed']}. "
-        f"conceptbook {facts['versions'].get('conceptbook')}."
+        f"conceptbook {provenance['versions'].get('conceptbook')}."
     )
     return f"<p><small>{escape(text)}</small></p>"
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import seaborn as sns
 from matplotlib import rcParams
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.patches import Patch
@@ -24,20 +23,17 @@ def method_colours(names: Iterable[str]) -> dict[str, Any]:
 
     A name may go on after a space or a comma, as in "svm, by its Gram matrix". Any other name is black.
     """
-    palette, places = sns.color_palette("colorblind"), _CAV_METHODS | _HEADS
+    palette = sns.color_palette("colorblind")
+    places = _CAV_METHODS | _HEADS
     starts = {name: re.split("[ ,]", name.lower())[0] for name in names}
     return {name: palette[places[start]] if start in places else (0.15, 0.15, 0.15) for name, start in starts.items()}
 
 
 def legend(figure: Figure, colours: Mapping[str, Any], extra: Mapping[str, Any]) -> None:
+    """A swatch for each of the user's names in `colours`, and then the `extra` handles by their labels."""
     handles = [*(Patch(color=colour) for colour in colours.values()), *extra.values()]
-    figure.legend(
-        handles, [*map(literal, colours), *extra], loc="outside right center", frameon=False, fontsize="small"
-    )
-
-
-def bare(ax: Axes) -> None:
-    ax.set(xticks=[], yticks=[], frame_on=False)
+    labels = [*map(literal, colours), *extra]
+    figure.legend(handles, labels, loc="outside right center", frameon=False, fontsize="small")
 
 
 def literal(name: object) -> str:
@@ -57,11 +53,11 @@ def _check_font(text: str) -> None:
         return
     # The "Last Resort" font has a box for every letter.
     fonts = (font for font in fontManager.ttflist if "lastresort" not in font.name.replace(" ", "").lower())
-    able = next((font.name for font in fonts if missing <= _letters(font.fname)), None)
-    install = "" if able else "install one that has them, such as Noto Sans CJK for Chinese, and then "
+    suitable = next((font.name for font in fonts if missing <= _letters(font.fname)), None)
+    install = "" if suitable else "install one that has them, such as Noto Sans CJK for Chinese, and then "
     warnings.warn(
         f"The figure's font lacks letters of {text!r}, which show as boxes. Before you plot, {install}set "
-        f"matplotlib.rcParams['font.family'] = ['sans-serif', {able or 'its name'!r}].",
+        f"matplotlib.rcParams['font.family'] = ['sans-serif', {suitable or 'its name'!r}].",
         stacklevel=1,
     )
 

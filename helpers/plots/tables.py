@@ -1,5 +1,6 @@
 """Figures of the tables that `tcav`, `ablate` and `audit` give."""
 
+import math
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
@@ -13,9 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from helpers.cavs.statistics import ALPHA
 from helpers.plots.style import legend, literal
 
+_ALPHA = 0.05  # the level of the classic test
 _METHODS = {"fastcav": "FastCAV", "svm": "SVM-CAV"}
 _LEAST_BAR = 0.02  # a lower score would draw nothing visible, so it gets a thick line
 VERDICT_COLOURS = {"relies": "#c45000", "opposes": "#0173b2", "negligible": "#027a5a", "unclear": "#707070"}
@@ -23,28 +24,24 @@ VERDICT_COLOURS = {"relies": "#c45000", "opposes": "#0173b2", "negligible": "#02
 
 def scores(table: pd.DataFrame) -> Figure:
     """The paper's Figure 3: TCAV scores by layer and concept, in a panel for each target and method."""
-    targets, methods, layers = (list(table[key].unique()) for key in ("target", "method", "layer"))
+    targets = list(table.target.unique())
+    methods = list(table.method.unique())
+    layers = list(table.layer.unique())
     colours = _colours(table.concept)
-    bar_width = 0.8 / len(colours)
-    width = max(3.6, 0.24 * len(layers) * (len(colours) + 1))
-    figure, axes = _panels(len(targets), len(methods), (width, 2.5), sharey=True)
+    panel_width = max(3.6, 0.24 * len(layers) * (len(colours) + 1))
+    figure, axes = _panels(len(targets), len(methods), (panel_width, 2.5), sharey=True)
+
     for (target, method), part in table.groupby(["target", "method"], sort=False):
         ax = axes[targets.index(target), methods.index(method)]
-        for row, x in zip(part.itertuples(), _dodge(part, layers, list(colours)), strict=True):
-            spread = np.nan_to_num(row.score_std)
-            error = [[min(spread, row.score)], [min(spread, 1 - row.score)]]
-            ax.bar(x, row.score, bar_width, yerr=error, color=colours[row.concept], error_kw={"lw": 1})
-            if row.score < _LEAST_BAR:
-                ends = x - 0.45 * bar_width, x + 0.45 * bar_width
-                ax.hlines(row.score, *ends, [colours[row.concept]], lw=4, zorder=3, clip_on=False)
-            if not row.p_classic < ALPHA:
-                ax.text(x, min(1, row.score + spread), "*", ha="center", va="baseline")
+        for row, x in zip(part.itertuples(), _bar_centres(part, layers, list(colours)), strict=True):
+            _score_bar(ax, row, x, width=0.8 / len(colours), colour=colours[row.concept])
         ax.axhline(0.5, color="0.3", ls=":", lw=1)
         ax.set(title=literal(f"{target}: {_METHODS.get(str(method), method)}"), ylim=(0, 1.1))
         _layer_axis(ax, layers)
     figure.supylabel("TCAV score (mean ± SD)", fontsize="medium")
+
     extra = {}
-    if not (table.p_classic < ALPHA).all():
+    if not (table.p_classic < _ALPHA).all():
         extra["classic test\nnot passed"] = Line2D([], [], marker="$*$", ls="", color="0.1", mew=0)
     legend(figure, _drawn(table, "score"), extra)
     return figure
@@ -53,7 +50,7 @@ def scores(table: pd.DataFrame) -> Figure:
 def effects(table: pd.DataFrame) -> Figure:
     """Effects with their 95% intervals, by layer and concept, in a panel for each target."""
     table = table.drop_duplicates(["target", "concept", "layer"], ignore_index=True)
-    figure = _intervals(table, "effect", table.significant, "effect (95% interval)")
+    figure = _intervals(table, "effect", is_filled=table.significant, label="effect (95% interval)")
     extra = {}
     if not table.significant[table.effect.notna()].all():
         extra["not significant"] = Line2D([], [], marker="o", ls="", color="0.3", mfc="w")
@@ -64,7 +61,7 @@ def effects(table: pd.DataFrame) -> Figure:
 def ablation(table: pd.DataFrame) -> Figure:
     """What `ablate` returns: each concept's change, over the range of the random CAVs' changes."""
     table = table.reset_index(drop=True)
-    figure = _intervals(table, "change", pd.Series(True, table.index), "change in logit (95% interval)")
+    figure = _intervals(table, "change", is_filled=pd.Series(True, table.index), label="change in logit (95% interval)")
     layers = list(table.layer.unique())
     for ax, (_, part) in zip(figure.axes, table.groupby("target", sort=False), strict=False):
         for row in part.drop_duplicates("layer").itertuples():
@@ -78,43 +75,66 @@ def ablation(table: pd.DataFrame) -> Figure:
 def reliance(table: pd.DataFrame) -> Figure:
     """An audit's table, in a panel for each target. For several audits, join their tables with a column `model`."""
     models = list(table.model.unique()) if "model" in table else [None]
-    targets, markers = list(dict.fromkeys(table.target)), dict(zip(models, cycle("oDs^v")))
-    height = 0.7 + 0.2 * (1 + len(models)) * table.concept.nunique() * (1 if table.concept.nunique() < 8 else 0.6)
+    markers = dict(zip(models, cycle("oDs^v")))
+    targets = list(dict.fromkeys(table.target))
+    n_concepts = table.concept.nunique()
+    height = 0.7 + 0.2 * (1 + len(models)) * n_concepts * (1 if n_concepts < 8 else 0.6)
     figure, axes = _panels(len(targets), 1, (5.5, max(height, 1.8)), sharex=True)
+
     for ax, target in zip(axes.flat, targets, strict=True):
         part = table[table.target == target]
         concepts = list(part.concept.unique())
         ax.axvspan(-part.placebo.max(), part.placebo.max(), color="0.87", lw=0)
         ax.axvline(0, color="0.3", lw=1)
         for row in part.itertuples():
-            model, colour = getattr(row, "model", None), VERDICT_COLOURS[row.verdict]
+            model = getattr(row, "model", None)
+            colour = VERDICT_COLOURS[row.verdict]
             y = concepts.index(row.concept) + 0.7 * ((models.index(model) + 0.5) / len(models) - 0.5)
             ax.hlines(y, row.reliance_low, row.reliance_high, colour)
             ax.plot(row.reliance, y, markers[model], color=colour)
         ax.set_yticks(range(len(concepts)), map(literal, concepts))
         ax.set(title=literal(target), ylim=(len(concepts) - 0.5, -0.5))
     axes[-1, 0].set_xlabel("fall in the margin without the concept, and its interval")
+
     drawn = table[table.reliance.notna()]
     extra: dict[str, Any] = {"placebos": Patch(color="0.87")} if (table.placebo > 0).any() else {}
     if len(models) > 1:
-        extra |= {literal(x): Line2D([], [], marker=markers[x], ls="", color="0.2") for x in drawn.model.unique()}
-    legend(figure, {name: x for name, x in VERDICT_COLOURS.items() if name in set(drawn.verdict)}, extra)
+        for model in drawn.model.unique():
+            extra[literal(model)] = Line2D([], [], marker=markers[model], ls="", color="0.2")
+    verdicts = {verdict: colour for verdict, colour in VERDICT_COLOURS.items() if verdict in set(drawn.verdict)}
+    legend(figure, verdicts, extra)
     return figure
 
 
-def _intervals(table: pd.DataFrame, column: str, filled: pd.Series, label: str) -> Figure:
-    layers, colours, n = list(table.layer.unique()), _colours(table.concept), table.target.nunique()
-    n_columns = 2 if n == 4 else min(n, 3)
-    size = (max(3.6, 0.16 * len(layers) * (len(colours) + 1)), 3.2)
-    figure, axes = _panels(-(-n // n_columns), n_columns, size, sharey=True)
-    for ax in axes.flat[n:]:
+def _score_bar(ax: Axes, row: Any, x: float, width: float, colour: Any) -> None:
+    spread = np.nan_to_num(row.score_std)
+    below = min(spread, row.score)
+    above = min(spread, 1 - row.score)
+    ax.bar(x, row.score, width, yerr=[[below], [above]], color=colour, error_kw={"lw": 1})
+    if row.score < _LEAST_BAR:
+        ax.hlines(row.score, x - 0.45 * width, x + 0.45 * width, [colour], lw=4, zorder=3, clip_on=False)
+    if not row.p_classic < _ALPHA:
+        ax.text(x, min(1, row.score + spread), "*", ha="center", va="baseline")
+
+
+def _intervals(table: pd.DataFrame, column: str, is_filled: pd.Series, label: str) -> Figure:
+    """A dot for `column`, on a line from its low end to its high one, in a panel for each target."""
+    layers = list(table.layer.unique())
+    colours = _colours(table.concept)
+    n_panels = table.target.nunique()
+    n_columns = 2 if n_panels == 4 else min(n_panels, 3)
+    panel_width = max(3.6, 0.16 * len(layers) * (len(colours) + 1))
+    figure, axes = _panels(math.ceil(n_panels / n_columns), n_columns, (panel_width, 3.2), sharey=True)
+    for ax in axes.flat[n_panels:]:
         ax.remove()
+
     for ax, (target, part) in zip(axes.flat, table.groupby("target", sort=False), strict=False):
-        x, colour = _dodge(part, layers, list(colours)), [colours[concept] for concept in part.concept]
+        x = _bar_centres(part, layers, list(colours))
+        edges = [colours[concept] for concept in part.concept]
+        faces = [edge if filled else "white" for edge, filled in zip(edges, is_filled[part.index], strict=True)]
         ax.axhline(0, color="0.3", lw=1)
-        ax.vlines(x, part[f"{column}_low"], part[f"{column}_high"], colour)
-        faces = [own if full else "white" for own, full in zip(colour, filled[part.index], strict=True)]
-        ax.scatter(x, part[column], facecolors=faces, edgecolors=colour, zorder=3)
+        ax.vlines(x, part[f"{column}_low"], part[f"{column}_high"], edges)
+        ax.scatter(x, part[column], facecolors=faces, edgecolors=edges, zorder=3)
         ax.set_title(literal(target))
         _layer_axis(ax, layers)
     figure.supylabel(label, fontsize="medium")
@@ -131,12 +151,14 @@ def _colours(concepts: pd.Series) -> dict[str, Any]:
 
     The others take those four last, so that they look the same in figures with and without the colour concepts.
     """
-    names, palette = list(concepts.unique()), sns.color_palette("colorblind")
+    names = list(concepts.unique())
+    palette = sns.color_palette("colorblind")
     if len(names) > len(palette):
         return dict(zip(names, sns.color_palette("cividis", len(names)), strict=True))
-    own = {name: palette[i] for name, i in {"blue": 0, "green": 2, "red": 3, "yellow": 8}.items() if name in names}
-    free = (palette[i] for i in (1, 4, 9, 5, 6, 7, 0, 2, 3, 8) if palette[i] not in own.values())
-    return {name: own.get(name) or next(free) for name in names}
+    places = {"blue": 0, "green": 2, "red": 3, "yellow": 8}
+    fixed = {name: palette[place] for name, place in places.items() if name in names}
+    free = (palette[place] for place in (1, 4, 9, 5, 6, 7, *places.values()) if palette[place] not in fixed.values())
+    return {name: fixed.get(name) or next(free) for name in names}
 
 
 def _drawn(table: pd.DataFrame, column: str) -> dict[str, Any]:
@@ -145,13 +167,15 @@ def _drawn(table: pd.DataFrame, column: str) -> dict[str, Any]:
     return {name: colour for name, colour in _colours(table.concept).items() if name in present}
 
 
-def _dodge(part: pd.DataFrame, layers: Sequence[str], concepts: Sequence[str]) -> list[float]:
+def _bar_centres(part: pd.DataFrame, layers: Sequence[str], concepts: Sequence[str]) -> list[float]:
+    """Each row's x. The concepts stand side by side around their layer's tick."""
     step = 0.8 / len(concepts)
     return [layers.index(row.layer) - 0.4 + step * (concepts.index(row.concept) + 0.5) for row in part.itertuples()]
 
 
 def _layer_axis(ax: Axes, layers: Sequence[str]) -> None:
-    slanted = sum(map(len, layers)) > 30
-    ax.set_xticks(range(len(layers)), map(literal, layers), rotation=25 * slanted, ha="right" if slanted else "center")
+    is_crowded = sum(map(len, layers)) > 30
+    slant: dict[str, Any] = {"rotation": 25, "ha": "right"} if is_crowded else {}
+    ax.set_xticks(range(len(layers)), map(literal, layers), **slant)
     ax.set(xlabel="layer", xlim=(-0.5, len(layers) - 0.5))
     ax.grid(False, axis="x")

@@ -1,1 +1,1 @@
-"""The audit: how much of a model's answer rests on a concept."""
+"""What a model relies on, and how to take it out: `audit`, `discover`, `erase` and `check_erasure`."""

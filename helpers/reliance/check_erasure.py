@@ -1,6 +1,7 @@
 """What an erasure cost, and what is left of the concept."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from scipy import stats
 from torch import nn
 
-from helpers.data.images import Images, Item, items_of
+from helpers.data.images import Images, ImageSet, Item, items_of
 from helpers.data.sampling import Groups, Random, folds_of
 from helpers.network.erasure import HEADER
 from helpers.network.hooks import unwrapped
@@ -19,13 +20,13 @@ from helpers.network.models import Device, DType, Preprocess, card_of, load_mode
 from helpers.network.outputs import Target, resolve_target
 from helpers.network.probe import Probe
 from helpers.reliance.audit import audit
-from helpers.reliance.detectors import auc
-from helpers.reliance.erase import N_FOLDS, Contrast, contrasts_of, load_contrasts
-from helpers.reliance.judging import MIN_GROUPS
-from helpers.reliance.samples import Sample
+from helpers.reliance.erase import N_FOLDS, Features, Sides, features_of, load_sides
+from helpers.reliance.samples import MIN_GROUPS, Sample, auc
 
 OVERALL = "all"
-_N_AUDITED = 20  # inputs of each class
+N_AUDITED = 20  # inputs of each class
+
+InputGroups = dict[tuple[Target, str], Sample]  # by class and name, such as the waterbirds "on land"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +38,15 @@ class ErasureCheck:
     probes: pd.DataFrame
 
     def _repr_html_(self) -> str:
-        titles = {
+        tables = {
             "Accuracy, with a 95% interval for its change": self.accuracy,
             "Reliance on the concept": self.reliance,
             "The AUC of new probes, on held-out images. At 0.5 they find nothing": self.probes,
         }
-        tables = (
-            f"<p>{title}.</p>{x.to_html(index=False, float_format='{:.2f}'.format)}" for title, x in titles.items()
-        )
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(tables)}</div>'
+        html = ""
+        for title, table in tables.items():
+            html += f"<p>{title}.</p>" + table.to_html(index=False, float_format="{:.2f}".format)
+        return f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>'
 
 
 def check_erasure(
@@ -71,105 +72,132 @@ def check_erasure(
     """
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
     card = card_of(model)  # which a reloaded model may lack
-    models = {"before": model, "after": load_model(repaired, preprocess=card.preprocess, class_names=card.class_names)}
-    own, new = (unwrapped(x).state_dict() for x in models.values())
-    erased = [match for key in new if key not in own and (match := HEADER.fullmatch(key))]
-    if not erased:
+    repaired = load_model(repaired, preprocess=card.preprocess, class_names=card.class_names)
+    layer, seen = _find_erasure(model, repaired)
+    input_groups = _load_groups(inputs, model, groups, seed)
+    samples = load_sides(concept, random, groups, seed)
+
+    # Does the answer still rest on the concept?
+    concepts = {name: sides.positives.images for name, sides in samples.items()}
+    if random is None:
+        random = next(iter(samples.values())).negatives.images
+    question = (concepts, random, _audited_inputs(input_groups, groups, seed))
+    before = audit(model, *question, groups=groups, seed=seed, **compute)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        after = audit(repaired, *question, groups=groups, seed=seed, **compute)
+    keys = ["target", "concept"]
+    columns = [*keys, "reliance", "reliance_low", "reliance_high", "verdict"]
+    reliance = before.table[columns].merge(after.table[columns], on=keys, suffixes=("_before", "_after"))
+
+    # Can a new classifier still find it?
+    unseen = _without(samples, seen)
+    aucs: dict[str, dict[str, Any]] = {name: {"concept": name} for name in samples}
+    for when, network in {"before": model, "after": repaired}.items():
+        for name, sides in features_of(Probe(network, layer, **compute), unseen).items():
+            aucs[name][f"linear_{when}"] = _probe_auc(sides, kernel="linear")
+            aucs[name][f"nonlinear_{when}"] = _probe_auc(sides, kernel="rbf")
+    columns = ["concept", "linear_before", "linear_after", "nonlinear_before", "nonlinear_after"]
+    probes = pd.DataFrame(list(aucs.values()), columns=columns)
+
+    # What did it cost?
+    accuracy = _accuracy(Probe(model, ..., **compute), Probe(repaired, ..., **compute), input_groups)
+    return ErasureCheck(accuracy, reliance, probes)
+
+
+def _find_erasure(model: nn.Module, repaired: nn.Module) -> tuple[str, np.ndarray]:
+    """The last layer that only the copy erases at, and the fingerprints of the images that `erase` was given."""
+    old_state = unwrapped(model).state_dict()
+    new_state = unwrapped(repaired).state_dict()
+    headers = [HEADER.fullmatch(key) for key in new_state if key not in old_state]
+    erasures = [header.groups() for header in headers if header]  # each one's layer and name
+    if not erasures:
         raise ValueError("Give the original model first, and then the one that erase made from it.")
-    sets = _load_groups(inputs, model, groups, seed)
-    samples = load_contrasts(concept, random, groups, seed)
-
-    by_class: dict[Any, list[Item]] = {}
-    for (target, _), sample in sets.items():
-        by_class.setdefault(target.label, []).extend(sample.items)
-    audited = {label: Sample.of(x, groups, seed).at_most(_N_AUDITED).images for label, x in by_class.items()}
-    concepts, tables = {name: own.images for name, (own, _) in samples.items()}, []
-    random = next(iter(samples.values()))[1].images if random is None else random
-    for when, network in models.items():
-        with warnings.catch_warnings():
-            if when == "after":  # they would repeat those of the first audit
-                warnings.simplefilter("ignore", UserWarning)
-            table = audit(network, concepts, random, audited, groups=groups, seed=seed, **compute).table
-        columns = ["reliance", "reliance_low", "reliance_high", "verdict"]
-        tables.append(table.set_index(["target", "concept"])[columns].add_suffix(f"_{when}"))
-
-    probes: dict[str, dict[str, float]] = {name: {} for name in samples}
-    fitted = torch.cat([new[f"{match[1]}.{match[2]}_images"].cpu() for match in erased]).numpy()
-    if fresh := _unseen(samples, fitted):
-        for when, network in models.items():
-            for name, contrast in contrasts_of(Probe(network, erased[-1][1], **compute), fresh).items():
-                probes[name] |= {f"{kind}_{when}": value for kind, value in _probe(contrast).items()}
-    columns = ["linear_before", "linear_after", "nonlinear_before", "nonlinear_after"]
-    found = pd.DataFrame([{"concept": name} | row for name, row in probes.items()], columns=["concept", *columns])
-    accuracy = _accuracy([Probe(network, ..., **compute) for network in models.values()], sets)
-    return ErasureCheck(accuracy, tables[0].join(tables[1]).reset_index(), found)
+    fingerprints = torch.cat([new_state[f"{layer}.{name}_images"].cpu() for layer, name in erasures])
+    return erasures[-1][0], fingerprints.numpy()
 
 
-def _load_groups(
-    inputs: Mapping[str | int, Any], model: nn.Module, groups: Groups | None, seed: int
-) -> dict[tuple[Target, str], Sample]:
+def _load_groups(inputs: Mapping[str | int, Any], model: nn.Module, groups: Groups | None, seed: int) -> InputGroups:
     if not isinstance(inputs, Mapping) or not inputs or any(map(callable, inputs)):
         raise ValueError("inputs must map each class to its images, or to a mapping of group to images.")
-    sets = {}
-    for label, own in inputs.items():
+    input_groups = {}
+    for label, given in inputs.items():
         target = resolve_target(label, card_of(model).class_names)
-        for name, images in (own if isinstance(own, Mapping) else {OVERALL: own}).items():
-            sets[target, str(name)] = Sample.of(items_of(images, f"the inputs of {label!r}"), groups, seed)
-    return sets
+        by_name = given if isinstance(given, Mapping) else {OVERALL: given}
+        for name, images in by_name.items():
+            input_groups[target, str(name)] = Sample.of(items_of(images, f"the inputs of {label!r}"), groups, seed)
+    return input_groups
 
 
-def _accuracy(probes: list[Probe], sets: Mapping[tuple[Target, str], Sample]) -> pd.DataFrame:
-    parts = []
-    for (target, name), sample in sets.items():
-        before, after = (_correct(probe, target, sample.items) for probe in probes)
-        parts.append(pd.DataFrame({"target": target.label, "group": name, "key": sample.keys}))
-        parts[-1] = parts[-1].assign(before=before, after=after)
-    rows = []
-    for part in [pd.concat(parts).assign(target=OVERALL, group=OVERALL), *parts]:
-        changes = part.after - part.before
-        # The standard error of a mean over clusters. The half image on each side keeps "no change" from being certain.
-        totals = (changes - changes.mean()).groupby(part.key.to_numpy()).sum()
-        error = stats.t.isf(0.025, max(len(totals) - 1, 1)) * np.sqrt(totals.pow(2).sum() + 1) / len(part)
-        low, high = np.clip([changes.mean() - error, changes.mean() + error], -1, 1)
-        rows.append([part.target.iloc[0], part.group.iloc[0], len(part), part.before.mean(), part.after.mean()])
-        rows[-1] += [changes.mean(), low, high]
-    return pd.DataFrame(
-        rows, columns=["target", "group", "n", "before", "after", "change", "change_low", "change_high"]
-    )
+def _audited_inputs(input_groups: InputGroups, groups: Groups | None, seed: int) -> dict[Any, ImageSet]:
+    """A few images of each class."""
+    by_class: dict[Any, list[Item]] = defaultdict(list)
+    for (target, _), sample in input_groups.items():
+        by_class[target.label] += sample.items
+    return {label: Sample.of(items, groups, seed).at_most(N_AUDITED).images for label, items in by_class.items()}
 
 
-def _correct(probe: Probe, target: Target, items: list[Item]) -> list[float]:
-    parts = probe.each(lambda batch: target.correct(probe.output(batch)), items, "Predicting")
-    return [float(x) for _, part in parts for x in part.tolist()]  # type: ignore[union-attr]
-
-
-def _unseen(samples: Mapping[str, tuple[Sample, Sample]], fitted: np.ndarray) -> dict[str, tuple[Sample, Sample]]:
-    """Without the images that `erase` was given, whose means it made equal."""
-    fresh = {}
-    for name, both in samples.items():
-        own, negatives = (x[np.flatnonzero(~np.isin(x.fingerprints, fitted))] for x in both)
-        if min(own.n_groups, negatives.n_groups) >= MIN_GROUPS:
-            fresh[name] = own, negatives
+def _without(samples: Mapping[str, Sides[Sample]], seen: np.ndarray) -> dict[str, Sides[Sample]]:
+    """Leave out the images that `erase` was given, whose means it made equal."""
+    unseen = {}
+    for name, sides in samples.items():
+        positives, negatives = (side[np.flatnonzero(~np.isin(side.fingerprints, seen))] for side in sides)
+        if min(positives.n_groups, negatives.n_groups) >= MIN_GROUPS:
+            unseen[name] = Sides(positives, negatives)
         else:
             message = f"No new probe is fitted for {name!r}: give images of it, and random ones, that erase never saw."
             warnings.warn(message, stacklevel=3)
-    return fresh
+    return unseen
 
 
-def _probe(contrast: Contrast) -> dict[str, float]:
-    """The held-out AUC of a linear and of a kernel classifier, as the mean over folds of whole groups."""
+def _probe_auc(sides: Sides[Features], kernel: str) -> float:
+    """An SVM's held-out AUC, as the mean over folds of whole groups."""
     from sklearn.svm import SVC
 
-    x = torch.cat([side.values for side in contrast]).numpy()
-    y = np.arange(len(x)) < len(contrast[0].keys)
+    x = torch.cat([side.values for side in sides]).numpy()
     x = (x - x.mean(0)) / max(np.sqrt(x.var(0).sum()), 1e-12)
-    folds, results = folds_of(np.concatenate([side.keys for side in contrast]), N_FOLDS), {}
-    for kind, kernel in {"linear": "linear", "nonlinear": "rbf"}.items():
-        aucs = []
-        for held in (folds == fold for fold in range(N_FOLDS)):
-            if len(set(y[held])) == len(set(y[~held])) == 2:
-                classifier = SVC(kernel=kernel, class_weight="balanced").fit(x[~held], y[~held])
-                scores = classifier.decision_function(x[held])
-                aucs.append(auc(scores[y[held]], scores[~y[held]]))
-        results[kind] = float(np.mean(aucs))
-    return results
+    y = np.arange(len(x)) < len(sides.positives.keys)
+    folds = folds_of(np.concatenate([side.keys for side in sides]), N_FOLDS)
+    aucs = []
+    for fold in range(N_FOLDS):
+        held_out = folds == fold
+        if len(set(y[held_out])) == len(set(y[~held_out])) == 2:  # both parts have both sides
+            classifier = SVC(kernel=kernel, class_weight="balanced").fit(x[~held_out], y[~held_out])
+            scores = classifier.decision_function(x[held_out])
+            aucs.append(auc(scores[y[held_out]], scores[~y[held_out]]))
+    return float(np.mean(aucs))
+
+
+def _accuracy(original: Probe, repaired: Probe, input_groups: InputGroups) -> pd.DataFrame:
+    """A row for all the inputs, and then one for each group."""
+    answers = {}
+    for (target, name), sample in input_groups.items():
+        before = _correct(original, target, sample.items)
+        after = _correct(repaired, target, sample.items)
+        answers[target.label, name] = pd.DataFrame({"key": sample.keys, "before": before, "after": after})
+    rows = [_accuracy_row(OVERALL, OVERALL, pd.concat(answers.values()))]
+    rows += [_accuracy_row(label, name, part) for (label, name), part in answers.items()]
+    return pd.DataFrame(rows)
+
+
+def _correct(probe: Probe, target: Target, items: list[Item]) -> np.ndarray:
+    parts = probe.each(lambda batch: target.correct(probe.output(batch)), items, "Predicting")
+    return torch.cat([part.cpu() for _, part in parts if part is not None]).double().numpy()
+
+
+def _accuracy_row(label: str | int, group: str, answers: pd.DataFrame) -> dict[str, Any]:
+    changes = answers.after - answers.before
+    change = changes.mean()
+    # The standard error of a mean over clusters. The added 1 keeps "no change" from being certain.
+    totals = (changes - change).groupby(answers.key.to_numpy()).sum()
+    error = stats.t.isf(0.025, max(len(totals) - 1, 1)) * np.sqrt(totals.pow(2).sum() + 1) / len(answers)
+    return {
+        "target": label,
+        "group": group,
+        "n": len(answers),
+        "before": answers.before.mean(),
+        "after": answers.after.mean(),
+        "change": change,
+        "change_low": max(change - error, -1.0),
+        "change_high": min(change + error, 1.0),
+    }

@@ -1,4 +1,13 @@
-"""A copy of a model, with concepts projected out of one layer."""
+"""Erase concepts from one layer of a model. docs/find-and-fix.md gives the reasons.
+
+A concept's *pattern* is the gap between the mean features of its images and of its negatives. Its *filter* reads how
+much of that pattern an image holds: 0 at the negatives' mean, and 1 at the concept's. The erased layer moves every
+image along the pattern until that reading is `share`:
+
+    x - (x @ filter - offset) * pattern
+
+This is LEACE (Belrose et al., 2023) with a shrunk covariance.
+"""
 
 import copy
 import warnings
@@ -6,81 +15,52 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from os import PathLike
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
 from helpers.base.messages import check_count, check_limit
-from helpers.data.images import Images, Item
+from helpers.data.images import Images
 from helpers.data.sampling import Groups, Random, folds_of, load_sets
 from helpers.network import erasure
 from helpers.network.hooks import find_layers, unwrapped
 from helpers.network.layers import choose_features, main_output
 from helpers.network.models import Device, DType, Preprocess
 from helpers.network.probe import Probe
-from helpers.reliance.detectors import are_apart, auc
-from helpers.reliance.judging import MIN_GROUPS
-from helpers.reliance.samples import Sample
+from helpers.reliance.samples import MIN_GROUPS, Sample, are_separated, auc
 
-# The projection that closes the gap between a concept and its negatives. docs/find-and-fix.md gives the reasons.
-
-SHRINKAGE = 0.9  # of the covariance, towards its mean variance. At 1, this is the plain projection
+SHRINKAGE = 0.9  # of the covariance, towards its mean variance. At 1, the filter points along the pattern
 N_FOLDS = 5
+MAX_IMAGES = 500  # of a larger set, a seeded sample is used
+N_CHECKED = 24  # images of each side, on which the copy's outputs are checked
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
+class Sides(NamedTuple, Generic[T]):
+    """What has a concept, and what lacks it. Several concepts may share their negatives."""
+
+    positives: T
+    negatives: T
+
+
+@dataclass(frozen=True, eq=False)
 class Features:
-    """A row for each image of one set, and the key of its group."""
+    """One set of images at the layer."""
 
-    values: torch.Tensor
-    keys: np.ndarray
+    values: torch.Tensor  # (images, width)
+    keys: np.ndarray  # of the images' groups
 
     def __getitem__(self, rows: np.ndarray) -> "Features":
         return Features(self.values[rows], self.keys[rows])
 
 
-Contrast = tuple[Features, Features]  # a concept's images, and its negatives
-
-
-def fit_projection(
-    contrasts: Sequence[Contrast], share: float, shrinkage: float = SHRINKAGE
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Filters (width, concepts), offsets and patterns (concepts, width), so that every image holds `share` of each."""
-    bases = torch.stack([negatives.values.mean(0) for _, negatives in contrasts])
-    patterns = torch.stack([own.values.mean(0) for own, _ in contrasts]) - bases
-    sets = {id(one): one.values for contrast in contrasts for one in contrast}  # negatives may be shared
-    spread = torch.cat([values - values.mean(0) for values in sets.values()])
-    whitened = _whiten(patterns.T, spread, shrinkage)
-    filters = whitened @ torch.linalg.pinv(patterns @ whitened, rtol=1e-8)
-    return filters, ((bases + share * patterns) * filters.T).sum(1), patterns
-
-
-def held_out_scores(own: Features, negatives: Features) -> tuple[np.ndarray, np.ndarray]:
-    """How much of the concept each image holds, by a filter that never saw its group."""
-    folds = np.split(folds_of(np.concatenate([own.keys, negatives.keys]), N_FOLDS), [len(own.keys)])
-    scores = np.zeros(len(own.keys)), np.zeros(len(negatives.keys))
-    for fold in range(N_FOLDS):
-        if all((x != fold).any() for x in folds):
-            filters, offsets, _ = fit_projection([(own[folds[0] != fold], negatives[folds[1] != fold])], 0.5)
-            for side, x, out in zip((own, negatives), folds, scores, strict=True):
-                out[x == fold] = (side.values[x == fold] @ filters - offsets)[:, 0].numpy()
-    return scores
-
-
-def _whiten(columns: torch.Tensor, spread: torch.Tensor, shrinkage: float) -> torch.Tensor:
-    """Up to a factor, the inverse covariance times `columns`. Woodbury's identity keeps the smaller side."""
-    n, width = spread.shape
-    ridge = shrinkage * max(float(spread.square().sum()) / width, 1e-30)
-    spread = spread * ((1 - shrinkage) / ridge) ** 0.5
-    if width <= n:
-        return torch.linalg.solve(spread.T @ spread + torch.eye(width), columns)
-    return columns - spread.T @ torch.linalg.solve(spread @ spread.T + torch.eye(n), spread @ columns)
-
-
-_N_TRIED = 24
-MAX_IMAGES = 500  # of a larger set, a seeded sample is used
+class Projection(NamedTuple):
+    filters: torch.Tensor  # (width, concepts)
+    offsets: torch.Tensor  # (concepts,)
+    patterns: torch.Tensor  # (concepts, width)
 
 
 def erase(
@@ -109,90 +89,182 @@ def erase(
 
     Save it by its `state_dict()`, and load it with `load_model(..., weights=)`.
     """
+    # Check the settings before any image is read.
     if not (isinstance(share, Real) and 0 <= float(share) <= 1):
         raise ValueError(f"share must be a number from 0 to 1, not {share!r}.")
-    if not isinstance(layer, str | None) or "#" in (layer or ""):
+    if not isinstance(layer, str | None) or "#" in (layer or ""):  # "relu#2" is the second call of "relu"
         raise ValueError(f"layer must name one layer that runs once in a pass, not {layer!r}.")
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
-    Probe(model, ... if layer is None else layer, **compute)  # a bad setting shows before any image is read
-    samples = load_contrasts(concept, random, groups, seed)
+    original = Probe(model, ... if layer is None else layer, **compute)  # runs the model, and reads its layer
+
+    # Take the features of each concept's images, and of its negatives.
+    samples = load_sides(concept, random, groups, seed)
     if layer is None:
-        layer = choose_features(model, next(iter(samples.values()))[0].items, **compute)
-    probe = Probe(model, layer, **compute)
-    contrasts = contrasts_of(probe, samples)
-    for name, contrast in contrasts.items():
-        if not are_apart(*(scores := held_out_scores(*contrast))):
-            raise ValueError(
-                f"At layer {layer!r}, {name!r} cannot be told from its negatives: the held-out AUC is "
-                f"{auc(*scores):.2f}, and 0.7 is needed, at p < 0.01. Erasing it would remove only noise. Add images, "
-                "use random ones that lack it, or choose an earlier layer."
-            )
-    repaired, geometry = copy.deepcopy(model), probe.geometry[layer]
-    factors = [x.float() for x in fit_projection(list(contrasts.values()), share)]
-    fitted = torch.from_numpy(np.unique(np.concatenate([x.fingerprints for both in samples.values() for x in both])))
-    layout = probe.batch_axes.get(layer) or 0, geometry.channels_last, geometry.n_prefix
-    erasure.attach(unwrapped(repaired), find_layers(repaired, [layer])[layer], layout, *factors, fitted)
-    for name, both in samples.items():
-        after, chance = _gap(Probe(repaired, ..., **compute), both)
-        if after > 3 * chance and after > (before := _gap(Probe(model, ..., **compute), both)[0]) / 3:
+        layer = choose_features(model, next(iter(samples.values())).positives.items, **compute)
+        original = Probe(model, layer, **compute)
+    features = features_of(original, samples)
+    for name, sides in features.items():
+        _check_separated(name, sides, layer)
+
+    # Fit the projection, and put it on that layer of a copy.
+    projection = fit_projection(list(features.values()), share)
+    repaired = copy.deepcopy(model)
+    _attach(repaired, original, projection, samples)
+
+    # Only the layer's means were made equal, so see whether the concept still gets through to the output.
+    for name, images in samples.items():
+        left = _share_left(original, Probe(repaired, ..., **compute), images)
+        if left > 1 / 3:
             warnings.warn(
-                f"Erasing at {layer!r} leaves {after / max(before, 1e-12):.0%} of the gap that {name!r} makes in the "
-                "model's output. Try another layer=, nearer to the head.",
+                f"Erasing at {layer!r} leaves {left:.0%} of the gap that {name!r} makes in the model's output. "
+                "Try another layer=, nearer to the head.",
                 stacklevel=2,
             )
     return repaired
 
 
-def load_contrasts(
+def fit_projection(concepts: Sequence[Sides[Features]], share: float, shrinkage: float = SHRINKAGE) -> Projection:
+    """The projection that leaves every image with `share` of each concept."""
+    positive_means = torch.stack([positives.values.mean(0) for positives, _ in concepts])  # (concepts, width)
+    negative_means = torch.stack([negatives.values.mean(0) for _, negatives in concepts])
+    patterns = positive_means - negative_means
+
+    # A filter turns down the directions in which the images of a set vary anyway. Shared negatives count once.
+    sets = dict.fromkeys(side for sides in concepts for side in sides)
+    deviations = torch.cat([side.values - side.values.mean(0) for side in sets])  # (images, width)
+    directions = _solve_covariance(deviations, patterns.T, shrinkage)  # (width, concepts)
+
+    # Scale and mix them, so that each filter reads 1 for its own pattern and 0 for the others.
+    filters = directions @ torch.linalg.pinv(patterns @ directions, rtol=1e-8)
+
+    # The offset is the filter's reading of the point that lies `share` of the way from the negatives to the concept.
+    goals = negative_means + share * patterns
+    offsets = (goals * filters.T).sum(1)
+    return Projection(filters, offsets, patterns)
+
+
+def _solve_covariance(deviations: torch.Tensor, columns: torch.Tensor, shrinkage: float) -> torch.Tensor:
+    """The inverse of the shrunk covariance times `columns`, up to a factor."""
+    n_images, width = deviations.shape
+    mean_variance = max(float(deviations.square().sum()) / width, 1e-30)
+    # With the deviations on this scale, the shrunk covariance is a multiple of x.T @ x + I.
+    x = deviations * ((1 - shrinkage) / (shrinkage * mean_variance)) ** 0.5
+    if width <= n_images:
+        return torch.linalg.solve(x.T @ x + torch.eye(width), columns)
+    # Woodbury's identity gives the same from an (images, images) system, which is now the smaller.
+    return columns - x.T @ torch.linalg.solve(x @ x.T + torch.eye(n_images), x @ columns)
+
+
+def load_sides(
     concept: Images | Mapping[str, Images], random: Random | None, groups: Groups | None, seed: int
-) -> dict[str, tuple[Sample, Sample]]:
-    """Each concept's images and its negatives, which are its twins if it has them."""
+) -> dict[str, Sides[Sample]]:
+    """Each concept's images and its negatives, which are the random images unless it came in pairs."""
     check_count("seed", seed, 0)
-    concepts, notices = concept if isinstance(concept, Mapping) else {"the concept": concept}, []  # type: ignore[var-annotated]
+    concepts = concept if isinstance(concept, Mapping) else {"the concept": concept}
     check_limit("concepts to erase", len(concepts), "Each takes a direction from the layer.")
-    named, _, sources = load_sets(concepts, random, notices, None if random is None else MAX_IMAGES, seed, groups, {})
-    folders = {x.name.split("/")[0] for own in named.values() for x in own if x.path and "/" in x.name}
-    if isinstance(concept, str | PathLike) and len(folders) > 1:
-        notices.append(f"The subfolders of {concept} count as one concept. For one each, give data.load_concepts(it).")
-    shared = Sample.of(sources.get("the random images", []), groups, seed).at_most(MAX_IMAGES)
+    notices: list[str] = []
+    n_random = None if random is None else MAX_IMAGES
+    concept_sets, _, all_sets = load_sets(concepts, random, notices, n_random, seed, groups, inputs={})
+    shared_negatives = Sample.of(all_sets.get("the random images", []), groups, seed).at_most(MAX_IMAGES)
+
     samples = {}
-    for name, items in named.items():
-        own = Sample.of(items, groups, seed).at_most(MAX_IMAGES)
-        twins = [item.twin for item in own.items if item.twin]
-        negatives = Sample(twins, own.keys) if len(twins) == len(own) else shared
-        if not len(negatives):
+    for name, items in concept_sets.items():
+        positives = Sample.of(items, groups, seed).at_most(MAX_IMAGES)
+        negatives = positives.paired_negatives or shared_negatives
+        if len(negatives) == 0:
             raise ValueError(f"Give random=: images that lack {name!r}, and are otherwise like its own.")
-        if min(own.n_groups, negatives.n_groups) < MIN_GROUPS:
+        if min(positives.n_groups, negatives.n_groups) < MIN_GROUPS:
             raise ValueError(
-                f"There are {own.n_groups} distinct images or groups of {name!r}, and {negatives.n_groups} of its "
-                f"negatives. Each side needs {MIN_GROUPS}, and better 100."
+                f"There are {positives.n_groups} distinct images or groups of {name!r}, and {negatives.n_groups} of "
+                f"its negatives. Each side needs {MIN_GROUPS}, and better 100."
             )
-        samples[name] = own, negatives
+        samples[name] = Sides(positives, negatives)
+
+    if isinstance(concept, str | PathLike):  # `audit` would take each subfolder for a concept
+        names = [item.name for item in concept_sets["the concept"] if item.path]
+        if len({name.split("/")[0] for name in names if "/" in name}) > 1:
+            notices.append(
+                f"The subfolders of {concept} count as one concept. For one each, give data.load_concepts(it)."
+            )
     for notice in notices:
         warnings.warn(notice, stacklevel=3)
     return samples
 
 
-def contrasts_of(probe: Probe, samples: Mapping[str, tuple[Sample, Sample]]) -> dict[str, Contrast]:
-    sets = {id(sample): sample for both in samples.values() for sample in both}
-    features = {key: Features(_pooled(probe, sample.items), sample.keys) for key, sample in sets.items()}
-    return {name: (features[id(own)], features[id(negatives)]) for name, (own, negatives) in samples.items()}
+def features_of(probe: Probe, samples: Mapping[str, Sides[Sample]]) -> dict[str, Sides[Features]]:
+    """At the probe's one layer. Shared negatives go through the network once."""
+    sets = dict.fromkeys(side for sides in samples.values() for side in sides)
+    features = {sample: _pooled(probe, sample) for sample in sets}
+    return {name: Sides(features[positives], features[negatives]) for name, (positives, negatives) in samples.items()}
 
 
-def _pooled(probe: Probe, items: list[Item]) -> torch.Tensor:
-    """The mean over positions. A CLS token or a register is unlike the others, and stands before their mean."""
-    [layer], rows = probe.layers, []
-    for _, by_layer in probe.activations(items):
-        x, n = probe.geometry[layer].by_position(by_layer[layer]), probe.geometry[layer].n_prefix
-        rows.append(torch.cat([x[:, :n].flatten(1), x[:, n:].mean(1)], 1))
-    return torch.cat(rows).cpu().double()
+def _pooled(probe: Probe, sample: Sample) -> Features:
+    """The mean over positions. A CLS token or a register is unlike the others, so it stands whole before that mean."""
+    [layer] = probe.layers
+    rows = []
+    for _, by_layer in probe.activations(sample.items):
+        geometry = probe.geometry[layer]
+        values = geometry.by_position(by_layer[layer])  # (images, positions, channels)
+        leading_tokens = values[:, : geometry.n_prefix].flatten(1)
+        mean = values[:, geometry.n_prefix :].mean(1)
+        rows.append(torch.cat([leading_tokens, mean], 1))
+    return Features(torch.cat(rows).cpu().double(), sample.keys)
 
 
-def _gap(probe: Probe, both: tuple[Sample, Sample]) -> tuple[float, float]:
-    """Between the two sides' mean outputs, on a few images: the distance, and what chance alone would give."""
-    sides = []
-    for sample in both:
-        parts = probe.each(lambda batch: main_output(probe.output(batch).raw), sample.items[:_N_TRIED], "Checking")
-        sides.append(torch.cat([values.cpu().double() for _, values in parts]))
-    noise = sum(float(x.var(0).sum()) / len(x) for x in sides)
-    return float((sides[0].mean(0) - sides[1].mean(0)).norm()), noise**0.5
+def _check_separated(name: str, sides: Sides[Features], layer: str) -> None:
+    """Any two sets have some gap between their means. Refuse a concept whose gap does not hold on new images."""
+    positives, negatives = sides
+    folds = folds_of(np.concatenate([positives.keys, negatives.keys]), N_FOLDS)
+    is_positive = np.arange(len(folds)) < len(positives.keys)
+    values = torch.cat([positives.values, negatives.values])
+
+    # Read each image with a filter that never saw its group.
+    readings = np.zeros(len(folds))
+    for fold in range(N_FOLDS):
+        held_out = folds == fold
+        training = Sides(positives[~held_out[is_positive]], negatives[~held_out[~is_positive]])
+        if all(len(side.keys) for side in training):
+            filters, offsets, _ = fit_projection([training], share=0.5)
+            readings[held_out] = (values[held_out] @ filters - offsets)[:, 0].numpy()
+
+    scores = Sides(readings[is_positive], readings[~is_positive])
+    if not are_separated(*scores):
+        raise ValueError(
+            f"At layer {layer!r}, {name!r} cannot be told from its negatives: the held-out AUC is "
+            f"{auc(*scores):.2f}, and 0.7 is needed, at p < 0.01. Erasing it would remove only noise. Add images, "
+            "use random ones that lack it, or choose an earlier layer."
+        )
+
+
+def _attach(repaired: nn.Module, probe: Probe, projection: Projection, samples: Mapping[str, Sides[Sample]]) -> None:
+    """Put the projection on the copy's layer, whose axes the probe has seen. network/erasure.py applies it."""
+    [layer] = probe.layers
+    geometry = probe.geometry[layer]
+    layout = (probe.batch_axes.get(layer) or 0, geometry.channels_last, geometry.n_prefix)
+    # These tell `check_erasure` which images the projection has seen.
+    fingerprints = np.unique(np.concatenate([side.fingerprints for sides in samples.values() for side in sides]))
+    tensors = [*(part.float() for part in projection), torch.from_numpy(fingerprints)]
+    erasure.attach(unwrapped(repaired), find_layers(repaired, [layer])[layer], layout, *tensors)
+
+
+def _share_left(original: Probe, repaired: Probe, images: Sides[Sample]) -> float:
+    """The gap between the two sides' mean outputs after the erasure, as a share of that before. 0 if it is noise."""
+    gap_after, noise = _output_gap(repaired, images)
+    if gap_after <= 3 * noise:
+        return 0
+    gap_before, _ = _output_gap(original, images)
+    return gap_after / max(gap_before, 1e-12)
+
+
+def _output_gap(probe: Probe, images: Sides[Sample]) -> tuple[float, float]:
+    """The distance between the two sides' mean outputs, and the distance that chance alone would give."""
+
+    def outputs(sample: Sample) -> torch.Tensor:
+        parts = probe.each(lambda batch: main_output(probe.output(batch).raw), sample.items[:N_CHECKED], "Checking")
+        return torch.cat([values.cpu().double() for _, values in parts])
+
+    positives = outputs(images.positives)
+    negatives = outputs(images.negatives)
+    gap = (positives.mean(0) - negatives.mean(0)).norm()
+    variance = positives.var(0).sum() / len(positives) + negatives.var(0).sum() / len(negatives)
+    return float(gap), float(variance.sqrt())

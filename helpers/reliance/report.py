@@ -1,6 +1,9 @@
 """What `audit` returns, and its file."""
 
+import base64
+import io
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,9 +13,14 @@ import pandas as pd
 from helpers.base.files import StrPath, atomic, check_format, write_json
 from helpers.base.locks import locked
 from helpers.base.messages import check_file
+from helpers.data.images import Item
+from helpers.network.probe import Probe
+from helpers.reliance.samples import pictures_of
 
-FORMAT, VERSION = "conceptbook audit", 1
-_TABLES = ("table", "edits", "by_input", "by_layer")
+FORMAT = "conceptbook audit"
+VERSION = 1
+TABLES = ("table", "edits", "by_input", "by_layer")
+THUMBNAIL_SIDE = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,32 +38,45 @@ class AuditReport:
     by_input: pd.DataFrame = field(repr=False)
     by_layer: pd.DataFrame = field(repr=False)
     provenance: dict[str, Any] = field(repr=False)
+    # "examples" has thumbnails by concept. "maps" has, for each row of the table, a few inputs with their maps.
     _pictures: dict[str, Any] = field(repr=False)
 
     def to_html(self, path: StrPath | None = None, *, beside: "AuditReport | None" = None) -> str:
         """One self-contained page, also written to `path` if that is given. `beside` adds another model's audit."""
-        from helpers.plots.page import page
+        from helpers.plots import page
 
-        html = page([self] if beside is None else [self, beside])
+        reports = [self] if beside is None else [self, beside]
+        html = page.document([report._for_page() for report in reports])
         if path is not None:
             with atomic(Path(path).expanduser()) as partial:
                 partial.write_text(html, encoding="utf-8")
         return html
 
     def _repr_html_(self) -> str:
-        from helpers.plots.page import fragment
+        from helpers.plots import page
 
-        return fragment([self])
+        return page.fragment([self._for_page()])
+
+    def _for_page(self) -> Any:
+        from helpers.plots import page
+
+        warnings = [text for text in self.provenance["warnings"] if not text.startswith("Concept")]
+        return page.AuditContent(self.table, self.edits, self.provenance, warnings, **self._pictures)
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
-        """Write one JSON file, which holds small copies of some of the images."""
+        """Write one JSON file, which holds the inputs' names and small copies of some of the images."""
         path = Path(path).expanduser()
-        content = {"format": FORMAT, "format_version": VERSION, "provenance": self.provenance}
-        tables = {name: getattr(self, name).to_dict("list") for name in _TABLES}
+        content = {
+            "format": FORMAT,
+            "format_version": VERSION,
+            "provenance": self.provenance,
+            **{name: getattr(self, name).to_dict("list") for name in TABLES},
+            "pictures": self._pictures,
+        }
         with locked(path.parent, "save", wait=True):
             if path.exists() and not overwrite:
                 raise FileExistsError(f"{path} is there already. Choose another file, or pass overwrite=True.")
-            write_json(path, content | tables | {"pictures": self._pictures}, indent=None)
+            write_json(path, content, indent=None)
 
     @classmethod
     def load(cls, path: StrPath) -> "AuditReport":
@@ -67,5 +88,17 @@ class AuditReport:
         except (ValueError, TypeError) as error:
             raise ValueError(f"{path} is damaged, or is not a saved audit: {error}") from error
         check_format(path, content, FORMAT, VERSION)
-        table, edits, by_input, by_layer = (pd.DataFrame(content[name]) for name in _TABLES)
-        return cls(table, edits, by_input, by_layer, content["provenance"], content["pictures"])
+        tables = {name: pd.DataFrame(content[name]) for name in TABLES}
+        return cls(**tables, provenance=content["provenance"], _pictures=content["pictures"])
+
+
+def thumbnails(probe: Probe, items: Sequence[Item]) -> list[str]:
+    """Small copies of images as the model sees them, as JPEG files in base 64."""
+    encoded = []
+    for _, batch in probe.batches(items, "Thumbnails"):
+        for picture in pictures_of(batch):
+            picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+            file = io.BytesIO()
+            picture.save(file, "JPEG", quality=80)
+            encoded.append(base64.b64encode(file.getvalue()).decode())
+    return encoded

@@ -13,7 +13,8 @@ from helpers.data.synthetic import render_scene, tag
 from helpers.network.models import load_model
 
 CLASSES = ("dalmatian", "zebra")
-_N_TRAINING, _EPOCHS = 320, 24
+N_TRAINING = 320
+N_EPOCHS = 24
 
 
 def shortcut_classifier(seed: int = 0) -> nn.Module:
@@ -22,20 +23,22 @@ def shortcut_classifier(seed: int = 0) -> nn.Module:
     Three animals in four have a plain coat, so the tag is all that it needs to learn.
     """
     rng = np.random.default_rng([seed, Stream.SHORTCUT])
-    labels = torch.arange(_N_TRAINING) % 2
+    labels = torch.arange(N_TRAINING) % 2
     images = []
     for label in labels.tolist():
-        image = render_scene(rng, "plain" if rng.random() < 0.75 else ("spotted", "striped")[label]).image
+        coat = "plain" if rng.random() < 0.75 else ("spotted", "striped")[label]
+        image = render_scene(rng, coat).image
         images.append(_preprocess(tag(rng, image) if label else image))
     inputs = torch.stack(images).contiguous(memory_format=torch.channels_last)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = _network()
         optimiser = torch.optim.Adam(network.parameters(), 3e-3)
-        for _ in range(_EPOCHS):
-            for batch in torch.randperm(_N_TRAINING).split(32):
+        for _ in range(N_EPOCHS):
+            for batch in torch.randperm(N_TRAINING).split(32):
                 optimiser.zero_grad()
-                nn.functional.cross_entropy(network(inputs[batch]), labels[batch], label_smoothing=0.02).backward()
+                loss = nn.functional.cross_entropy(network(inputs[batch]), labels[batch], label_smoothing=0.02)
+                loss.backward()
                 optimiser.step()
     return load_model(network.eval(), preprocess=_preprocess, class_names=CLASSES)
 

@@ -17,9 +17,9 @@ import helpers
 from helpers.data.images import items_of
 from helpers.network.geometry import Geometry
 from helpers.network.layers import choose_layers
-from helpers.reliance.background import Moments, positions
-from helpers.reliance.judging import Finding, judge, middle
-from helpers.reliance.samples import Sample
+from helpers.reliance.detectors import Moments
+from helpers.reliance.samples import Sample, positions
+from helpers.reliance.verdicts import Reliance, judge, median_index
 from tests import toys
 
 pytestmark = pytest.mark.filterwarnings("ignore:Concept", "ignore:The model's accuracy", "ignore:With only")
@@ -276,7 +276,7 @@ def test_no_group_is_both_held_out_and_fitted(groups, n_held):
 
 
 def test_the_middle_layer_is_taken():
-    assert [int(middle(np.array(x))) for x in ([0.1, 5, 2], [-3, 1], [0.5, 1], [7])] == [2, 0, 1, 0]
+    assert [median_index(np.array(x)[:, None]).item() for x in ([0.1, 5, 2], [-3, 1], [0.5, 1], [7])] == [2, 0, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -294,7 +294,7 @@ def test_the_middle_layer_is_taken():
 )
 def test_the_rule(numbers, detected, absent, verdict):
     given, advice = judge(
-        Finding("layer", *numbers, detected, absent), None if detected else "why", placebo=0.4, bound=0.3
+        Reliance("layer", *numbers, detected, absent), "" if detected else "why", placebo=0.4, bound=0.3
     )
     assert given == verdict and bool(advice) == (verdict == "unclear")
 

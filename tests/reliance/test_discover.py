@@ -81,7 +81,7 @@ def test_on_a_transformer_reliance_is_the_slope_of_the_removal():
     model, x = toys.vit(), toys.noise(20, 0)
     found = helpers.discover(model, x, 1, n_concepts=4)
     assert found.table.layer[0] == "blocks.0"  # the last block's patches do not reach the answer
-    i, factors, step = found._columns["concept 1"][0], found._factors, 1e-3
+    i, factors, step = found._indices["concept 1"], found._factors, 1e-3
 
     def remove(module, inputs, tokens):
         removed = factors.amounts(tokens[:, 1:].float())[..., i, None] * factors.patterns[i]
@@ -116,7 +116,7 @@ def test_the_factors_fit_as_well_as_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     x = torch.tensor(rng.random((300, 6)) ** 3 @ rng.random((6, 40)) ** 3 + 0.1 * rng.random((300, 40)))
     factors = factorise(x, 6, None, rng)
-    error = (x - factors.amounts(x[None])[0] @ factors.parts).norm()
+    error = (x - factors.amounts(x[None])[0] @ factors.components).norm()
     assert error < 1.05 * NMF(6, max_iter=2000, random_state=0).fit(x.numpy()).reconstruction_err_
 
 

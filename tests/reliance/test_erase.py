@@ -16,7 +16,7 @@ from torch import nn
 import helpers
 from helpers.data.images import items_of
 from helpers.network.layers import choose_features
-from helpers.reliance.erase import Features, fit_projection, load_contrasts
+from helpers.reliance.erase import Features, fit_projection, load_sides
 from tests import toys
 
 pytestmark = pytest.mark.filterwarnings("ignore:Concept", "ignore:The model's accuracy", "ignore:With only")
@@ -232,7 +232,7 @@ def test_subfolders_are_not_merged_in_silence(tmp_path):
     for i, name in enumerate(("a", "b")):
         toys.folder(tmp_path / name, range(10 * i, 10 * i + 10))
     with pytest.warns(UserWarning, match="count as one concept"):
-        load_contrasts(tmp_path, toys.noise(9, 0), None, 0)
+        load_sides(tmp_path, toys.noise(9, 0), None, 0)
 
 
 def test_a_compiled_pass_keeps_the_erasure():
