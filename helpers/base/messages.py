@@ -39,9 +39,24 @@ LIMITS = {
 }
 
 
-def check_limit(things: str, n: int, advice: str) -> None:
-    if n > LIMITS[things]:
-        raise ValueError(f"That is {n:,} {things}, and the limit is {LIMITS[things]:,}. {advice}")
+def check_limit(things: str, n: int, advice: str = "", *, limit: int | None = None) -> None:
+    """Refuse more `things` than `limit`, which by default is their entry in LIMITS."""
+    limit = LIMITS[things] if limit is None else limit
+    if n > limit:
+        raise ValueError(f"That is {n:,} {things}, and the limit is {limit:,}. {advice}".strip())
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around the import of a package that only one feature needs."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"This needs {error.name or 'a package'}, which is not installed. "
+            f'In your clone of conceptbook, run: pip install ".[{extra}]"',
+            name=error.name,
+        ) from error
 
 
 def suggest(word: str, options: Iterable[str]) -> str:
@@ -60,11 +75,13 @@ def check_choice(what: str, value: object, options: Iterable[str]) -> None:
         raise ValueError(f"Unknown {what} {value!r}.{suggest(str(value), options)}")
 
 
-def check_count(name: str, value: object, least: int = 1) -> None:
+def check_count(name: str, value: object, least: int = 1, most: int | None = None) -> None:
+    """An argument must be a whole number, up to `most` or to its entry in LIMITS."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    if name in LIMITS and int(value) > LIMITS[name]:
-        raise ValueError(f"{name} is {int(value):,}, and the limit is {LIMITS[name]:,}.")
+    limit = LIMITS.get(name) if most is None else most
+    if limit is not None and int(value) > limit:
+        raise ValueError(f"{name} is {int(value):,}, and the limit is {limit:,}.")
 
 
 def suggest_path(*tried: Path) -> str:

@@ -16,13 +16,39 @@ Hook = Callable[[str, Any], Any]  # from a module's name and output to its new o
 
 
 @contextmanager
-def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode and no gradients, until the block ends or fails."""
-    with ExitStack() as stack, torch.inference_mode(False), torch.no_grad():
-        for module in [module for module in model.modules() if module.training]:
-            stack.callback(setattr, module, "training", True)
-            module.training = False
-        yield
+def evaluating(model: nn.Module, *, gradients: bool = False) -> Iterator[None]:
+    """Evaluation mode until the block ends or fails. Then each module is in the mode that it had.
+
+    Modes change through the model's own `train`, in which some models fill or empty a cache. Keep any backward pass
+    inside the block, since gradient checkpointing runs parts of the model again.
+    """
+    modes = {module: module.training for module in model.modules()}
+    try:
+        if any(modes.values()):
+            model.train(False)
+            for module in modes:  # a model's own `train` may pass some over
+                module.training = False
+        with torch.inference_mode(False), torch.set_grad_enabled(gradients):
+            yield
+    finally:
+        restore_modes(modes)
+
+
+def restore_modes(modes: Mapping[nn.Module, bool]) -> None:
+    """`train` also sets a module's parts, so `modes` must list parents first, as `model.modules()` does."""
+    for module, was_training in modes.items():
+        if module.training != was_training:
+            module.train(was_training)
+    for module, was_training in modes.items():
+        if module.training != was_training:  # a part that two parents share, or whose `train` does nothing
+            module.training = was_training
+
+
+def forget_caches(model: nn.Module) -> None:
+    """After weights have changed. Some models keep values made from their weights until `train(True)` is called."""
+    modes = {module: module.training for module in model.modules()}
+    model.train(True)
+    restore_modes(modes)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Models from timm, transformers and torchvision, each with its own preprocessing and class names."""
 
 import copy
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -106,7 +107,7 @@ def load_model(
         checkpoint["prompts"] = model.get_buffer("prompts")
     if isinstance(model, nn.Module):
         # A shallow copy shares every layer and weight, and keeps the card off the user's object.
-        network, card = copy.copy(model) if checkpoint is None else copy.deepcopy(model), card_of(model)
+        network, card = copy.copy(model) if checkpoint is None else independent_copy(model), card_of(model)
     else:
         library, _, name = model.partition(":")
         build = partial(_LIBRARIES[library], name) if library in _LIBRARIES else partial(_from_timm, model)
@@ -131,6 +132,38 @@ def card_of(model: nn.Module) -> Card:
         raise TypeError(f"The model must be a torch.nn.Module, not a {type(model).__name__}. See helpers.load_model.")
     cards = (vars(x).get("card") for x in (model, unwrapped(model)))
     return next((card for card in cards if isinstance(card, Card)), Card(type(unwrapped(model)).__name__))
+
+
+def independent_copy(model: nn.Module) -> nn.Module:
+    """A deep copy, which is refused if it would still run a part of the original."""
+    # `deepcopy` refuses a tensor that was computed from weights, such as the one that `weight_norm` keeps.
+    attributes = [value for module in model.modules() for value in vars(module).values()]
+    computed = {id(x): x.detach().clone() for x in attributes if torch.is_tensor(x) and not x.is_leaf}
+    with torch.inference_mode(False):
+        copied = copy.deepcopy(model, computed)
+
+    # A function is not copied, so one that was wrapped around a module's `forward` still holds the original.
+    originals = {id(module) for module in model.modules()}
+    for name, module in copied.named_modules():
+        if any(id(held) in originals for value in vars(module).values() for held in _held_by(value)):
+            raise ValueError(
+                f"This needs a copy of the model, but the copy of {name or 'its top module'!r} would still call the "
+                "original, through a function that was set on it, such as a wrapped forward. Remove that wrapper."
+            )
+    return copied
+
+
+def _held_by(value: object, depth: int = 4) -> list[object]:
+    """The objects that a function holds on to, also through other functions."""
+    if inspect.ismethod(value):
+        return [value.__self__, *_held_by(value.__func__, depth)]
+    if isinstance(value, partial):
+        held = [value.func, *value.args, *value.keywords.values()]
+    elif inspect.isfunction(value):
+        held = [*inspect.getclosurevars(value).nonlocals.values(), *(value.__defaults__ or ())]
+    else:
+        return []
+    return held + [inner for outer in held if depth for inner in _held_by(outer, depth - 1)]
 
 
 def has_weights(model: nn.Module, digest: str) -> bool:
@@ -251,7 +284,7 @@ def place(model: nn.Module, device: torch.device, dtype: DType) -> tuple[nn.Modu
     if stored != own or any(tensor.device != device for tensor in tensors):
         with torch.inference_mode(False):
             try:
-                model = copy.deepcopy(model).to(device, stored)
+                model = independent_copy(model).to(device, stored)
             except RuntimeError as error:
                 error.add_note(f"This came from copying the model to {device} as {stored}. Move it there yourself.")
                 raise

@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from types import EllipsisType
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from torch import nn
 
 from helpers.base.messages import check_choice, check_count, progress
 from helpers.data.images import Item
+from helpers.network import trial
 from helpers.network.feeding import Batch, Feeder
 from helpers.network.geometry import POOLS, Clues, Geometry, batch_axis
 from helpers.network.hooks import (
@@ -79,6 +80,7 @@ class Probe:
         self.geometry: dict[str, Geometry] = {}
         self.batch_axes: dict[str, int | None] = {}
         self._known_input: torch.Size | None = None  # the shape for which a whole pass has shown `geometry`
+        self._faults: dict[str, str] | None = None  # what the trial pass found
         self._squashes = True  # whether the output may be probabilities
         self._has_rows: bool | None = None  # whether the output's first axis is the batch
         self._channels_last = self.device.type != "mps"  # there, such a batch can get wrong gradients from BatchNorm
@@ -144,6 +146,7 @@ class Probe:
         def keep(layer: str, values: torch.Tensor) -> None:
             by_layer[layer] = self.geometry[layer].pool(values, self.pool)
 
+        self._check(batch, self.captured)
         if LOGITS in self.captured:
             by_layer[LOGITS] = self.output(batch, keep).logits.float().clone()
         else:
@@ -152,7 +155,53 @@ class Probe:
 
     def output(self, batch: Batch, edit: Visit = lambda layer, values: None) -> Output:
         """The model's output, with each layer's values replaced by what `edit` returns for them, if anything."""
+        self._check(batch, [*self.layers, LOGITS])
         return self._attempt(lambda x: self._output(x, edit), batch)
+
+    def keeps_positions(self, layer: str, batch: Batch) -> bool:
+        """Whether the layer's grid lies as the image does. It costs five images, so ask once for each layer."""
+
+        def unpooled(part: Batch) -> torch.Tensor:
+            return self._values(part, stop=True)[layer]
+
+        def layer_output(images: Batch) -> torch.Tensor:
+            return torch.cat([values for _, values in self.in_parts(unpooled, images)])
+
+        if layer not in self.geometry:
+            self.capture(batch[:1])
+        return trial.keeps_positions(layer_output, self.geometry[layer], batch)
+
+    def check_positions(self, layer: str, batch: Batch) -> None:
+        if not self.keeps_positions(layer, batch):
+            raise ValueError(
+                f"The positions of layer {layer!r} are not in the image's order: a change in one corner of the image "
+                "shows elsewhere in its grid. A map would be scrambled, so choose another layer."
+            )
+
+    def _check(self, batch: Batch, needed: list[str]) -> None:
+        """Make the trial pass, once, and refuse if it found fault with one of the `needed` layers."""
+        if self._faults is None:
+            tolerance = 0.1 if self.dtype.itemsize == 2 else 0.01  # well above rounding, also on a GPU
+            self._faults = trial.find_faults(self._values, batch, tolerance)
+        for layer in needed:
+            if layer in self._faults:
+                subject = "The model's output" if layer == LOGITS else f"The output of layer {layer!r}"
+                raise ValueError(f"{subject} {self._faults[layer]}")
+
+    def _values(self, batch: Batch, stop: bool = False) -> dict[str, torch.Tensor]:
+        """Each layer's output, unpooled. Unless the pass is to `stop` there, also the logits if the model has any."""
+        by_layer = {}
+
+        def keep(layer: str, values: torch.Tensor) -> None:
+            by_layer[layer] = self.geometry[layer].pool(values, None)
+
+        if stop:
+            self._attempt(lambda x: self.run(x, keep, stop=True), batch)
+        else:
+            output = self._attempt(lambda x: self._output(x, keep), batch)
+            with suppress(ValueError):
+                by_layer[LOGITS] = output.logits
+        return by_layer
 
     def gradients(
         self, batch: Batch, value: Callable[[Output], torch.Tensor], target: Target
@@ -179,7 +228,9 @@ class Probe:
             activations = {layer: taps[layer].detach() for layer in self.layers}
             return output, activations, dict(zip(self.layers, gradients, strict=True))
 
-        return self._attempt(step, batch)
+        self._check(batch, [*self.layers, LOGITS])
+        with evaluating(self.model):
+            return self._attempt(step, batch)
 
     def shapes(self, batch: Batch) -> dict[tuple[str, int], torch.Size]:
         """By layer and call, in the order they finish, the shapes of the outputs with their batch axis."""
@@ -231,7 +282,7 @@ class Probe:
         n, squashes = len(batch), Squashes()
         with squashes if self._squashes else nullcontext():
             raw = self.run(batch, visit)
-        if self._has_rows is None and n > 1:
+        if self._has_rows is None and n > 1 and getattr(scores_in(raw), "shape", ())[:1] == (n,):
             self._has_rows = True
             if getattr(scores_in(raw), "shape", None) in ((n,), (n, n)):  # which may be so by chance
                 other = self.run(batch[[0] * (3 if n == 2 else 2)], lambda layer, values: None)

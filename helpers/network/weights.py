@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from helpers.network.erasure import restore
-from helpers.network.hooks import SCRIPTED
+from helpers.network.hooks import SCRIPTED, forget_caches
 
 State = dict[str, torch.Tensor]
 
@@ -69,6 +69,7 @@ def load_weights(network: nn.Module, checkpoint: State, path: object) -> None:
     except RuntimeError as error:
         hint = " For a folder from save_pretrained, use 'hf:<folder>' alone." if hasattr(network, "config") else ""
         raise ValueError(f"The weights in {path} do not fit this architecture.{hint} {str(error)[:500]}") from None
+    forget_caches(network)
     if rivals:
         warnings.warn(f"{path} holds several sets of weights. {prefix!r} is loaded, and not {rivals}.", stacklevel=1)
     home = prefix[: prefix.rfind("/") + 1]

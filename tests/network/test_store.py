@@ -18,7 +18,7 @@ from tests import toys
 from tests.network.test_inputs import Two, dicts
 
 pytestmark = pytest.mark.filterwarnings("ignore:The model's accuracy")
-N_INPUTS, N_IMAGES, WITNESS = 15, 20 + 26 + 4 * 12 + 14, 1
+N_INPUTS, N_IMAGES, WITNESS = 15, 20 + 26 + 4 * 12 + 14, 1 + 4
 
 
 @pytest.fixture
