@@ -19,7 +19,10 @@ def signature(function):
         star = "" if argument.kind in (argument.POSITIONAL_ONLY, argument.POSITIONAL_OR_KEYWORD) else "*"
         return star + argument.name + ("" if argument.default is argument.empty else f"={default}")
 
-    return [describe(argument) for argument in inspect.signature(function).parameters.values()]
+    arguments = inspect.signature(function).parameters.values()
+    if any(argument.name.startswith("_") for argument in arguments):  # a result, which only our functions make
+        return []
+    return [describe(argument) for argument in arguments]
 
 
 def members(kind):
@@ -55,7 +58,7 @@ def commands():
 
 def parameters():
     def names(notebook):
-        return [f"{name}: {x.kind_name}" for name, x in notebook.with_both_names(notebook.parameters).items()]
+        return [f"{name}: {x.kind_name}" for name, x in notebook.parameters.items()]
 
     return {notebook.name: [*notebook.presets, *names(notebook)] for notebook in notebooks()}
 
