@@ -1,0 +1,31 @@
+# Where each public name lives. Editors and mypy read this file, and so does __init__.py.
+
+from . import acam as acam
+from . import data as data
+from . import integrations as integrations
+from . import medical as medical
+from . import notebook as notebook
+from . import plots as plots
+from .cavs.ablation import ablate as ablate
+from .cavs.ace import ACEResult as ACEResult
+from .cavs.ace import ace as ace
+from .cavs.cav import CAV as CAV
+from .cavs.cav import fit_cav as fit_cav
+from .cavs.grid import cav_grid as cav_grid
+from .cavs.maps import concept_maps as concept_maps
+from .cavs.maps import rank_images as rank_images
+from .cavs.result import TCAVResult as TCAVResult
+from .cavs.tcav import tcav as tcav
+from .medical.labeller import label_reports as label_reports
+from .network.layers import activations as activations
+from .network.layers import list_layers as list_layers
+from .network.layers import predict as predict
+from .network.models import load_model as load_model
+from .reliance.audit import audit as audit
+from .reliance.check_erasure import check_erasure as check_erasure
+from .reliance.discover import discover as discover
+from .reliance.erase import erase as erase
+from .reliance.report import AuditReport as AuditReport
+from .training.loop import train as train
+from .training.recipe import Recipe as Recipe
+from .training.tracker import ConceptTracker as ConceptTracker
