@@ -19,7 +19,7 @@ ifeq ($(CONDA),)
 	@$(HAS_PIP) && $(BIN)/python $(SUPPORTED) || { \
 		$(PYTHON) $(SUPPORTED) || { echo "This needs Python 3.11.4 to 3.13. Name one, as in: make env PYTHON=python3.13" >&2; exit 1; }; \
 		$(SET_ASIDE) && $(PYTHON) -m venv .venv; }
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[all,dev]"
 else
 	@test -d .venv/conda-meta && $(HAS_PIP) || $(SET_ASIDE)
 	if test -d .venv/conda-meta; then $(CONDA) env update --quiet --prefix ./.venv --file environment.yml $(if $(findstring mamba,$(CONDA)),--yes); \
@@ -44,11 +44,17 @@ export THP_MEM_ALLOC_ENABLE ?= 1
 # nbval starts the kernel's `python` from PATH.
 test test-all notebooks lab: export PATH := $(CURDIR)/$(BIN):$(PATH)
 
+# One worker a core, with one thread each. A worker takes whole files, so a notebook's cells stay together and in order.
+# Each needs up to 4 GB, so there are at most four. `make test WORKERS=1` uses one.
+WORKERS ?= auto
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 4 --dist loadfile --no-loadscope-reorder \
+	--durations 25 --nbval-lax --nbval-current-env
+
 test: env
-	$(BIN)/pytest -m "not slow" --nbval-lax --nbval-current-env tests notebooks
+	$(PYTEST) -m "not slow" tests notebooks
 
 test-all: env
-	$(BIN)/pytest --nbval-lax --nbval-current-env tests notebooks
+	$(PYTEST) tests notebooks
 
 lint: env
 	$(BIN)/ruff check .
@@ -64,4 +70,4 @@ notebooks: env
 # Refresh the manual's scorecard. It prints the table that the README repeats.
 scorecard: env
 	$(BIN)/conceptbook report
-	cp report/scorecard.md docs/
+	cp report/scorecard.md report/scorecard.csv report/scorecard.png report/rules.md docs/

@@ -1,4 +1,4 @@
-# The same ranges as pyproject.toml (a test checks it). conda-forge picks PyTorch's CUDA build
+# The same ranges as pyproject.toml, with every extra (a test checks it). conda-forge picks PyTorch's CUDA build
 # where it finds a GPU driver, and the CPU build elsewhere.
 name: conceptbook
 channels:
@@ -13,9 +13,12 @@ dependencies:
   - distributed>=2025.1,<2028
   - filelock>=3.16,<5
   - ipykernel>=6.17,<8
+  - ipython>=7.34,<10
   - ipywidgets>=7.7,<9
+  - jupyter_client>=7.4,<9
   - jupyterlab>=4.2,<5
   - latex2mathml>=3.77,<4
+  - lazy-loader>=0.4,<1
   - matplotlib-base>=3.9,<4
   - nbconvert>=7.16,<8
   - nbformat>=5.10,<6
@@ -29,6 +32,7 @@ dependencies:
   - pooch>=1.8,<2
   - pydantic>=2.7,<3
   - pydicom>=3,<4
+  - pygments>=2.15,<3
   - pytorch>=2.6,<3
   - pyyaml>=6,<7
   - safetensors>=0.4.5,<1
@@ -42,11 +46,15 @@ dependencies:
   - tqdm>=4.66,<5
   - transformers>=5.9,<6
   # For development
+  - docutils>=0.21,<1
   - hypothesis>=6.100,<7
   - mypy>=1.13,<3
   - myst-parser>=5,<6
   - nbval>=0.11,<1
+  - packaging>=24,<28
+  - psutil>=6,<8
   - pytest>=8,<10
+  - pytest-xdist>=3.8,<4
   - ruff>=0.16,<0.17
   - sphinx>=9,<10
   - sphinx-copybutton>=0.5.2,<1
@@ -56,4 +64,5 @@ dependencies:
       - onnxruntime>=1.20,<2
       - sentencepiece>=0.2,<1
       - furo>=2025.12,<2028  # for development
+      - import-linter>=2.5,<3  # for development
       - playwright>=1.49,<2  # for development

@@ -1,19 +1,18 @@
-"""The reference's examples, in docs/examples/."""
+"""The reference's examples, in docs/examples/, and the code in the manual."""
 
 import ast
 import importlib
 import inspect
+import re
 import runpy
-import warnings
 
-import matplotlib.pyplot as plt
-import pandas as pd
 import pytest
 
+from helpers.base.files import PROJECT
 from tests.promises import surface
 from tools.site.reference import MODULES, examples, homes
 
-DISPLAY = ("display.precision", "display.max_columns", "display.max_colwidth", "display.html.use_mathjax")
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 every_example = pytest.mark.parametrize("example", examples(), ids=lambda example: example.path.stem)
 
 
@@ -24,26 +23,36 @@ def test_each_public_name_has_one_example():
     assert sorted(name for example in examples() for name in example.names) == sorted(public)
 
 
+def test_the_manual_lists_the_public_names_and_no_others():
+    rows = re.findall(r"^\| (`[^|]+)", (PROJECT / "docs/api.md").read_text().partition("\n## ")[0], re.MULTILINE)
+    assert sorted(re.findall(r"`(\w+)`", "".join(rows))) == sorted(homes())
+
+
 @every_example
 def test_an_example_uses_the_names_that_it_is_shown_for(example):
     nodes = ast.walk(ast.parse(example.code))
     assert set(example.names) <= {getattr(node, "attr", None) or getattr(node, "id", None) for node in nodes}
 
 
-def test_public_methods_have_docstrings():
+def test_public_names_and_methods_have_docstrings():
     values = [getattr(importlib.import_module(module), name) for name, module in homes().items()]
+    assert [value for value in values if not value.__doc__] == []
     members = [(kind, name) for kind in filter(inspect.isclass, values) for name in surface.members(kind)]
     own = [(kind, name) for kind, name in members if name not in getattr(kind, "__dataclass_fields__", ())]
     assert own and not [f"{kind.__name__}.{name}" for kind, name in own if not getattr(kind, name).__doc__]
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("error::UserWarning")
 @every_example
-def test_an_example_runs_without_a_warning(example, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)  # `Run` sets this, and the look of plots
-    options = [x for key in DISPLAY for x in (key, pd.get_option(key))]
-    with warnings.catch_warnings(), plt.rc_context(), pd.option_context(*options):
-        warnings.simplefilter("error", UserWarning)
-        runpy.run_path(str(example.path))
-    plt.close("all")
+def test_an_example_runs_without_a_warning(example, workspace):
+    runpy.run_path(str(example.path))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("page", [path for path in PAGES if b"```python" in path.read_bytes()], ids=lambda x: x.name)
+def test_the_manuals_code_runs_without_a_warning(page, workspace):
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    assert blocks
+    exec("\n".join(blocks), {})

@@ -1,10 +1,8 @@
 """The notebooks as files, their presets, and runs with other parameters. nbval runs their defaults."""
 
 import json
-import re
 import subprocess
 import sys
-import warnings
 
 import nbformat
 import pandas as pd
@@ -21,8 +19,10 @@ from helpers.runner.catalog import find_notebook, notebooks
 from helpers.runner.cli import main
 from helpers.runner.parameters import resolve
 from tests import toys
+from tests.lessons.running import run_lesson
 
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+# A run's settings are committed before it starts, so some folders have no record yet.
+RECORDED = [x for x in sorted(PROJECT.glob("data/results/*/parameters.yaml")) if x.with_name("record.json").exists()]
 every_notebook = pytest.mark.parametrize("notebook", notebooks(), ids=lambda notebook: notebook.name)
 
 
@@ -39,14 +39,12 @@ def test_a_notebook_keeps_the_conventions(notebook):
             assert cell.execution_count, "commit notebooks with their outputs: make notebooks"
 
 
-@pytest.mark.parametrize(
-    "path", sorted(PROJECT.glob("data/results/*/parameters.yaml")), ids=lambda path: path.parent.name
-)
+@pytest.mark.parametrize("path", RECORDED, ids=lambda path: path.parent.name)
 def test_a_recorded_run_can_be_repeated(path):
     record = json.loads(path.with_name("record.json").read_text())
     notebook = find_notebook(record["command"].split()[2])
     defaults = resolve(notebook, "demo", [])  # for the parameters that a notebook has gained since
-    assert resolve(notebook, str(path), []) == defaults | notebook.with_new_names(record["parameters"])
+    assert resolve(notebook, str(path), []) == defaults | record["parameters"]
     assert record["commit"] and record["hardware"] and record["data"]
 
 
@@ -71,11 +69,11 @@ def test_the_papers_backbones_give_tokens(name):
 
 
 @pytest.mark.slow
-def test_notebook_08_tunes_the_last_blocks_after_the_head(tmp_path):
+def test_notebook_08_tunes_the_last_blocks_after_the_head(workspace):
     flags = {"n_images": "40", "image_size": "28", "pyramid_size": "null", "heads": "cbm,acam_anywhere", "n_seeds": "1"}
-    flags |= {"epochs": "2", "tuned_blocks": "2", "tuning_epochs": "1", "checkpoint_dir": str(tmp_path / "parts")}
-    out = tmp_path / "run"
-    assert main(["run", "08", "--out", str(out), *(word for pair in flags.items() for word in ("-p", *pair))]) == 0
+    flags |= {"epochs": "2", "tuned_blocks": "2", "tuning_epochs": "1", "checkpoint_dir": "parts"}
+    out = workspace / "run"
+    run_lesson(find_notebook("08"), "demo", flags, out)
     table, images = (pd.read_csv(out / "tables" / name) for name in ("heads.csv", "by_image.csv"))
     assert images.groupby("head", sort=False).right.mean().tolist() == pytest.approx(table.accuracy.tolist())
     tuned = ConceptModel.load(out / "results/acam_anywhere.safetensors").backbone
@@ -85,13 +83,13 @@ def test_notebook_08_tunes_the_last_blocks_after_the_head(tmp_path):
 
 
 @pytest.mark.slow
-def test_notebook_08_fine_tunes_on_a_set_without_maps(tmp_path, real_data):
-    flags = {"dataset": "mnist_parity", "n_images": "40", "size": "28", "heads": "cbm,acam", "fine_tune": "true"}
+def test_notebook_08_fine_tunes_on_a_set_without_maps(real_data, workspace):
+    flags = {"dataset": "mnist_parity", "n_images": "40", "image_size": "28", "heads": "cbm,acam", "fine_tune": "true"}
     flags |= {"pyramid_size": "null", "n_seeds": "1", "epochs": "2", "learning_rate": "5e-5", "patience": "1"}
-    assert main(["run", "08", "--out", str(tmp_path), *(word for pair in flags.items() for word in ("-p", *pair))]) == 0
-    table = pd.read_csv(tmp_path / "tables/heads.csv")
+    run_lesson(find_notebook("08"), "demo", flags, workspace)
+    table = pd.read_csv(workspace / "tables/heads.csv")
     assert table["head"].tolist() == ["cbm", "acam"] and table.px_tpr.isna().all() and table.accuracy.notna().all()
-    assert ConceptModel.load(tmp_path / "results/acam.safetensors").vocabulary.classes == ("even", "odd")
+    assert ConceptModel.load(workspace / "results/acam.safetensors").vocabulary.classes == ("even", "odd")
 
 
 @pytest.mark.slow
@@ -138,15 +136,3 @@ def test_plain_papermill_overrides_parameters(tmp_path):
     subprocess.run(command, cwd=tmp_path, check=True)
     summary = pd.read_csv(tmp_path / "tables/summary.csv")
     assert set(summary.target) == {"dalmatian"} and len(summary) == 4
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [path.relative_to(PROJECT).as_posix() for path in PAGES if b"```python" in path.read_bytes()]
-)
-def test_the_manuals_code_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    [code] = re.findall(r"```python\n(.*?)```", (PROJECT / page).read_text(encoding="utf-8"), re.DOTALL)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        exec(code, {})

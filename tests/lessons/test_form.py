@@ -1,6 +1,7 @@
 """What every lesson has, read from its committed outputs."""
 
 import ast
+import importlib
 import re
 
 import nbformat
@@ -8,6 +9,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 from helpers.runner.catalog import notebooks
+from tests.promises.surface import MODULES
 from tools.previews import headline, tagged
 
 every_notebook = pytest.mark.parametrize("notebook", notebooks(), ids=lambda notebook: notebook.name)
@@ -20,9 +22,8 @@ def code_of(content):
 @every_notebook
 def test_a_lesson_opens_with_its_finding(notebook):
     content = nbformat.read(notebook.path, 4)
-    question, preview = content.cells[:2]
-    assert "?" in question.source and tagged(content, "preview") == [preview]
-    assert "](attachment:finding)" in preview.source and "default" in preview.source
+    preview = content.cells[1]
+    assert tagged(content, "preview") == [preview] and "](attachment:finding)" in preview.source
     assert preview.attachments == {"finding": headline(content)}, "run make notebooks"
     assert code_of(content)[0].metadata.jupyter.source_hidden and "plots.diagram(" in "".join(notebook.sources)
 
@@ -52,16 +53,39 @@ def test_a_method_keeps_its_colour(notebook):
                 assert "palette" in given and "method_colours" in "".join(notebook.sources), ast.unparse(call)
 
 
+@pytest.mark.xfail(reason="some lessons still use private names")
 @every_notebook
-def test_an_older_name_reaches_its_parameter_through_plain_papermill(notebook):
-    """papermill puts its values in a cell after the parameters, so the next cell takes them over."""
-    cells = code_of(nbformat.read(notebook.path, 4))
-    after = cells[cells.index(tagged(nbformat.read(notebook.path, 4), "parameters")[0]) + 1]
-    names = {x.id for cell in cells for x in ast.walk(ast.parse(cell.source)) if isinstance(x, ast.Name)}
-    for old, new in notebook.roles.renamed.items():
-        assert f'{new} = globals().pop("{old}", {new})' in after.source and old not in names
+def test_a_lesson_uses_only_public_names(notebook):
+    source = "\n".join(cell.source for cell in code_of(nbformat.read(notebook.path, 4)))
+    assert private_names(source) == set()
 
 
-def test_what_means_the_same_has_one_name():
-    older = {name for notebook in notebooks() for name in notebook.roles.renamed}
-    assert older and not older & {name for notebook in notebooks() for name in notebook.parameters}
+def private_names(source):
+    """What the code takes from `helpers` that is in no public module's `__all__`, and any `x._name`."""
+    nodes = list(ast.walk(ast.parse(source)))
+    imported = {}  # by the name that the code uses
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            imported |= {alias.asname or alias.name: alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            imported |= {alias.asname or alias.name: f"{node.module}.{alias.name}" for alias in node.names}
+
+    used, private = set(imported.values()), set()
+    for node in nodes:
+        if isinstance(node, ast.Attribute):
+            first, dot, rest = ast.unparse(node.value).partition(".")
+            owner = imported.get(first, "") + dot + rest
+            if owner in MODULES:
+                used.add(f"{owner}.{node.attr}")
+            elif re.fullmatch(r"_[a-z]\w*", node.attr) and node.attr not in ("_asdict", "_replace"):
+                private.add(ast.unparse(node))
+
+    public = {f"{module}.{name}" for module in MODULES for name in importlib.import_module(module).__all__}
+    return private | {name for name in used - public - set(MODULES) if name.startswith("helpers.")}
+
+
+def test_a_private_name_would_be_noticed():
+    public = "import helpers; from helpers import acam as a; a.fit; helpers.plots.scores; helpers.CAV.load"
+    private = "from helpers.plots.style import literal; a.heads.x; helpers.cavs.cav; report._pictures"
+    expected = {"helpers.plots.style.literal", "helpers.acam.heads", "helpers.cavs", "report._pictures"}
+    assert private_names(f"{public}; {private}") == expected

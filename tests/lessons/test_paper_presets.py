@@ -1,22 +1,16 @@
 """Every `paper` preset runs to the end, on a little data and with random weights."""
 
-import json
-
-import nbformat
 import pytest
+import timm
+import torchvision
+from torchvision import transforms
 
+import helpers
 from helpers.runner.catalog import find_notebook, notebooks
-from helpers.runner.cli import main
 from helpers.runner.parameters import resolve
+from tests.lessons.running import run_lesson
 
-RANDOM_WEIGHTS = """
-from helpers.network import models
-
-for library, build in dict(models._LIBRARIES).items():
-    # The model that matches words to images keeps its weights, or every word would pick the same ones.
-    models._LIBRARIES[library] = lambda name, pretrained, *rest, build=build: build(name, "siglip" in name, *rest)
-models._from_timm = models._LIBRARIES["timm"]
-"""
+SMALL_INPUT = transforms.Compose([transforms.Resize(96), transforms.CenterCrop(96), transforms.ToTensor()])
 PHOTOS = {"random": "synthetic:random:60", "n_sets": 3, "set_size": 10}
 TEXTURES = {name: f"synthetic:{name}:16" for name in ("striped", "dotted")}
 CONCEPTS = PHOTOS | {"concepts": TEXTURES}
@@ -68,17 +62,30 @@ SMALL = {
 }
 
 
+@pytest.fixture
+def quick_networks(monkeypatch):
+    """The papers' networks with random weights, on small inputs. SigLIP, from transformers, keeps its weights."""
+    from_timm = timm.create_model
+    from_torchvision = torchvision.models.get_model
+    load_model = helpers.load_model
+
+    def untrained_timm(name, pretrained=False, **options):
+        return from_timm(name, **options)
+
+    def untrained_torchvision(name, weights=None, **options):
+        return from_torchvision(name, **options)
+
+    def with_small_inputs(name, preprocess=None, **options):
+        return load_model(name, preprocess=preprocess or SMALL_INPUT, **options)
+
+    monkeypatch.setattr(timm, "create_model", untrained_timm)
+    monkeypatch.setattr(torchvision.models, "get_model", untrained_torchvision)
+    monkeypatch.setattr(helpers, "load_model", with_small_inputs)
+
+
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")  # of sets this small
 @pytest.mark.parametrize("notebook", notebooks(), ids=lambda notebook: notebook.name)
-def test_the_paper_preset_runs(notebook, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    content = nbformat.read(notebook.path, 4)
-    content.cells.insert(0, nbformat.v4.new_code_cell(RANDOM_WEIGHTS))
-    nbformat.write(content, notebook.path.name)
-    flags = [word for name, value in SMALL[notebook.name[:2]].items() for word in ("-p", name, as_flag(value))]
-    assert main(["run", notebook.path.name, "--preset", str(notebook.presets["paper"]), "--out", "out", *flags]) == 0
-    assert list(tmp_path.glob("out/tables/*.csv"))
-
-
-def as_flag(value):
-    return value if isinstance(value, str) else json.dumps(value)
+def test_the_paper_preset_runs(notebook, quick_networks, workspace):
+    run_lesson(notebook, "paper", SMALL[notebook.name[:2]], workspace / "out")
+    assert list(workspace.glob("out/tables/*.csv"))

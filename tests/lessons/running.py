@@ -1,0 +1,28 @@
+"""Run a lesson in this process, which saves starting a kernel and importing PyTorch again."""
+
+import matplotlib.pyplot as plt
+import pytest
+
+from helpers.notebook import Run
+from helpers.runner.parameters import resolve
+
+
+def run_lesson(notebook, preset, settings, out):
+    """Run the cells that `conceptbook run` would, with a preset and these settings on top of it."""
+    parameters = resolve(notebook, preset, settings.items()) | {"output_dir": str(out)}
+    variables = {"__name__": "__main__", "display": lambda *values: None}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Run, "figure", draw_once)
+        for number, cell in enumerate(notebook.content["cells"]):
+            tags = cell["metadata"].get("tags", [])
+            if cell["cell_type"] == "code" and "skip-execution" not in tags:
+                exec(compile("".join(cell["source"]), f"{notebook.name}, cell {number}", "exec"), variables)
+            if "parameters" in tags:
+                variables.update(parameters)
+    variables.clear()  # which frees the models, and the lock on the folder
+
+
+def draw_once(run, name, figure):
+    """A figure that cannot be drawn still fails. Saving it in each format would draw it four more times."""
+    figure.canvas.draw()
+    plt.close(figure)
