@@ -1,4 +1,4 @@
-"""The same images with and without a concept."""
+"""Concepts from a table of file names, and from the same images with and without them."""
 
 import hashlib
 import warnings
@@ -13,14 +13,12 @@ import pandas as pd
 
 from helpers.base.files import StrPath
 from helpers.base.messages import suggest
+from helpers.data import splits, tables
 from helpers.data.images import Images, ImageSet, Item, items_of, locate
-from helpers.data.tables import find_files, flags, identifiers, listed_names, plain, read_rows, refuse, refuse_blanks
-
-# Concepts from a table of file names, with random images that match them in class and group.
 
 Where = Mapping[str, Any]
 
-_NEITHER = -1  # the role of a row that shows none of the concepts. The others are the concepts' positions
+_NEGATIVE = -1  # the role of a row that shows none of the concepts. The other roles are the concepts' positions
 
 
 def from_table(
@@ -43,58 +41,91 @@ def from_table(
     concepts: columns of flags or, with `column`, labels in that column. A mapping gives them names of your own.
     file: the column of file names, which start from `folder` (by default the table's).
     match: the columns that must not pass for a concept, such as the class and the hospital. [] for none.
-    where: the rows to use, such as {"split": 0} or {"view": ["PA", "AP"]}.
-    group: a column of patients or sources, whose images are then kept together in splits and tests.
+    where: the rows to use, such as {"split": 0} or {"view": ["PA", "AP"]}. Test rows are left out unless it names the
+        column of splits.
+    group: a column of patients or sources, whose images are then kept together in splits and tests. By default, one
+        with a heading such as "patient".
     """
-    path, match = locate(table), _listed(match)
-    named = concepts if isinstance(concepts, Mapping) else {name: name for name in _listed(concepts)}
-    keys = [str(key) for key in named.values()]
-    if not keys or len(set(map(plain, keys))) < len(keys):
+    path = locate(table)
+    match = _as_list(match)
+    named = concepts if isinstance(concepts, Mapping) else {name: name for name in _as_list(concepts)}
+    names = [str(name) for name in named]
+    keys = [str(key) for key in named.values()]  # what the table calls them
+    if not keys or len(set(map(tables.plain, keys))) < len(keys):
         raise ValueError(f"Name at least one concept, and each only once, not {concepts!r}.")
-    described = [*([column] if column else keys), *match, *([group] if group else [])]
-    rows = rows_where(path, [file, *described], where)
-    refuse_blanks(path, rows[file])
-    files = pd.Series(find_files(locate(folder) if folder else path.parent, rows[file]), rows.index)
-    shown = _labelled(path, rows[column], keys) if column else pd.concat([flags(path, rows[x]) for x in keys], axis=1)
-    # Rows with several of the concepts are left out, or each would carry the others.
-    is_clear = shown.notna().all(axis=1) & (shown.sum(axis=1) <= 1)
-    roles = np.where(shown.any(axis=1), shown.fillna(0).to_numpy().argmax(1), _NEITHER)
-    facts = pd.DataFrame({"file": files, "role": roles, "is_clear": is_clear, "group": None, "stratum": ""})
+
+    wanted = [file, *([column] if column else keys), *match, *([group] if group else [])]
+    rows = _without_test_rows(path, rows_where(path, wanted, where), where or {})
+    tables.refuse_blanks(path, rows[file])
+    if column:
+        shown = _labels_in(path, rows[column], keys)  # (rows, concepts): 1, 0 or NaN
+    else:
+        shown = pd.concat([tables.flags(path, rows[key]) for key in keys], axis=1)
+
+    # What matters of each row. Those with several of the concepts are unclear, since each would carry the others.
+    facts = pd.DataFrame(index=rows.index)
+    facts["file"] = tables.find_files(locate(folder) if folder else path.parent, rows[file])
+    facts["role"] = np.where(shown.any(axis=1), shown.fillna(0).to_numpy().argmax(1), _NEGATIVE)
+    facts["is_clear"] = shown.notna().all(axis=1) & (shown.sum(axis=1) <= 1)
+    facts["stratum"] = ""
     for name in match:
-        refuse_blanks(path, rows[name][is_clear])
+        tables.refuse_blanks(path, rows[name][facts.is_clear])
         facts["stratum"] += f"{name}=" + _spelt_alike(path, rows[name]) + "\n"
     if group:
-        refuse_blanks(path, rows[group][is_clear])
-        facts["group"] = identifiers(path, rows[group])
+        tables.refuse_blanks(path, rows[group][facts.is_clear])
+        facts["group"] = tables.identifiers(path, rows[group][facts.is_clear])
+    else:
+        facts["group"] = splits.own_patients(path, rows[facts.is_clear])
     facts = facts.drop_duplicates()
-    refuse(path, rows[file], facts.file.duplicated(), "An earlier row says otherwise of that file. Keep one a file.")
-    facts = _on_disk(facts[facts.is_clear])
+    advice = "An earlier row says otherwise of that file. Keep one a file."
+    tables.refuse(path, rows[file], facts.file.duplicated(), advice)
 
-    sets = []
-    for own in _matched(facts, rows[file], list(map(str, named)), match):
-        sets.append([Item(rows[file][x.Index], [x.file], 0, x.file, x.group) for x in own.itertuples()])
-    random = ImageSet(f"matched negatives from {path.name}", sets.pop())
-    return {str(name): ImageSet(str(name), items) for name, items in zip(named, sets, strict=True)}, random
+    # A hash of the name is an order that depends on neither the rows' order nor their classes.
+    facts["written"] = rows[file]
+    facts["order"] = [hashlib.sha256(name.encode()).hexdigest() for name in facts.written]
+    facts = _on_disk(facts[facts.is_clear]).sort_values("order")
+
+    *positives, negatives = (
+        [Item(row.written, [row.file], 0, row.file, row.group) for row in own.itertuples()]
+        for own in _matched(facts, names, match)
+    )
+    random = ImageSet(f"matched negatives from {path.name}", negatives)
+    return {name: ImageSet(name, items) for name, items in zip(names, positives, strict=True)}, random
 
 
-def rows_where(path: Path, columns: list[str], where: Where | None, optional: Sequence[str] = ()) -> pd.DataFrame:
-    wanted = [*columns, *(where or {})]
-    rows = read_rows(path, wanted, optional).rename(columns=plain)
-    rows = pd.DataFrame({name: rows[plain(name)] for name in [*wanted, *optional] if plain(name) in rows})
-    for name, values in (where or {}).items():
-        cells, values = _spelt_alike(path, rows[name]), _normalised(path, _listed(values))
-        if absent := [value for value in values if value not in set(cells)]:
+def rows_where(path: Path, wanted: list[str], where: Where | None) -> pd.DataFrame:
+    """All the columns of the rows that have one of `where`'s values in each of its columns."""
+    where = where or {}
+    rows = tables.read_rows(path, [*wanted, *where], others=True)
+    for name, given in where.items():
+        cells = _spelt_alike(path, rows[name])
+        values = _spelt_alike(path, _as_cells(_as_list(given)))
+        absent = values[~values.isin(cells)].tolist()
+        if absent:
             raise ValueError(f"{path} has no row left whose {name!r} is {absent[0]!r}.{suggest(absent[0], cells)}")
         rows = rows[cells.isin(values)]
     return rows
 
 
-def _labelled(path: Path, cells: pd.Series, labels: list[str]) -> pd.DataFrame:
-    """A column of 1 and 0 for each label. A blank cell gives NaN."""
-    known, labels = listed_names(_spelt_alike(path, cells), path).rename(columns=plain), _normalised(path, labels)
-    if absent := [label for label in labels if plain(label) not in known]:
-        raise ValueError(f"{path} has no {absent[0]!r} in the column {cells.name!r}.{suggest(absent[0], known)}")
-    return known[list(map(plain, labels))].set_axis(cells.index)
+def _without_test_rows(path: Path, rows: pd.DataFrame, where: Where) -> pd.DataFrame:
+    """A concept that is learned from test images would flatter whatever is later measured on them."""
+    cells = splits.split_column(rows)
+    if cells is None or cells.nunique() == 1 or tables.plain(str(cells.name)) in map(tables.plain, where):
+        return rows
+    advice = f"Say which splits to use, as in where={{{cells.name!r}: {cells.iloc[0]!r}}}, and leave the test one out."
+    return rows[splits.own_splits(path, rows, advice) != "test"]
+
+
+def _labels_in(path: Path, cells: pd.Series, labels: list[str]) -> pd.DataFrame:
+    """(rows, labels): 1 or 0, and NaN for a blank cell."""
+    known = tables.listed_names(cells, path).set_axis(cells.index)
+    spellings = _spelt_alike(path, _as_cells(list(known))).map(tables.plain).to_numpy()
+    columns = []
+    for label in _spelt_alike(path, _as_cells(labels)).map(tables.plain):
+        if label not in spellings:
+            raise ValueError(f"{path} has no {label!r} in the column {cells.name!r}.{suggest(label, spellings)}")
+        columns.append(known.loc[:, spellings == label].max(axis=1))  # "7" and "07" are one label
+    return pd.concat(columns, axis=1)
 
 
 def _on_disk(facts: pd.DataFrame) -> pd.DataFrame:
@@ -106,47 +137,51 @@ def _on_disk(facts: pd.DataFrame) -> pd.DataFrame:
     return facts[~facts.file.isin(missing)]
 
 
-def _matched(facts: pd.DataFrame, files: pd.Series, names: list[str], match: list[str]) -> list[pd.DataFrame]:
+def _matched(facts: pd.DataFrame, names: list[str], match: list[str]) -> list[pd.DataFrame]:
     """The rows of each concept, and last the negatives. Each is a whole multiple of one mix, so the match is exact."""
-    roles = [*range(len(names)), _NEITHER]
-    counts = pd.crosstab(facts.stratum, facts.role).reindex(columns=roles, fill_value=0)
-    if lacking := [name for role, name in enumerate(names) if not counts[role].any()]:
-        raise ValueError(f"No row shows {lacking[0]!r} alone, with no other concept and no blank among their cells.")
-    if not counts[_NEITHER].any():
+    roles = [*range(len(names)), _NEGATIVE]
+    counts = pd.crosstab(facts.stratum, facts.role).reindex(columns=roles, fill_value=0)  # (strata, roles)
+    for role, name in enumerate(names):
+        if not counts[role].any():
+            raise ValueError(f"No row shows {name!r} alone, with no other concept and no blank among their cells.")
+    if not counts[_NEGATIVE].any():
         raise ValueError(
             f"No row is known to lack all of {names}, so there are no negatives. Ask for fewer concepts at once, "
             "and write 0 or a label in place of a blank, which is unknown."
         )
-    mix = counts.min(axis=1)
+
+    mix = counts.min(axis=1)  # (strata,): what every set can supply
     if not mix.any():
         raise ValueError(
             f"No value of {match} has images both with and without each of {names}, so they cannot be told apart from "
             "it. Ask for one concept at a time, or match on fewer columns."
         )
-    if len(unmatched := facts.stratum[(facts.role != _NEITHER) & (facts.stratum.map(mix) == 0)]):
+    unmatched = facts.stratum[(facts.role != _NEGATIVE) & (facts.stratum.map(mix) == 0)]
+    if len(unmatched):
         warnings.warn(
             f"{len(unmatched)} concept images are not used, since another set has none like them, such as with "
-            f"{' and '.join(unmatched.iloc[0].splitlines())}. The results say nothing of such images.",
+            f"{' and '.join(unmatched.min().splitlines())}. The results say nothing of such images.",
             stacklevel=3,
         )
-    # A hash of the name is an order that depends on neither the rows' order nor their classes.
-    facts = facts.sort_index(key=lambda lines: lines.map(lambda x: hashlib.sha256(files[x].encode()).hexdigest()))
+
     matched = []
     for role in roles:
-        own, quota = facts[facts.role == role], mix * int((counts[role] // mix[mix > 0]).min())
-        matched.append(own[own.groupby("stratum").cumcount() < own.stratum.map(quota)])
+        own = facts[facts.role == role]
+        multiple = int((counts[role] // mix[mix > 0]).min())
+        place_in_stratum = own.groupby("stratum").cumcount()
+        matched.append(own[place_in_stratum < own.stratum.map(multiple * mix)])
     return matched
 
 
 def _spelt_alike(path: Path, cells: pd.Series) -> pd.Series:
-    return identifiers(path, cells.str.removesuffix("."))
+    return tables.identifiers(path, cells.str.removesuffix("."))
 
 
-def _normalised(path: Path, values: list[Any]) -> list[str]:
-    return list(_spelt_alike(path, pd.Series([str(value).strip() for value in values], dtype=str)))
+def _as_cells(values: list[Any]) -> pd.Series:
+    return pd.Series([str(value).strip() for value in values], dtype=str)
 
 
-def _listed(values: Any) -> list[Any]:
+def _as_list(values: Any) -> list[Any]:
     return list(values) if pd.api.types.is_list_like(values) else [values]
 
 
@@ -158,14 +193,19 @@ def pairs(with_concept: Images, without: Images) -> ImageSet:
     `audit` takes the concept's pattern from the differences, so nothing else in the images can pass for it.
     Other functions use only the images with the concept.
     """
-    items, twins = items_of(with_concept, "with_concept"), items_of(without, "without")
+    items = items_of(with_concept, "with_concept")
+    twins = items_of(without, "without")
     if len(items) != len(twins):
         raise ValueError(f"There are {len(items)} images with the concept, but {len(twins)} without it.")
-    stems, other_stems = ([PurePath(x.name).stem for x in side if x.path] for side in (items, twins))
+
+    stems = [PurePath(item.name).stem for item in items if item.path]
+    twin_stems = [PurePath(twin.name).stem for twin in twins if twin.path]
     # A folder has no order of its own: 10_marked.png sorts before 1_marked.png, but 10.png after 1.png.
     is_folder = isinstance(with_concept, str | PathLike) or isinstance(without, str | PathLike)
-    if stems != other_stems and (is_folder and stems and other_stems or set(stems) & set(other_stems)):
-        if sorted(stems) != sorted(other_stems) or len(set(stems)) < len(items):
+    go_by_name = (is_folder and stems and twin_stems) or not set(stems).isdisjoint(twin_stems)
+    if go_by_name and stems != twin_stems:
+        if sorted(stems) != sorted(twin_stems) or len(set(stems)) < len(items):
             raise ValueError("Each file needs one twin of the same name. Or give two lists, in the same order.")
-        twins = [twins[other_stems.index(stem)] for stem in stems]
+        twin_named = dict(zip(twin_stems, twins, strict=True))
+        twins = [twin_named[stem] for stem in stems]
     return ImageSet("pairs", [replace(item, twin=twin) for item, twin in zip(items, twins, strict=True)])

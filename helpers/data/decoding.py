@@ -1,90 +1,49 @@
-"""From an image file, however it was saved, to the upright 8-bit RGB picture that it shows."""
+"""Decode an image file to the upright 8-bit RGB picture that it shows. Pillow and pydicom do the work."""
 
 import hashlib
-import warnings
+import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
-# A DICOM file as a viewer would show it.
+from helpers.base.messages import needs_extra
 
 DICOM_SUFFIXES = frozenset([".dcm", ".dicom", ".ima"])
-
-
-def is_dicom(path: Path) -> bool:
-    """By content too, since scanners write files with no extension. A DICOMDIR is an index, and no image."""
-    with path.open("rb") as file:
-        marked = file.read(132)[128:] == b"DICM"
-    return path.suffix.lower() in DICOM_SUFFIXES or marked and path.name.upper() != "DICOMDIR"
-
-
-def read_dicom(path: Path, max_pixels: int) -> Image.Image:
-    """Rescaled, windowed (from darkest to brightest, if the file names no window), and inverted if MONOCHROME1."""
-    import pydicom
-    from pydicom import pixels
-
-    try:
-        file = pydicom.dcmread(path)
-        if file.Rows * file.Columns > max_pixels:
-            raise Image.DecompressionBombError
-        if (frames := int(file.get("NumberOfFrames") or 1)) > 1:
-            raise ValueError(f"it holds {frames} frames. Save the one that you want as a file of its own.")
-        values, kind = file.pixel_array, file.PhotometricInterpretation
-        if not kind.startswith("MONOCHROME"):
-            values = pixels.apply_color_lut(values, file) if kind == "PALETTE COLOR" else values
-            return Image.fromarray((values >> 8 * (values.itemsize - 1)).astype(np.uint8))
-        values = pixels.apply_modality_lut(values, file)
-        ends = np.array([values.min(), values.max()])
-        if file.get("VOILUTSequence"):
-            values = pixels.apply_voi(values.round().astype(int), file)
-            ends = np.array([0, 2 ** file.VOILUTSequence[0].LUTDescriptor[2] - 1])
-        elif file.get("WindowWidth") and file.get("WindowCenter") is not None:
-            with np.errstate(over="ignore"):
-                values, ends = (pixels.apply_windowing(x, file) for x in (values, np.array([-1e12, 1e12])))
-    except (pydicom.errors.InvalidDicomError, AttributeError, RuntimeError) as error:
-        raise ValueError(f"it is not a DICOM image that pydicom can read. {error}") from error
-    shade = (values.astype(float) - float(ends[0])) / (float(ends[1]) - float(ends[0]) or 1)
-    return Image.fromarray(np.rint(255 * (1 - shade if kind == "MONOCHROME1" else shade).clip(0, 1)).astype(np.uint8))
-
-
 SUFFIXES = DICOM_SUFFIXES | frozenset(
     [".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm"]
 )
 MAX_PIXELS = 64_000_000
 
+_Tag = ExifTags.Base
+# What undoes each EXIF orientation. From 5 on, width and height change places.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
 
 def decode(path: Path) -> Image.Image:
-    with naming(path), _open(path) as image:
+    with open_image(path) as image:
         return to_rgb(image)
 
 
-def decode_mask(path: Path) -> np.ndarray:
-    """What is opaque or, in a picture that is all opaque, bright: over half of its largest value, be that 1 or 255."""
-    with naming(path), _open(path) as image:
-        _check_size(image)
-        upright = ImageOps.exif_transpose(image)
-        if upright.mode.startswith(("I", "F")):
-            shade = np.asarray(upright)
-        else:
-            pixels = np.asarray(upright.convert("RGBA"))
-            shade = pixels[..., 3] if pixels[..., 3].min() < 255 else pixels[..., :3].max(-1)
-    return shade > shade.max() / 2
-
-
-def upright_size(path: Path) -> tuple[int, int]:
-    with naming(path), _open(path) as image:
-        return image.size[::-1] if image.getexif().get(ExifTags.Base.Orientation, 1) > 4 else image.size
-
-
 def inspect(path: Path) -> str:
-    """The digest of a file, after the cheapest read that shows it to be whole."""
+    """The digest of a file, after the cheapest read that shows that `decode` will take it."""
     content = path.read_bytes()
-    with naming(path), _open(path) as image:
-        _check_size(image)
-        if image.format == "PNG":
+    with open_image(path) as image:
+        if _is_deep_grey(image) or _is_deep_colour(image):
+            to_rgb(image)
+        elif image.format == "PNG":
             image.verify()
         else:
             image.draft(None, (1, 1))  # a JPEG is then read at an eighth of its size
@@ -92,14 +51,21 @@ def inspect(path: Path) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    _check_size(image)
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):
-        image = _to_8_bits(np.asarray(image))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def is_image(path: Path) -> bool:
+    """Judge by the extension or, for a DICOM file that is named by its number, by its first bytes."""
+    if path.suffix.lower() in SUFFIXES:
+        return True
+    return not path.suffix.strip(".0123456789") and path.is_file() and _is_dicom(path)
+
+
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """The picture as it is stored. Whatever goes wrong within the block names the file."""
+    # Given a name and not an open file, Pillow maps a turned TIFF to memory with the wrong width.
+    with naming(path), path.open("rb") as file:
+        image = _read_dicom(path) if _is_dicom(path) else Image.open(file)
+        _check_size(image.width, image.height)
+        yield image
 
 
 @contextmanager
@@ -115,38 +81,185 @@ def naming(source: object) -> Iterator[None]:
         raise ValueError(f"Cannot read the image {source}: {error}") from error
 
 
-def is_image(path: Path) -> bool:
-    """By its extension, or for a DICOM file named by its number, by its first bytes."""
-    if path.suffix.lower() in SUFFIXES:
-        return True
-    return not path.suffix.strip(".0123456789") and path.is_file() and is_dicom(path)
-
-
-def _open(path: Path) -> Image.Image:
-    return read_dicom(path, MAX_PIXELS) if is_dicom(path) else Image.open(path)
-
-
-def _check_size(image: Image.Image) -> None:
-    if image.width * image.height > MAX_PIXELS:
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
         raise Image.DecompressionBombError
 
 
-def _to_8_bits(values: np.ndarray) -> Image.Image:
-    """Deep greyscale rarely states its range. Scanners put 12 bits in 16, which would otherwise come out black."""
-    low, high = values.min(), values.max()
-    if not 0 <= low <= high <= 65535:
-        raise ValueError(f"its values run from {low} to {high}. Rescale them to 0-255 or 0-65535.")
-    if values.dtype.kind == "f" and high <= 1:
+def to_rgb(stored: Image.Image) -> Image.Image:
+    _check_size(stored.width, stored.height)
+    is_deep_colour = _is_deep_colour(stored)  # this shows only until the pixels are loaded
+    image = upright(stored)
+    if _is_deep_grey(image):
+        image = _to_8_bits(np.asarray(image), getattr(stored, "tag_v2", {}))
+    elif is_deep_colour:  # of which Pillow keeps the upper 8 bits
+        _check_depth(256 * np.asarray(image.convert("RGB"), np.uint16))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+# Turned pictures
+
+
+def upright(image: Image.Image) -> Image.Image:
+    """A copy, turned as its EXIF tag says. `ImageOps.exif_transpose` would rewrite all tags, and fail on odd ones."""
+    image.load()  # which turns a TIFF, and drops its tag
+    turn = _TURNS.get(orientation(image))
+    if turn is None:
+        return image.copy()
+    turned = image.transpose(turn)
+    turned.info = {key: value for key, value in image.info.items() if key == "transparency"}  # so it is turned once
+    return turned
+
+
+def orientation(image: Image.Image) -> int:
+    return image.getexif().get(_Tag.Orientation, 1)
+
+
+def upright_size(path: Path) -> tuple[int, int]:
+    """The width and height of what `decode` gives."""
+    with open_image(path) as image:
+        is_on_its_side = orientation(image) in (5, 6, 7, 8) and image.format != "TIFF"  # whose size is upright already
+        return (image.height, image.width) if is_on_its_side else image.size
+
+
+# More than 8 bits
+
+
+def _is_deep_grey(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    tags = getattr(image, "tag_v2", {})
+    if _is_deep_grey(image):
+        return False
+    if 16 not in tags.get(_Tag.BitsPerSample, ()):
+        return any(re.search(";16[BLN]", str(tile.args)) for tile in getattr(image, "tile", ()))
+    if tags.get(_Tag.PlanarConfiguration) == 2 and tags.get(_Tag.Compression, 1) == 1:
+        raise ValueError("Pillow scrambles a 16-bit TIFF that keeps its colours in separate planes. Save it as PNG.")
+    return True
+
+
+def _to_8_bits(values: np.ndarray, tiff_tags: Any) -> Image.Image:
+    """White is what the format says, and never depends on the picture, so that one value is one shade in a set."""
+    if values.dtype.kind == "f":
         white = 1
-    elif not (values % 257).any():  # 8-bit values, spread over 16 bits
-        white = 65535
     else:
-        bulk = np.quantile(values, 0.98)  # a hot pixel, or a marker burnt in at full white, does not count
-        white = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if bulk < 2**bits)
-        if white < 65535:
-            warnings.warn(
-                f"Some greyscale images have next to no value over {white}, which is taken as white. "
-                "If they are just dark, convert the set to 8 bits yourself.",
-                stacklevel=1,
-            )
-    return Image.fromarray(np.rint(values * (255 / white)).clip(max=255).astype(np.uint8))
+        white = 4095 if tiff_tags.get(_Tag.BitsPerSample) == (12,) else 65535
+    if not 0 <= values.min() <= values.max() <= white:
+        raise ValueError(
+            f"its values run from {values.min()} to {values.max()}, and not from 0 to {white}. "
+            "Convert the whole set to 8 bits, with one scale for all its images."
+        )
+    if white == 65535 and (values % 257).any():  # or else they are 8-bit values, spread over 16 bits
+        _check_depth(values)
+    shades = np.rint(values * (255 / white)).astype(np.uint8)
+    zero_is_white = tiff_tags.get(_Tag.PhotometricInterpretation) == 0  # Pillow sees to that only in 8 bits
+    return Image.fromarray(255 - shades if zero_is_white else shades)
+
+
+def _check_depth(values: np.ndarray) -> None:
+    """Scanners put 12 bits in 16 without saying so. One picture cannot show whether it is such a scan, or just dark."""
+    bulk = np.quantile(values, 0.98)  # a hot pixel, or a marker burnt in at full white, does not count
+    if bulk < 2**14:
+        raise ValueError(
+            "it has 16 bits, but next to no value needs more than 14, so it would be nearly black. The file does not "
+            "say which value is white. Convert the whole set to 8 bits, with one scale for all its images: for a "
+            "12-bit detector, divide by 16."
+        )
+
+
+# DICOM
+
+
+def _is_dicom(path: Path) -> bool:
+    """Judge by content too, since scanners write files with no extension. A DICOMDIR is an index, and no image."""
+    with path.open("rb") as file:
+        is_marked = file.read(132)[128:] == b"DICM"
+    return path.suffix.lower() in DICOM_SUFFIXES or (is_marked and path.name.upper() != "DICOMDIR")
+
+
+def _read_dicom(path: Path) -> Image.Image:
+    """The picture as a viewer would show it."""
+    with needs_extra("medical"):
+        import pydicom
+
+    try:
+        scan = pydicom.dcmread(path)
+        _check_size(scan.Columns, scan.Rows)
+        n_frames = int(scan.get("NumberOfFrames") or 1)
+        if n_frames > 1:
+            raise ValueError(f"it holds {n_frames} frames. Save the one that you want as a file of its own.")
+        is_grey = scan.PhotometricInterpretation.startswith("MONOCHROME")
+        return Image.fromarray(_dicom_shades(scan) if is_grey else _dicom_colours(scan))
+    except (pydicom.errors.InvalidDicomError, AttributeError, RuntimeError, struct.error) as error:
+        raise ValueError(f"it is not a DICOM image that pydicom can read. Export it as PNG. {error}") from error
+
+
+def _dicom_colours(scan: Any) -> np.ndarray:
+    from pydicom import pixels
+
+    values = scan.pixel_array
+    bits = scan.BitsStored
+    if scan.PhotometricInterpretation == "PALETTE COLOR":
+        values = pixels.apply_color_lut(values, scan)
+        bits = 8 * values.itemsize
+    return np.rint(values * (255 / (2**bits - 1))).astype(np.uint8)
+
+
+def _dicom_shades(scan: Any) -> np.ndarray:
+    """Rescale the stored values, and spread them from black to white by the file's lookup table or first window."""
+    from pydicom import pixels
+
+    stored = scan.pixel_array
+    _gather_display_tags(scan)
+    values = pixels.apply_modality_lut(stored, scan)
+
+    if scan.get("VOILUTSequence"):
+        table = scan.VOILUTSequence[0]
+        n_entries, first, _ = table.LUTDescriptor
+        table.LUTDescriptor = [n_entries, first, 16]  # with 8, pydicom would cut the indices to 8 bits too
+        values = pixels.apply_voi(values.round().astype(int), scan)
+        # Tables often declare more bits than their entries use.
+        entries = pixels.apply_voi(first + np.arange(n_entries or 2**16), scan)
+        black, white = 0, 2 ** int(entries.max()).bit_length() - 1
+    elif scan.get("WindowWidth") and "WindowCenter" in scan:
+        with np.errstate(over="ignore"):
+            values = pixels.apply_windowing(values, scan)
+            black, white = pixels.apply_windowing(np.array([-1e12, 1e12]), scan)
+    else:
+        picture = values[~_is_padding(stored, scan)]
+        black, white = (picture.min(), picture.max()) if picture.size else (0, 0)
+
+    shades = (values.astype(float) - float(black)) / (float(white) - float(black) or 1)
+    if scan.PhotometricInterpretation == "MONOCHROME1" or scan.get("PresentationLUTShape") == "INVERSE":
+        shades = 1 - shades
+    return np.rint(255 * shades.clip(0, 1)).astype(np.uint8)
+
+
+def _gather_display_tags(scan: Any) -> None:
+    """Put the tags where pydicom looks. An enhanced file nests them, and an anonymiser leaves some empty."""
+    for groups in "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence":
+        for group in scan.get(groups) or []:
+            for nested in "PixelValueTransformationSequence", "FrameVOILUTSequence":
+                if group.get(nested):
+                    scan.update(group.get(nested)[0])
+    for name in "RescaleSlope", "RescaleIntercept", "WindowCenter", "WindowWidth", "VOILUTFunction":
+        if name in scan and scan[name].is_empty:
+            del scan[name]
+
+
+def _is_padding(stored: np.ndarray, scan: Any) -> np.ndarray:
+    """The border that the header declares to be no part of the picture."""
+    limits = [scan.get(name) for name in ("PixelPaddingValue", "PixelPaddingRangeLimit")]
+    # A signed value is often written as unsigned, which the cast undoes.
+    ends = np.array([limit for limit in limits if limit is not None], int).astype(stored.dtype)
+    return (ends.min() <= stored) & (stored <= ends.max()) if ends.size else np.zeros(stored.shape, bool)
+
+
+def decode_mask(path: Path) -> np.ndarray:  # TEMPORARY, until acam/ uses masks.read_mask
+    from helpers.data.masks import read_mask
+
+    return read_mask(path, soft=True)

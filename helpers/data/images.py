@@ -1,4 +1,4 @@
-"""Every form in which images may be given, as one lazy list."""
+"""Every form in which images may be given, as one lazy list: an `ImageSet` of `Item`s."""
 
 import hashlib
 import os
@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,137 +19,16 @@ from helpers.base.files import StrPath, data_root
 from helpers.base.messages import check_folder, check_limit, progress, suggest_path
 from helpers.base.threads import workers
 from helpers.data import decoding, synthetic
-
-# What a list or a Dataset holds at one index: an input, alone or in a tuple or a dict with other things.
+from helpers.data.tables import readable
 
 Picture = Image.Image | torch.Tensor
 
 LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 _INPUT_KEYS = ("image", "pixel_values", "input_ids")
-
-
-@dataclass(frozen=True)
-class Entry:
-    """The `main` input. From a dict, also its `key` and the `others` but the label. From a tuple, the `rest`."""
-
-    main: Path | Picture
-    key: str | None = None
-    others: dict[str, Any] = field(default_factory=dict)
-    rest: tuple[Any, ...] = ()
-
-
-def to_entry(content: Any, name: object) -> Entry:
-    rest: tuple[Any, ...] = ()
-    if isinstance(content, tuple | list):
-        content, rest = content[0], tuple(content[1:])
-    if not isinstance(content, Mapping):
-        return Entry(_main(content, name), rest=rest)
-    key = main_key(content, name)
-    others = {other: value for other, value in content.items() if other != key and other not in LABEL_KEYS}
-    value = content[key]
-    if isinstance(value, tuple | list):  # token ids, or an image with its label
-        value = value[0] if as_numbers(value) is None else as_numbers(value)
-    return Entry(_main(value, name), key, others)
-
-
-def main_key(content: Mapping[str, Any], name: object) -> str:
-    """A usual name for an input, or else that of the value with the most axes."""
-
-    def axes(key: str) -> float:
-        value = content[key]
-        if isinstance(value, Image.Image):
-            return 3
-        if isinstance(value, str | os.PathLike):
-            return 2.5 if Path(value).suffix.lower() in decoding.SUFFIXES else 0
-        return 0 if (numbers := as_numbers(value)) is None else numbers.ndim
-
-    if usual := [key for key in _INPUT_KEYS if key in content]:
-        return usual[0]
-    if keys := [key for key in content if key not in LABEL_KEYS and axes(key)]:
-        return max(keys, key=axes)
-    raise TypeError(f"{name} is a dict with no image, tensor or array. Its keys are {list(content)}.")
-
-
-def as_numbers(value: Any) -> torch.Tensor | None:
-    """A tensor, array, number or list of numbers as a tensor, and anything else as None."""
-    if isinstance(value, torch.Tensor):
-        return value.detach()
-    try:
-        return torch.from_numpy(np.array(value)) if np.isscalar(value) or isinstance(value, np.ndarray | list) else None
-    except (TypeError, ValueError):
-        return None
-
-
-def _main(value: Any, name: object) -> Path | Picture:
-    if isinstance(value, str | os.PathLike):
-        return Path(value)
-    if isinstance(value, Image.Image):
-        with decoding.naming(name):
-            return decoding.to_rgb(value)
-    if not isinstance(value, np.ndarray | torch.Tensor) or (tensor := as_numbers(value)) is None:
-        raise TypeError(f"{name} is a {type(value).__name__}, not a path, a PIL image, a tensor or an array.")
-    is_ids = tensor.dtype in (torch.int32, torch.int64) and tensor.ndim < 3
-    if not (tensor.is_floating_point() or is_ids):
-        raise TypeError(
-            f"{name} holds {tensor.dtype} values, but a tensor or array must already be the model's input: floats, "
-            "or token ids. For raw pixels, pass PIL images (Image.fromarray)."
-        )
-    return tensor
-
-
+_ID_KEYS = ("id", "idx", "index", "image_id")
 # Files that lie beside images as a matter of course, and are skipped without a word.
-_COMPANIONS = frozenset([".db", ".ini", ".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml", ""])
-
-
-@dataclass(frozen=True, eq=False)
-class Item:
-    """One image: `source[index]`, read when it is needed."""
-
-    name: str
-    source: Any
-    index: int
-    path: Path | None = None
-    group: Hashable = None  # where it is known without `groups=`, as a segment's source image is
-    twin: "Item | None" = None  # the same image without the concept
-
-    def __str__(self) -> str:
-        return str(self.path or self.name)
-
-    @property
-    def shareable(self) -> bool:
-        """Whether other threads may read it. A user's Dataset may hold an open file or a connection."""
-        return isinstance(self.source, list | tuple | torch.Tensor | np.ndarray) or hasattr(self.source, "thread_safe")
-
-    def entry(self) -> Entry:
-        return to_entry(self.source[self.index], self)
-
-    def fetch(self) -> Path | Picture:
-        return self.entry().main
-
-    @property
-    def digest(self) -> str:
-        """One image with two sets of features is two inputs."""
-        return self._digests()[1]
-
-    @property
-    def image_digest(self) -> str:
-        return self._digests()[0]
-
-    def _digests(self) -> tuple[str, str]:
-        if "_known" not in vars(self):  # cached_property would make all threads share one lock on Python 3.11
-            entry = self.entry()
-            image = whole = decoding.inspect(entry.main) if isinstance(entry.main, Path) else _of_values(entry.main)
-            for key, value in entry.others.items():
-                values = value if isinstance(value, Image.Image) else as_numbers(value)
-                if values is not None and key not in ("id", "idx", "index", "image_id"):
-                    whole = digest_of_facts([whole, _of_values(values)])
-            vars(self)["_known"] = image, whole
-        return vars(self)["_known"]
-
-
-def _of_values(picture: Picture) -> str:
-    values = np.asarray(picture) if isinstance(picture, Image.Image) else picture.cpu().float().numpy()
-    return hashlib.sha256(str(values.shape).encode() + values.tobytes()).hexdigest()
+_COMPANIONS = (".db", ".ini", ".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml")
+_ARCHIVES = (".xlsx", ".zip", ".tar", ".gz", ".tgz")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -157,7 +36,7 @@ class ImageSet:
     """A lazy list of images. An index gives one image; a slice or a list of indices gives another set."""
 
     _label: str
-    _items: Sequence[Item]
+    _items: Sequence["Item"]
 
     def __repr__(self) -> str:
         return f"<{len(self)} images: {self._label}>"
@@ -168,9 +47,9 @@ class ImageSet:
     def __getitem__(self, which: int | slice | Iterable[int]) -> Any:
         if isinstance(which, int | np.integer):
             return opened(self._items[which].fetch())
-        return ImageSet(
-            self._label, self._items[which] if isinstance(which, slice) else [self._items[i] for i in which]
-        )
+        if isinstance(which, slice):
+            return ImageSet(self._label, self._items[which])
+        return ImageSet(self._label, [self._items[i] for i in which])
 
     @property
     def names(self) -> list[str]:
@@ -180,7 +59,7 @@ class ImageSet:
     @property
     def digest(self) -> str:
         """A SHA-256 of the images' content and order."""
-        return digest_of(self._items)
+        return digest_of(items_of(self))
 
     def shuffled(self, seed: int = 0) -> "ImageSet":
         """The same images in a seeded order. Folders are often sorted by class, so shuffle before slicing."""
@@ -201,25 +80,11 @@ def load_images(source: Images, label: str = "images") -> ImageSet:
     if isinstance(source, ImageSet):
         found = source
     elif isinstance(source, str) and source.startswith(synthetic.PREFIX):
-        found = ImageSet(source, _listed(synthetic.render(source), source))
+        found = ImageSet(source, _list_items(synthetic.render(source), source))
     elif isinstance(source, str | os.PathLike):
-        found = ImageSet(str(source), _in_folder(locate(source)))
-    elif isinstance(source, torch.Tensor | np.ndarray) and source.ndim == 3 and len(source) == 3:
-        raise ValueError(f"{label} has shape {tuple(source.shape)}, which looks like one image. Add a first axis.")
-    elif isinstance(source, Image.Image):
-        found = ImageSet(label, _listed([source], label))
-    elif hasattr(source, "__len__") and hasattr(source, "__getitem__") and not isinstance(source, Mapping):
-        entries: Any = source
-        check_limit("images", len(entries), f"Give a part of {label}.")
-        is_paths = getattr(getattr(source, "dtype", None), "kind", "") in ("U", "O")  # an array or a table's column
-        found = ImageSet(label, _listed(entries.tolist() if is_paths else entries, label))
-    elif isinstance(source, Iterator):
-        found = ImageSet(label, _listed(list(source), label))
+        found = ImageSet(readable(str(source)), _folder_items(locate(source)))
     else:
-        raise TypeError(
-            f"{label} is a {type(source).__name__}. Give a folder, a list of paths or PIL images, "
-            "a Dataset with a length, a tensor or array of model inputs, or a list of dicts for a model with several."
-        )
+        found = ImageSet(label, _list_items(_as_list(source, label), label))
     if not len(found):
         raise ValueError(f"There are no images in {found._label}.")
     return found
@@ -228,37 +93,33 @@ def load_images(source: Images, label: str = "images") -> ImageSet:
 def load_concepts(source: Mapping[str, Images] | StrPath, kind: str = "concept") -> dict[str, ImageSet]:
     """Named sets, from a mapping of name to images or from one folder of subfolders. `kind` is for messages."""
     if isinstance(source, str | os.PathLike):
-        folder = locate(source)
-        check_folder(folder, f"all the sets, with a subfolder for each {kind}, or a mapping of name to images")
-        entries = [path for path in sorted(folder.iterdir()) if _visible(path.name)]
-        source = {path.name: path for path in entries if path.is_dir()}
-        if not source:
-            raise ValueError(f"{folder} has no subfolders. Give one a {kind}, or a mapping such as {{'name': folder}}.")
-        if loose := [path for path in entries if path.is_file() and decoding.is_image(path)]:
-            warnings.warn(
-                f"{len(loose)} images in {folder} are in no {kind}'s subfolder, and are not used.", stacklevel=2
-            )
+        source = _subfolders(locate(source), kind)
     if isinstance(source, list | tuple) and source:
         raise ValueError(f"Each {kind} needs a name. Give a mapping such as {{'name': images}}, and not a list.")
     if not isinstance(source, Mapping) or not source:
         raise ValueError(f"Give at least one {kind}: a mapping of name to images, or a folder of subfolders.")
     things = {"concept": "concepts", "random set": "random sets"}.get(kind, "classes")
     check_limit(things, len(source), f"Each entry or subfolder is taken as one {kind}.")
-    if len(set(map(str, source))) < len(source):
+    named = {readable(str(name)): images for name, images in source.items()}
+    if len(named) < len(source):
         raise ValueError(f"Two {things} have the same name as text, as 1 and '1' do. Rename one.")
-    return {str(name): load_images(images, f"{kind} {name!r}") for name, images in source.items()}
+    return {name: load_images(images, f"{kind} {name!r}") for name, images in named.items()}
 
 
-def load_named(source: Mapping[str, Images] | StrPath, kind: str) -> dict[str, list[Item]]:
-    """Sorted by name, so that the order in which sets are given never matters."""
+def load_named(source: Mapping[str, Images] | StrPath, kind: str) -> dict[str, list["Item"]]:
+    """Each set's items, sorted by name, so that the order in which sets are given never matters."""
     return {name: items_of(images) for name, images in sorted(load_concepts(source, kind).items())}
 
 
-def items_of(source: Images, label: str = "images") -> list[Item]:
-    return list(load_images(source, label)._items)
+def items_of(source: Images, label: str = "images") -> list["Item"]:
+    """The items of any source, as they are now: a set may have been loaded before its files were replaced."""
+    items = list(load_images(source, label)._items)
+    for item in items:
+        item.forget_if_changed()
+    return items
 
 
-def distinct(items: Sequence[Item], label: str, notices: list[str]) -> list[Item]:
+def distinct(items: Sequence["Item"], label: str, notices: list[str]) -> list["Item"]:
     """Check every image, and keep the first of exact duplicates."""
     first: dict[str, Item] = {}
     copies = []
@@ -277,7 +138,7 @@ def distinct(items: Sequence[Item], label: str, notices: list[str]) -> list[Item
     return list(first.values())
 
 
-def digest_of(items: Iterable[Item]) -> str:
+def digest_of(items: Iterable["Item"]) -> str:
     return hashlib.sha256("".join(item.digest for item in items).encode()).hexdigest()
 
 
@@ -285,13 +146,209 @@ def opened(main: Path | Picture) -> Picture:
     return decoding.decode(main) if isinstance(main, Path) else main
 
 
+# One image
+
+
+class _Digests(NamedTuple):
+    image: str
+    whole: str  # of the image and its other inputs
+    stamp: tuple[int, int] | None  # the time and size that its file had
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    """One image: `source[index]`, read when it is needed."""
+
+    name: str
+    source: Any
+    index: int
+    path: Path | None = None
+    group: Hashable = None  # where it is known without `groups=`, as a segment's source image is
+    twin: "Item | None" = None  # the same image without the concept
+    made_from: Path | None = None  # the file of which it is an edit, and whose group it shares
+
+    def __str__(self) -> str:
+        return readable(str(self.path or self.name))
+
+    @property
+    def shareable(self) -> bool:
+        """Whether other threads may read it. A user's Dataset may hold an open file or a connection."""
+        is_in_memory = isinstance(self.source, list | tuple | torch.Tensor | np.ndarray)
+        return is_in_memory or getattr(self.source, "thread_safe", False)
+
+    def entry(self) -> "Entry":
+        return _to_entry(self.source[self.index], self)
+
+    def fetch(self) -> Path | Picture:
+        return self.entry().main
+
+    @property
+    def digest(self) -> str:
+        """Of all its inputs, since one image with two sets of features is two inputs."""
+        return self._digests().whole
+
+    @property
+    def image_digest(self) -> str:
+        return self._digests().image
+
+    def forget_if_changed(self) -> None:
+        known = vars(self).get("_known")
+        if known and known.stamp != self._stamp():
+            del vars(self)["_known"]
+
+    def _digests(self) -> _Digests:
+        if "_known" in vars(self):  # cached_property would make all threads share one lock on Python 3.11
+            return vars(self)["_known"]
+        stamp = self._stamp()
+        entry = self.entry()
+        image = decoding.inspect(entry.main) if isinstance(entry.main, Path) else _digest_of_values(entry.main)
+        whole = image
+        for key, value in entry.others.items():
+            values = value if isinstance(value, Image.Image) else as_numbers(value)
+            if values is not None and key not in _ID_KEYS:
+                whole = digest_of_facts([whole, _digest_of_values(values)])
+        return vars(self).setdefault("_known", _Digests(image, whole, stamp))
+
+    def _stamp(self) -> tuple[int, int] | None:
+        file = self.path or self.made_from
+        if file is None or not file.exists():
+            return None
+        status = file.stat()
+        return status.st_ctime_ns, status.st_size
+
+
+def _digest_of_values(picture: Picture) -> str:
+    values = np.asarray(picture) if isinstance(picture, Image.Image) else picture.cpu().float().numpy()
+    return hashlib.sha256(str(values.shape).encode() + values.tobytes()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What a list or a Dataset holds at one index: an input, alone or in a tuple or a dict with other things."""
+
+    main: Path | Picture
+    key: str | None = None  # of `main`, in a dict
+    others: dict[str, Any] = field(default_factory=dict)  # the rest of that dict, less its label
+    rest: tuple[Any, ...] = ()  # what follows `main` in a tuple
+
+
+def _to_entry(content: Any, name: object) -> Entry:
+    rest: tuple[Any, ...] = ()
+    if isinstance(content, tuple | list):
+        rest = tuple(content[1:])
+        content = content[0]
+    if not isinstance(content, Mapping):
+        return Entry(_to_input(content, name), rest=rest)
+
+    key = main_key(content, name)
+    others = {other: value for other, value in content.items() if other != key and other not in LABEL_KEYS}
+    value = content[key]
+    if isinstance(value, tuple | list):  # token ids, or an image with its label
+        token_ids = as_numbers(value)
+        value = value[0] if token_ids is None else token_ids
+    return Entry(_to_input(value, name), key, others)
+
+
+def main_key(content: Mapping[str, Any], name: object) -> str:
+    """A usual name for an input, or else that of the value with the most axes."""
+    for key in _INPUT_KEYS:
+        if key in content:
+            return key
+    n_axes = {key: _n_axes(value) for key, value in content.items() if key not in LABEL_KEYS}
+    if not any(n_axes.values()):
+        raise TypeError(f"{name} is a dict with no image, tensor or array. Its keys are {list(content)}.")
+    return max(n_axes, key=n_axes.__getitem__)
+
+
+def _n_axes(value: Any) -> float:
+    if isinstance(value, Image.Image):
+        return 3
+    if isinstance(value, str | os.PathLike):  # an image's file ranks just below its pixels
+        return 2.5 if Path(value).suffix.lower() in decoding.SUFFIXES else 0
+    numbers = as_numbers(value)
+    return 0 if numbers is None else numbers.ndim
+
+
+def as_numbers(value: Any) -> torch.Tensor | None:
+    """A tensor, array, number or list of numbers as a tensor, and anything else as None."""
+    if isinstance(value, torch.Tensor):
+        return value.detach()
+    if not (np.isscalar(value) or isinstance(value, np.ndarray | list)):
+        return None
+    try:
+        return torch.from_numpy(np.array(value))
+    except (TypeError, ValueError):  # text, or a ragged list
+        return None
+
+
+def _to_input(value: Any, name: object) -> Path | Picture:
+    if isinstance(value, str | os.PathLike):
+        return Path(value)
+    if isinstance(value, Image.Image):
+        with decoding.naming(name):
+            return decoding.to_rgb(value)
+    tensor = as_numbers(value) if isinstance(value, np.ndarray | torch.Tensor) else None
+    if tensor is None:
+        raise TypeError(f"{name} is a {type(value).__name__}, not a path, a PIL image, a tensor or an array.")
+    is_token_ids = tensor.dtype in (torch.int32, torch.int64) and tensor.ndim < 3
+    if not (tensor.is_floating_point() or is_token_ids):
+        raise TypeError(
+            f"{name} holds {tensor.dtype} values, but a tensor or array must already be the model's input: floats, "
+            "or token ids. For raw pixels, pass PIL images (Image.fromarray)."
+        )
+    return tensor
+
+
+# Lists and Datasets
+
+
+def _as_list(source: Any, label: str) -> Any:
+    """Something with a length, whose entries are the images."""
+    if isinstance(source, Image.Image):
+        return [source]
+    if isinstance(source, torch.Tensor | np.ndarray) and source.ndim == 3 and len(source) == 3:
+        raise ValueError(f"{label} has shape {tuple(source.shape)}, which looks like one image. Add a first axis.")
+    if hasattr(source, "__len__") and hasattr(source, "__getitem__") and not isinstance(source, Mapping):
+        check_limit("images", len(source), f"Give a part of {label}.")
+        holds_paths = getattr(getattr(source, "dtype", None), "kind", "") in ("U", "O")  # an array, or a table's column
+        return source.tolist() if holds_paths else source
+    if isinstance(source, Iterator):
+        return list(source)
+    raise TypeError(
+        f"{label} is a {type(source).__name__}. Give a folder, a list of paths or PIL images, "
+        "a Dataset with a length, a tensor or array of model inputs, or a list of dicts for a model with several."
+    )
+
+
+def _list_items(source: Any, label: str) -> list[Item]:
+    # A list's entries can be seen without cost, and so can the paths of torchvision's ImageFolder.
+    entries = source if isinstance(source, list | tuple) else getattr(source, "imgs", None)
+    items = []
+    for i in range(len(source)):
+        entry = entries[i] if isinstance(entries, list | tuple) else None
+        image, *rest = entry if isinstance(entry, tuple) else [entry]
+        if isinstance(image, str | os.PathLike) and entries is source:
+            path = locate(image)
+            items.append(Item(readable(str(image)), [(path, *rest)], 0, path))
+        elif file := image if isinstance(image, str) else getattr(image, "filename", None):
+            items.append(Item(readable(str(file)), source, i, Path(file)))
+        else:
+            items.append(Item(f"{label}[{i}]", source, i))
+    return items
+
+
+# Folders
+
+
 def locate(source: StrPath) -> Path:
-    path = Path(source).expanduser()
+    """Find a path in the working folder, or else under the data root."""
     if not str(source):
         raise FileNotFoundError("An image path is empty.")
+    path = Path(source).expanduser()
     for candidate in (path, data_root() / path):
         if candidate.exists():
             return candidate
+
     where = "" if path.is_absolute() else f", here or under the data root {data_root()}"
     if re.search(r"[*?]", path.name):
         hint = " Patterns are not expanded: give the folder, or a list of its files."
@@ -302,25 +359,51 @@ def locate(source: StrPath) -> Path:
     raise FileNotFoundError(f"{path} does not exist{where}.{hint}")
 
 
-def _visible(name: str) -> bool:
-    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")
+def _subfolders(folder: Path, kind: str) -> dict[str, Images]:
+    check_folder(folder, f"all the sets, with a subfolder for each {kind}, or a mapping of name to images")
+    entries = [path for path in sorted(folder.iterdir()) if _is_visible(path.name)]
+    subfolders: dict[str, Images] = {path.name: path for path in entries if path.is_dir()}
+    if not subfolders:
+        raise ValueError(f"{folder} has no subfolders. Give one a {kind}, or a mapping such as {{'name': folder}}.")
+    loose = [path for path in entries if path.is_file() and decoding.is_image(path)]
+    if loose:
+        warnings.warn(f"{len(loose)} images in {folder} are in no {kind}'s subfolder, and are not used.", stacklevel=3)
+    return subfolders
+
+
+def _folder_items(folder: Path) -> list[Item]:
+    if folder.is_file():
+        if folder.suffix.lower() in (*_COMPANIONS, *_ARCHIVES):
+            raise ValueError(f"{folder} is not an image. Give a folder of images, unpacked, or a list of their paths.")
+        return [Item(readable(folder.name), [folder], 0, folder)]
+
+    files = _files_under(folder)
+    images = set(filter(decoding.is_image, files))
+    unread = sorted(path for path in set(files) - images if path.suffix.lower() not in ("", *_COMPANIONS))
+    if unread:
+        warnings.warn(f"Skipped {len(unread)} files of a type that cannot be read, such as {unread[0]}.", stacklevel=2)
+    # By stem first, so that neither nesting nor a change of format alters which images a seed draws.
+    paths = sorted(images, key=lambda path: (path.stem, path.parts))
+    return [Item(readable(path.relative_to(folder).as_posix()), paths, i, path) for i, path in enumerate(paths)]
 
 
 def _files_under(folder: Path) -> list[Path]:
     """Links are followed last and each real folder is read once, so that no loop or web of links can multiply them."""
     files: list[Path] = []
-    tops, skipped = [folder], []
-    seen = {*folder.resolve().parents}  # a link up would bring in the neighbours, such as the other concepts
-    for top in tops:
-        for parent, subfolders, names in os.walk(top):
-            if (real := Path(parent).resolve()) in seen:
+    skipped = []
+    seen = set(folder.resolve().parents)  # a link up would bring in the neighbours, such as the other concepts
+    starts = [folder]  # it grows by each link that is found
+    for start in starts:
+        for parent, subfolders, names in os.walk(start):
+            real = Path(parent).resolve()
+            if real in seen:
                 skipped.append(parent)
                 subfolders.clear()
                 continue
             seen.add(real)
-            subfolders[:] = sorted(filter(_visible, subfolders))
-            tops += filter(Path.is_symlink, (Path(parent, name) for name in subfolders))
-            files += [Path(parent, name) for name in names if _visible(name)]
+            subfolders[:] = sorted(filter(_is_visible, subfolders))
+            starts += filter(Path.is_symlink, (Path(parent, name) for name in subfolders))
+            files += [Path(parent, name) for name in names if _is_visible(name)]
             check_limit("images", len(files), f"Give a part of {folder}.")
     if skipped:
         warnings.warn(
@@ -330,32 +413,5 @@ def _files_under(folder: Path) -> list[Path]:
     return files
 
 
-def _in_folder(folder: Path) -> list[Item]:
-    if folder.is_file():
-        if folder.suffix.lower() in {*_COMPANIONS, ".xlsx", ".zip", ".tar", ".gz", ".tgz"} - {""}:
-            raise ValueError(f"{folder} is not an image. Give a folder of images, unpacked, or a list of their paths.")
-        return [Item(folder.name, [folder], 0, folder)]
-    files = _files_under(folder)
-    images = set(filter(decoding.is_image, files))
-    if odd := sorted(path for path in files if path not in images and path.suffix.lower() not in _COMPANIONS):
-        warnings.warn(f"Skipped {len(odd)} files of a type that cannot be read, such as {odd[0]}.", stacklevel=2)
-    # By stem first, so that neither nesting nor a change of format alters which images a seed draws.
-    paths = sorted(images, key=lambda p: (p.stem, p.parts))
-    return [Item(path.relative_to(folder).as_posix(), paths, i, path) for i, path in enumerate(paths)]
-
-
-def _listed(source: Any, label: str) -> list[Item]:
-    # A list's entries can be seen without cost, and so can the paths of torchvision's ImageFolder.
-    entries = source if isinstance(source, list | tuple) else getattr(source, "imgs", None)
-    items = []
-    for i in range(len(source)):
-        entry = entries[i] if isinstance(entries, list | tuple) else None
-        entry = entry[0] if isinstance(entry, tuple) else entry
-        if isinstance(entry, str | os.PathLike) and entries is source:
-            path = locate(entry)
-            rest = whole[1:] if isinstance(whole := entries[i], tuple) else ()  # type: ignore[index]
-            items.append(Item(str(entry), [(path, *rest)], 0, path))
-        else:
-            file = entry if isinstance(entry, str) else getattr(entry, "filename", None)
-            items.append(Item(str(file or f"{label}[{i}]"), source, i, Path(file) if file else None))
-    return items
+def _is_visible(name: str) -> bool:
+    return not name.startswith(".") and name not in ("__MACOSX", "@eaDir")

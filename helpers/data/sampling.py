@@ -1,4 +1,4 @@
-"""Which images fit each CAV, and which measure it. Nothing here depends on a concept's name or neighbours."""
+"""Choose which images fit each CAV, and which measure it. Nothing here depends on a concept's name or neighbours."""
 
 import hashlib
 import re
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, combinations, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,10 +17,12 @@ from helpers.base.files import StrPath
 from helpers.base.messages import check_choice, check_count, check_limit
 from helpers.base.randomness import Stream
 from helpers.data.images import Images, Item, digest_of, distinct, items_of, load_concepts, load_named
+from helpers.data.splits import linked
 
 Concepts = Mapping[str, Images] | StrPath
 Random = Images | Mapping[str, Images]
 Groups = Callable[[Path], Hashable]
+Sets = dict[str, list[Item]]
 
 RANDOM_LIMIT = 20_000  # of a larger pool, only a seeded sample is read
 MAX_BORROWED = 60  # negatives taken from the random sets themselves, whose activations must be kept for a while
@@ -49,7 +52,7 @@ class Plan:
     """Distinct images in the order they are run: first the `n_fitting` that are in a set, then the rest."""
 
     images: Sequence[Item]
-    groups: np.ndarray
+    groups: np.ndarray  # (images,)
     sets: list[np.ndarray]  # the `n_sets` random sets come first
     n_sets: int
     n_fitting: int
@@ -67,28 +70,30 @@ class Plan:
     def shares(self) -> csr_array:
         """(images, sets): each image's weight in each set's mean."""
         sizes = np.array([len(members) for members in self.sets])
-        where = np.concatenate(self.sets), np.repeat(np.arange(len(sizes)), sizes)
-        return csr_array((np.repeat(1 / sizes, sizes), where), (len(self.images), len(sizes)), np.float32)
+        images = np.concatenate(self.sets)
+        sets = np.repeat(np.arange(len(sizes)), sizes)
+        weights = np.repeat(1 / sizes, sizes)
+        return csr_array((weights, (images, sets)), (len(self.images), len(sizes)), np.float32)
 
     @cached_property
     def tested(self) -> "Cells":
         """Each held-out image with each set whose CAVs it tests."""
-        keys = [
-            np.add.outer(np.concatenate([c.held_out, c.held_negatives]) * len(self.sets), c.sets).ravel()
-            for c in self.contrasts
-        ]
+        keys = []
+        for contrast in self.contrasts:
+            images = np.concatenate([contrast.held_out, contrast.held_negatives])
+            keys.append(np.add.outer(images * len(self.sets), contrast.sets).ravel())
         return Cells(np.unique(np.concatenate(keys)), len(self.sets))
 
     @cached_property
-    def _touches(self) -> "Cells":
+    def _fitted(self) -> "Cells":
         """Each group with each set that it helps to fit."""
         images, sets = self.shares.nonzero()
         return Cells(np.unique(self.groups[images] * len(self.sets) + sets), len(self.sets))
 
     def unseen(self, images: np.ndarray, contrast: Contrast) -> np.ndarray:
         """(images, negative sets): whether neither the image nor its group helped to fit that CAV."""
-        touches = self._touches.find(self.groups[images], contrast.sets) >= 0
-        return ~(touches[:, 1:] | touches[:, :1])
+        is_in_set = self._fitted.find(self.groups[images], contrast.sets) >= 0  # (images, 1 + negative sets)
+        return ~(is_in_set[:, :1] | is_in_set[:, 1:])
 
 
 @dataclass(frozen=True)
@@ -122,35 +127,188 @@ def make_plan(
     check_count("set_size", set_size, 2)
     check_count("seed", seed, 0)
     check_choice("against", against, ["random", "others"])
-    needed = n_sets * set_size if against == "random" else None
     concepts = load_concepts(concepts)  # only listed so far, so that too many are refused before any is read
     if against == "others":
         check_limit("concepts with against='others'", len(concepts), "Each is set against all the rest. Use fewer.")
+        if len(concepts) < 2:
+            raise ValueError("against='others' needs at least two concepts.")
     else:
         check_places(n_sets, set_size)
         n_cavs = len(concepts) * (len(random) if isinstance(random, Mapping) else n_sets)
         check_limit("CAVs a layer (concepts times random sets)", n_cavs, "Use fewer of either.")
-    named, given, sources = load_sets(concepts, random, notices, needed, seed, groups, inputs or {})
-    if against == "others" and len(named) < 2:
-        raise ValueError("against='others' needs at least two concepts.")
-    check_size({f"concept {name!r}": items for name, items in named.items()}, set_size)
+
+    n_random = n_sets * set_size if against == "random" else None
+    loaded = load_sets(concepts, random, notices, n_random, seed, groups, inputs or {})
+    check_size({f"concept {name!r}": items for name, items in loaded.concepts.items()}, set_size)
     sampler = _Sampler(set_size, seed, groups)
 
+    # The random sets are given, or are drawn from a pool.
+    random_sets = loaded.random
     spare: list[Item] = []
-    if given and not isinstance(random, Mapping):
-        check_size({"the random pool": given[""]}, set_size)
-        if (n := len(given[""])) < min(3, n_sets) * set_size:
-            notices.append(f"The pool of {n} images makes sets so alike that score_std is too low. Add random images.")
-        given, spare = sampler.draw(given[""], n_sets)
-    splits = {name: sampler.split(items) for name, items in named.items()}
-    if lacking := [name for name, (_, held) in splits.items() if not held]:
+    if random_sets and not isinstance(random, Mapping):
+        pool = random_sets[""]
+        check_size({"the random pool": pool}, set_size)
+        if len(pool) < min(3, n_sets) * set_size:
+            notices.append(
+                f"The pool of {len(pool)} images makes sets so alike that score_std is too low. Add random images."
+            )
+        random_sets, spare = sampler.draw(pool, n_sets)
+
+    # Each concept has one set that fits its CAVs, and the rest measures them.
+    examples = {name: sampler.split(items) for name, items in loaded.concepts.items()}
+    lacking = [name for name, own in examples.items() if not own.held_out]
+    if lacking:
         more = f" or of {len(lacking) - 3} more concepts" if len(lacking) > 3 else ""
         notices.append(
             f"No image of {', '.join(map(repr, lacking[:3]))}{more} is left over to measure accuracy, which is NaN. "
             "Add images, or lower set_size."
         )
-    digests = {label: digest_of(items) for label, items in sources.items()}
-    return _number(named, splits, given, spare, sampler.group, digests)
+    digests = {label: digest_of(items) for label, items in loaded.by_label.items()}
+    return _lay_out(examples, random_sets, spare, groups, digests)
+
+
+def check_places(n_sets: int, set_size: int) -> None:
+    check_limit("places in the random sets (n_sets times set_size)", n_sets * set_size, "Lower either.")
+
+
+def check_size(sets: Sets, set_size: int) -> None:
+    label = min(sets, key=lambda label: len(sets[label]))
+    n = len(sets[label])
+    if n < set_size:
+        advice = f"set_size={n} would work, and a smaller one leaves images to measure accuracy."
+        raise ValueError(
+            f"There are {n} distinct images in {label}, fewer than set_size={set_size}. "
+            f"{advice if n > 1 else 'Add more.'}"
+        )
+
+
+# Drawing the sets
+
+
+class _Examples(NamedTuple):
+    """A concept's images. The rest of a group that fits is neither `fitting` nor `held_out`."""
+
+    members: list[Item]
+    fitting: list[Item]
+    held_out: list[Item]
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    set_size: int
+    seed: int
+    groups: Groups | None
+
+    def split(self, items: list[Item]) -> _Examples:
+        remaining = iter(self._by_group(items, Stream.CONCEPT_ORDER))
+        fitting = self._take_set(remaining)
+        return _Examples(items, fitting, held_out=list(chain(*remaining)))
+
+    def draw(self, pool: list[Item], n_sets: int) -> tuple[Sets, list[Item]]:
+        """Random sets, and the images in none of them."""
+        by_group = self._by_group(pool, Stream.RANDOM_ORDER)
+        remaining = iter(by_group)
+        sets = [self._take_set(remaining) for _ in range(n_sets)]
+        spare = list(chain(*remaining))[::-1]
+
+        if len(sets[-1]) < self.set_size:  # too few for disjoint sets: reserve negatives, then let the sets overlap
+            n_reserved = min(self.set_size, (len(pool) - self.set_size) // 2)
+            while len(spare) < n_reserved and len(pool) - len(spare) - len(by_group[-1]) >= self.set_size:
+                spare += by_group.pop()
+            rng = np.random.default_rng([self.seed, Stream.OVERLAPPING_SETS])
+            sets = [self._take_set(by_group[i] for i in rng.permutation(len(by_group))) for _ in range(n_sets)]
+        return {f"random {i}": members for i, members in enumerate(sets)}, spare
+
+    def _by_group(self, items: list[Item], stream: Stream) -> list[list[Item]]:
+        """The images of each group, in a seeded order.
+
+        Groups have the same order in every set, so one that is in both a concept and the pool tends to fall on
+        the same side of both splits.
+        """
+        shuffled = [items[i] for i in np.random.default_rng([self.seed, stream]).permutation(len(items))]
+        members = defaultdict(list)
+        for item in shuffled:
+            members[group_of(item, self.groups)].append(item)
+        has_groups = (self.groups and _file_of(shuffled[0])) or shuffled[0].group is not None
+        order = sorted(members, key=lambda group: _seeded_hash(group, self.seed)) if has_groups else list(members)
+        return [members[group] for group in order]
+
+    def _take_set(self, by_group: Iterable[list[Item]]) -> list[Item]:
+        """One set from the front of an iterator. What remains of a group that is cut goes to no other set."""
+        taken: list[Item] = []
+        for members in by_group:
+            taken += members
+            if len(taken) >= self.set_size:
+                break
+        return taken[: self.set_size]
+
+
+def _lay_out(
+    examples: dict[str, _Examples], random_sets: Sets, spare: list[Item], groups: Groups | None, digests: dict[str, str]
+) -> Plan:
+    """Give each distinct image one place in the stream. With no random sets, a concept faces all the others."""
+    images: list[Item] = []
+    place_of: dict[str, int] = {}
+
+    def place(items: Iterable[Item]) -> np.ndarray:
+        places = []
+        for item in items:
+            if item.digest not in place_of:
+                place_of[item.digest] = len(images)
+                images.append(item)
+            places.append(place_of[item.digest])
+        return np.array(list(dict.fromkeys(places)), int)
+
+    sets = [place(items) for items in random_sets.values()]
+    sets += [place(own.fitting) for own in examples.values()]
+    n_fitting = len(images)
+    all_random = place(chain(*random_sets.values()))
+    # Where the pool has too few spare images, a random set's images test the other sets' CAVs.
+    borrowed = [item for row in zip_longest(*random_sets.values()) for item in row if item][:MAX_BORROWED]
+    stock = spare + borrowed
+
+    contrasts = []
+    for i, (name, own) in enumerate(examples.items()):
+        held_out = place(own.held_out)
+        members = place(own.members)
+        if random_sets:
+            negatives = {label: j for j, label in enumerate(random_sets)}
+            reference = all_random
+            held_negatives = place(stock[: len(own.held_out)])
+        else:
+            others = [other for other in examples.values() if other is not own]
+            negatives = {"others": len(sets)}
+            sets.append(place(item for other in others for item in other.fitting))
+            reference = place(item for other in others for item in other.members)
+            held_negatives = place(item for other in others for item in other.held_out)
+        contrast = Contrast(
+            concept=name,
+            positive=len(random_sets) + i,
+            negatives=negatives,
+            members=members,
+            reference=reference,
+            held_out=held_out,
+            held_negatives=held_negatives[~np.isin(held_negatives, members)],
+        )
+        contrasts.append(contrast)
+
+    # An image and its twin are one group too, in case the twins are among the random images.
+    group_numbers = linked(
+        [(group_of(item, groups),) for item in images],  # in a tuple, so that None is a group like any other
+        [(item.twin or item).digest for item in images],
+    )
+    return Plan(images, group_numbers, sets, len(random_sets), n_fitting, contrasts, digests)
+
+
+# Loading the sets
+
+
+class LoadedSets(NamedTuple):
+    """Checked and distinct images."""
+
+    concepts: Sets
+    random: Sets  # explicit sets by name, or the pool under the empty name
+    by_label: Sets  # all of them and the inputs, as messages name them
 
 
 def load_sets(
@@ -161,52 +319,124 @@ def load_sets(
     seed: int,
     groups: Groups | None,
     inputs: Mapping[str, list[Item]],
-) -> tuple[dict[str, list[Item]], dict[str, list[Item]], dict[str, list[Item]]]:
-    """The checked and distinct images: of the concepts; the random ones, if any are needed; and all, by label."""
+) -> LoadedSets:
+    """Load the concepts and, unless `n_needed` is None, at least that many of the random images."""
     if groups is not None and not callable(groups):
         raise TypeError(
             f"groups= must be a function of an image's path, such as `lambda path: path.parent.name`, "
             f"not a {type(groups).__name__}."
         )
-    named = load_named(concepts, "concept")
+    concept_sets = load_named(concepts, "concept")
+    random_sets = {} if n_needed is None else load_random(random, n_needed, seed)
+    if groups:  # before any image is read, so that a slip in the function shows at once
+        notices += _ungrouped(chain(*concept_sets.values(), *inputs.values()), groups, "concept images and inputs")
+        notices += _ungrouped(chain(*random_sets.values()), groups, "random images")
+
+    for name, items in concept_sets.items():
+        concept_sets[name] = distinct(items, f"concept {name!r}", notices)
+    for name, items in random_sets.items():
+        random_sets[name] = distinct(items, f"random images {name}".strip(), notices)
+    by_label = {f"concept {name!r}": items for name, items in concept_sets.items()}
+    if random_sets:
+        by_label["the random images"] = list(chain(*random_sets.values()))
+
     if groups:
-        notices += _about_groups(chain(*named.values(), *inputs.values()), groups, "concept images and inputs")
-    given = {} if n_needed is None else load_random(random, n_needed, seed)
-    if groups:
-        notices += _about_groups(chain(*given.values()), groups, "random images")
-    named = {name: distinct(items, f"concept {name!r}", notices) for name, items in named.items()}
-    given = {name: distinct(items, f"random images {name}".strip(), notices) for name, items in given.items()}
-    sources = {f"concept {name!r}": items for name, items in named.items()}
-    if given:
-        sources["the random images"] = list(chain(*given.values()))
-    if groups and not any(item.path for item in chain(*sources.values())):
-        raise ValueError("groups= is a function of an image's path, but none of these images has one.")
-    if groups and (pathless := [label for label, items in sources.items() if not all(item.path for item in items)]):
-        notices.append(f"groups= cannot apply to {' or '.join(pathless)}: images with no path count as independent.")
-    sources |= inputs
-    notices += overlaps(sources)
-    return named, given, sources
+        if not any(map(_file_of, chain(*by_label.values()))):
+            raise ValueError("groups= is a function of an image's path, but none of these images has one.")
+        pathless = " or ".join(label for label, items in by_label.items() if not all(map(_file_of, items)))
+        if pathless:
+            notices.append(f"groups= cannot apply to {pathless}: images with no path count as independent.")
+    by_label |= inputs
+    notices += overlaps(by_label)
+    return LoadedSets(concept_sets, random_sets, by_label)
 
 
-def _about_groups(items: Iterable[Item], groups: Groups, label: str) -> list[str]:
-    blank = [item for item in items if item.path and group_of(item, groups) is None]
-    if blank:
-        return [f"groups= gives None for {len(blank)} {label}, such as {blank[0].name}. They count as one group."]
-    return []
+def load_random(random: Random | None, needed: int, seed: int) -> Sets:
+    """Explicit sets by name, or the pool under the empty name."""
+    if random is None:
+        raise ValueError("Give random=: a pool of images to draw sets from, or a mapping of name to set.")
+    if isinstance(random, Mapping):
+        return load_named(random, "random set")
+    pool = items_of(random, "random")
+    limit = max(RANDOM_LIMIT, 2 * needed)
+    if len(pool) > limit:
+        sample = np.random.default_rng([seed, Stream.RANDOM_SAMPLE]).choice(len(pool), limit, replace=False)
+        pool = [pool[i] for i in sorted(sample)]
+    return {"": pool}
+
+
+def overlaps(sets: Mapping[str, list[Item]]) -> list[str]:
+    """Notices about the images that are in several of these sets."""
+    homes: dict[str, dict[str, str]] = defaultdict(dict)  # by image: its name in each set that holds it
+    file_digests: dict[Path, str] = {}  # a file and a PIL image opened from it have different digests
+    for label, items in sets.items():
+        for item in items:
+            digest = item.image_digest
+            if item.path:
+                digest = file_digests.setdefault(item.path.resolve(), digest)
+            homes[digest][label] = item.name
+    shared = [names for names in homes.values() if len(names) > 1]
+
+    if sum(len(names) * (len(names) - 1) // 2 for names in shared) > MAX_OVERLAPS:
+        (a, name), (b, _), *_ = shared[0].items()
+        notice = f"Overlap: {len(shared)} images are in several sets, such as {name}, which is in {a} and {b}."
+        merged: Sets = defaultdict(list)
+        for label, items in sets.items():
+            merged[label if _kind(label) == label else f"{_kind(label)}(any)"] += items
+        return [notice, *(overlaps(merged) if len(merged) < len(sets) else [])]
+
+    counts = Counter(pair for names in shared for pair in combinations(names, 2))
+    example = {(a, b): names[a] for names in shared for a, b in combinations(names, 2)}
+    by_kinds = defaultdict(list)
+    for (a, b), n in counts.most_common():
+        by_kinds[_kind(a), _kind(b)].append(f"Overlap: {n} images are in both {a} and {b}, such as {example[a, b]}.")
+    # Where images show several concepts each, as X-rays do, one notice stands for all the pairs of a kind.
+    notices = []
+    for own in by_kinds.values():
+        notices += own if len(own) <= 3 else [f"{own[0]} {len(own) - 1} more such pairs overlap too."]
+    return notices
+
+
+def _kind(label: str) -> str:
+    """The words before a quoted name."""
+    return re.split("['\"]", label)[0]
+
+
+# Groups
 
 
 def group_of(item: Item, groups: Groups | None) -> Hashable:
-    if groups and item.path:
-        # What never equals itself, such as a match object, a tensor or NaN, would put each image in a group alone.
-        group, again = groups(item.path), groups(item.path)
-        if not _is_one_key(group, again):
-            advice = "Take its text with .group()" if isinstance(group, re.Match) else "Return text or a whole number"
-            raise ValueError(
-                f"groups= gives {repr(group)[:100]} for {item.name}, which cannot name a group, since it is a "
-                f"list or the like, or differs from call to call. {advice}."
-            )
-        return group
-    return item.digest if item.group is None else item.group
+    """What the user's function says, or else the group that the image came with. Failing both, it is alone."""
+    file = _file_of(item)
+    if not (groups and file):
+        return item.digest if item.group is None else item.group
+    # What never equals itself, such as a match object, a tensor or NaN, would put each image in a group alone.
+    group = groups(file)
+    if not _is_one_key(group, groups(file)):
+        advice = "Take its text with .group()" if isinstance(group, re.Match) else "Return text or a whole number"
+        raise ValueError(
+            f"groups= gives {repr(group)[:100]} for {item.name}, which cannot name a group, since it is a "
+            f"list or the like, or differs from call to call. {advice}."
+        )
+    return group
+
+
+def group_keys(items: Sequence[Item], groups: Groups | None, seed: int) -> np.ndarray:
+    """A number for each image's group, which is the same in every set, and puts the groups in a seeded order."""
+    return np.array([int.from_bytes(_seeded_hash(group_of(item, groups), seed)[:7]) for item in items], np.int64)
+
+
+def folds_of(keys: np.ndarray, n_folds: int) -> np.ndarray:
+    """Each image's fold. Groups are dealt out whole."""
+    return np.unique(keys, return_inverse=True)[1] % n_folds
+
+
+def _file_of(item: Item) -> Path | None:
+    return item.path or item.made_from
+
+
+def _seeded_hash(group: Hashable, seed: int) -> bytes:
+    return hashlib.sha256(f"{seed} {group}".encode(errors="surrogateescape")).digest()
 
 
 def _is_one_key(a: Hashable, b: Hashable) -> bool:
@@ -216,183 +446,8 @@ def _is_one_key(a: Hashable, b: Hashable) -> bool:
         return False
 
 
-def group_keys(items: Sequence[Item], groups: Groups | None, seed: int) -> np.ndarray:
-    """A number for each image's group, which is the same in every set, and puts the groups in a seeded order."""
-    digests = (hashlib.sha256(f"{seed} {group_of(item, groups)}".encode()).digest() for item in items)
-    return np.array([int.from_bytes(digest[:7]) for digest in digests], np.int64)
-
-
-def folds_of(keys: np.ndarray, n_folds: int) -> np.ndarray:
-    """Each image's fold. Groups are dealt out whole."""
-    return np.unique(keys, return_inverse=True)[1] % n_folds
-
-
-@dataclass(frozen=True)
-class _Sampler:
-    set_size: int
-    seed: int
-    groups: Groups | None
-
-    def group(self, item: Item) -> Hashable:
-        return group_of(item, self.groups)
-
-    def bundles(self, items: list[Item], stream: Stream) -> list[list[Item]]:
-        """The images by group, in a seeded order.
-
-        Groups have the same order in every set, so one that is in both a concept and the pool tends to fall on
-        the same side of both splits.
-        """
-        items = [items[i] for i in np.random.default_rng([self.seed, stream]).permutation(len(items))]
-        bundles = defaultdict(list)
-        for item in items:
-            bundles[self.group(item)].append(item)
-        if not (self.groups and items[0].path) and items[0].group is None:
-            return list(bundles.values())
-        return [
-            bundles[key]
-            for key in sorted(bundles, key=lambda key: hashlib.sha256(f"{self.seed} {key}".encode()).digest())
-        ]
-
-    def take(self, bundles: Iterable[list[Item]]) -> list[Item]:
-        """One set from the front of an iterator. What remains of a group that is cut goes to no other set."""
-        taken: list[Item] = []
-        for bundle in bundles:
-            taken += bundle
-            if len(taken) >= self.set_size:
-                break
-        return taken[: self.set_size]
-
-    def split(self, items: list[Item]) -> tuple[list[Item], list[Item]]:
-        rest = iter(self.bundles(items, Stream.CONCEPT_ORDER))
-        return self.take(rest), list(chain(*rest))
-
-    def draw(self, images: list[Item], n_sets: int) -> tuple[dict[str, list[Item]], list[Item]]:
-        """Random sets, and the images in none of them."""
-        bundles = self.bundles(images, Stream.RANDOM_ORDER)
-        rest = iter(bundles)
-        sets = [self.take(rest) for _ in range(n_sets)]
-        spare = list(chain(*rest))[::-1]
-        if len(sets[-1]) < self.set_size:  # too few for disjoint sets: reserve negatives, then let the sets overlap
-            reserve = min(self.set_size, (len(images) - self.set_size) // 2)
-            while len(spare) < reserve and len(images) - len(spare) - len(bundles[-1]) >= self.set_size:
-                spare += bundles.pop()
-            rng = np.random.default_rng([self.seed, Stream.OVERLAPPING_SETS])
-            sets = [self.take(bundles[i] for i in rng.permutation(len(bundles))) for _ in range(n_sets)]
-        return {f"random {i}": members for i, members in enumerate(sets)}, spare
-
-
-def load_random(random: Random | None, needed: int, seed: int) -> dict[str, list[Item]]:
-    """Explicit sets by name, or the pool under the empty name."""
-    if random is None:
-        raise ValueError("Give random=: a pool of images to draw sets from, or a mapping of name to set.")
-    if isinstance(random, Mapping):
-        return load_named(random, "random set")
-    images, limit = items_of(random, "random"), max(RANDOM_LIMIT, 2 * needed)
-    if len(images) > limit:
-        images = [
-            images[i]
-            for i in sorted(
-                np.random.default_rng([seed, Stream.RANDOM_SAMPLE]).choice(len(images), limit, replace=False)
-            )
-        ]
-    return {"": images}
-
-
-def check_places(n_sets: int, set_size: int) -> None:
-    check_limit("places in the random sets (n_sets times set_size)", n_sets * set_size, "Lower either.")
-
-
-def check_size(sets: dict[str, list[Item]], set_size: int) -> None:
-    label, items = min(sets.items(), key=lambda entry: len(entry[1]))
-    if (n := len(items)) < set_size:
-        advice = (
-            f"set_size={n} would work, and a smaller one leaves images to measure accuracy." if n > 1 else "Add more."
-        )
-        raise ValueError(f"There are {n} distinct images in {label}, fewer than set_size={set_size}. {advice}")
-
-
-def overlaps(sources: Mapping[str, list[Item]]) -> list[str]:
-    homes: dict[str, dict[str, str]] = defaultdict(dict)
-    files: dict[Path, str] = {}  # a file and a PIL image opened from it have different digests
-    for label, items in sources.items():
-        for item in items:
-            digest = item.image_digest
-            homes[files.setdefault(item.path.resolve(), digest) if item.path else digest][label] = item.name
-    if sum(len(names) * (len(names) - 1) // 2 for names in homes.values()) > MAX_OVERLAPS:
-        several = [names for names in homes.values() if len(names) > 1]
-        (a, name), (b, _), *_ = several[0].items()
-        together = {kind: [item for x in own for item in sources[x]] for kind, own in _by_kind(sources).items()}
-        notice = f"Overlap: {len(several)} images are in several sets, such as {name}, which is in {a} and {b}."
-        return [notice, *(overlaps(together) if len(together) < len(sources) else [])]
-    shared = [(pair, names[pair[0]]) for names in homes.values() for pair in combinations(names, 2)]
-    examples = dict(shared)
-    counts = Counter(pair for pair, _ in shared).most_common()
-    notices = {
-        (a, b): f"Overlap: {n} images are in both {a} and {b}, such as {examples[a, b]}." for (a, b), n in counts
-    }
-    # Where images show several concepts each, as X-rays do, one notice stands for all the pairs of a kind.
-    kinds = defaultdict(list)
-    for (a, b), notice in notices.items():
-        kinds[_kind(a), _kind(b)].append(notice)
-    return [
-        notice
-        for own in kinds.values()
-        for notice in (own if len(own) <= 3 else [f"{own[0]} {len(own) - 1} more such pairs overlap too."])
-    ]
-
-
-def _kind(label: str) -> str:
-    """The words before a quoted name."""
-    return re.split("['\"]", label)[0]
-
-
-def _by_kind(labels: Iterable[str]) -> dict[str, list[str]]:
-    kinds = defaultdict(list)
-    for label in labels:
-        kinds[label if _kind(label) == label else f"{_kind(label)}(any)"].append(label)
-    return kinds
-
-
-def _number(
-    named: dict[str, list[Item]],
-    splits: dict[str, tuple[list[Item], list[Item]]],
-    random_sets: dict[str, list[Item]],
-    spare: list[Item],
-    group: Callable[[Item], Hashable],
-    digests: dict[str, str],
-) -> Plan:
-    """Give each distinct image one place in the stream. With no random sets, a concept faces all the others."""
-    places: dict[str, int] = {}
-    images: list[Item] = []
-
-    def place(items: Iterable[Item]) -> np.ndarray:
-        indices = []
-        for item in items:
-            if item.digest not in places:
-                places[item.digest] = len(images)
-                images.append(item)
-            indices.append(places[item.digest])
-        return np.array(list(dict.fromkeys(indices)), int)
-
-    sets = [place(items) for items in [*random_sets.values(), *(fit for fit, _ in splits.values())]]
-    n_fitting = len(images)
-    # Where the pool has too few spare images, a random set's images test the other sets' CAVs.
-    borrowed = [item for row in zip_longest(*random_sets.values()) for item in row if item][:MAX_BORROWED]
-    stock = spare + borrowed
-    contrasts, all_random = [], place(chain(*random_sets.values()))
-    for i, (name, (_, held)) in enumerate(splits.items()):
-        held_out, members = place(held), place(named[name])
-        if random_sets:
-            negatives = {name: j for j, name in enumerate(random_sets)}
-            reference, held_negatives = all_random, place(stock[: len(held)])
-        else:
-            others = [other for other in named if other != name]
-            negatives = {"others": len(sets)}
-            sets.append(place(chain(*(splits[other][0] for other in others))))
-            reference = place(chain(*(named[other] for other in others)))
-            held_negatives = place(chain(*(splits[other][1] for other in others)))
-        held_negatives = held_negatives[~np.isin(held_negatives, members)]
-        contrasts.append(Contrast(name, len(random_sets) + i, negatives, members, reference, held_out, held_negatives))
-    ids: dict[Hashable, int] = {}
-    group_ids = np.array([ids.setdefault(group(item), len(ids)) for item in images])
-    return Plan(images, group_ids, sets, len(random_sets), n_fitting, contrasts, digests)
+def _ungrouped(items: Iterable[Item], groups: Groups, label: str) -> list[str]:
+    blank = [item for item in items if _file_of(item) and group_of(item, groups) is None]
+    if blank:
+        return [f"groups= gives None for {len(blank)} {label}, such as {blank[0].name}. They count as one group."]
+    return []

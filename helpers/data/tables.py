@@ -1,4 +1,8 @@
-"""Tables that users bring, as spreadsheets save them. Every cell is text, and every error names its line."""
+"""Read the tables that users bring, as spreadsheets save them.
+
+`read_rows` gives a DataFrame of text that is indexed by line, so that every error can name its line. The functions
+after it turn a column of that text into flags, identifiers, names or files.
+"""
 
 import csv
 import io
@@ -13,9 +17,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
-from itertools import chain, islice
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -23,31 +28,96 @@ import pandas as pd
 from helpers.base.messages import suggest
 from helpers.base.text import check_bytes, read_text
 
-# From a CSV file or a workbook to its rows of text, from the header down.
-
-MAX_ROWS, MAX_CELLS, MAX_HEADER = 2_000_000, 50_000_000, 1_000_000
+MAX_ROWS = 2_000_000
+MAX_CELLS = 50_000_000
+MAX_HEADER = 1_000_000  # characters in each line that might be the header
+MAX_NAMES = 50_000  # of the classes, findings or concepts in one column
 WORKBOOKS = (".xlsx", ".xlsm")
+
+_BLANK_WORDS = ("na", "nan", "null")  # what R, pandas and databases write for a blank, but names too
+BLANKS = ("", "-", "n/a", "#n/a", *_BLANK_WORDS)
+
 _TITLE_ROWS = 30  # how far down the header may stand
-Row = tuple[int, list[str]]  # a line's number, and its cells
+_UNSAVED = "a formula with no saved value"
+
+Rows = dict[int, list[str]]  # each line's cells, by its number. The header comes first
+
+
+def read_rows(path: Path, wanted: list[str], optional: Sequence[str] = (), *, others: bool = False) -> pd.DataFrame:
+    """Read a CSV file or a workbook as text, indexed by line.
+
+    The columns are the `wanted` ones and those of `optional` that exist, under the names that you gave. With `others`,
+    the rest follow under their own headings.
+    """
+    sheet = _read_sheet(path, set(map(plain, wanted)))
+    headings = sheet.iloc[0]
+    keys = [plain(heading) for heading in headings]
+    present = _optional_columns(path, keys, wanted, optional)
+    places = {name: _place_of(path, keys, name) for name in [*wanted, *present]}
+
+    rows = _data_rows(sheet, [places[name] for name in wanted])
+    if rows.empty:
+        raise ValueError(f"{path} has no rows below its header.")
+    table = rows[list(places.values())].set_axis(list(places), axis=1)
+    for _, cells in table.items():
+        refuse(path, cells, cells == _UNSAVED, "Open the workbook in a spreadsheet, and save it again.")
+    if not others:
+        return table
+
+    # A heading that is given twice stays so, for `flags` or the caller to refuse.
+    rest = [place for place, key in enumerate(keys) if key and place not in places.values()]
+    return pd.concat([table, rows[rest].rename(columns=headings)], axis=1)
 
 
 def plain(name: str) -> str:
+    """A heading or a name without case, underscores or extra spaces."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").casefold().split())
 
 
-def read_sheet(path: Path, names: Iterable[str]) -> Iterator[Row]:
-    """The header, which is the first row that has most of `names`, and then each row that is not empty."""
+def _optional_columns(path: Path, keys: list[str], wanted: list[str], optional: Sequence[str]) -> list[str]:
+    spare = set(keys) - set(map(plain, [*wanted, *optional]))
+    for name in optional:
+        close = get_close_matches(plain(name), spare, 1, 0.75)
+        if close and plain(name) not in keys:
+            warnings.warn(f"{path}: the column {close[0]!r} is not read. Did you mean {name!r}?", stacklevel=3)
+    return [name for name in optional if plain(name) in keys]
+
+
+def _place_of(path: Path, keys: list[str], name: str) -> int:
+    if plain(name) not in keys:
+        raise ValueError(f"{path} has no column {name!r}.{suggest(name, keys)}")
+    if keys.count(plain(name)) > 1:
+        raise ValueError(f"{path} has two columns {name!r}.")
+    return keys.index(plain(name))
+
+
+def _data_rows(sheet: pd.DataFrame, wanted: list[int]) -> pd.DataFrame:
+    """The rows that are not empty, not the header (which joined files repeat), and not a last row of totals."""
+    header = sheet.iloc[0].map(plain)
+    suspects = sheet[sheet[wanted[0]].map(plain) == header[wanted[0]]]
+    is_header = suspects.map(plain).eq(header).all(axis=1)
+    rows = sheet.drop(suspects.index[is_header])
+    rows = rows[rows.ne("").any(axis=1)]
+    if rows.empty:
+        return rows
+
+    last = rows.iloc[-1]
+    says_total = plain(last[0]).rstrip(":") in ("total", "totals", "grand total", "sum")
+    return rows.iloc[:-1] if says_total and last[wanted].eq("").any() else rows
+
+
+# Files to rows. The csv module and openpyxl do this part, since pandas' readers hide line numbers, short rows and
+# merged cells.
+
+
+def _read_sheet(path: Path, keys: set[str]) -> pd.DataFrame:
+    """All the cells from the header down. The header is the first row that has most of `keys`."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give the table's CSV or Excel file.")
     if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
         raise ValueError(f"{path} is in a format that is not read. Save it as .xlsx or as CSV.")
-    read = _workbook if path.suffix.lower() in WORKBOOKS else _separated
-    n_cells = 0
-    for n_rows, (line, cells) in enumerate(read(path, set(map(plain, names)))):
-        n_cells += len(cells)
-        check_size(path, n_rows, n_cells)
-        if any(cells) or not n_rows:
-            yield line, cells
+    rows = _read_workbook(path, keys) if path.suffix.lower() in WORKBOOKS else _read_csv(path, keys)
+    return pd.DataFrame(list(rows.values()), index=list(rows)).fillna("")
 
 
 def check_size(path: object, n_rows: int, n_cells: int) -> None:
@@ -58,182 +128,209 @@ def check_size(path: object, n_rows: int, n_cells: int) -> None:
 
 
 def _tidy(text: str) -> str:
-    """Without the differences that cannot be seen: in the form of accents, in spaces, and in padding."""
+    """Remove the differences that cannot be seen: in the form of accents, in spaces, and in padding."""
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").replace("\0", "").replace("\u200b", "")
 
 
-def _named(keys: set[str], cells: list[str]) -> int:
+def _n_named(keys: set[str], cells: list[str]) -> int:
     return len(keys.intersection(map(plain, set(cells))))
 
 
-def _separated(path: Path, keys: set[str]) -> Iterator[Row]:
-    """The separator depends on the spreadsheet's language."""
-    lines = io.StringIO(_tidy(read_text(path)))
-    top = list(islice(lines, _TITLE_ROWS))
-    if any(len(line) > MAX_HEADER for line in top):
-        raise ValueError(f"{path} starts with a line past the limit of {MAX_HEADER:,} characters. Is it a table?")
-
-    def fit(choice: tuple[int, str]) -> int:
-        try:
-            return _named(keys, next(csv.reader(top[choice[0] :], delimiter=choice[1], skipinitialspace=True)))
-        except csv.Error:
-            return 0
-
-    start, separator = max(((i, x) for i in range(len(top)) for x in ",;\t|"), key=fit, default=(0, ","))
-    rest, line = chain(top[start:], lines), start + 1
+def _read_csv(path: Path, keys: set[str]) -> Rows:
+    lines = io.StringIO(_tidy(read_text(path))).readlines()
+    start, separator = _find_header(path, lines[:_TITLE_ROWS], keys)
+    line = start + 1
     try:
-        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True)
+        reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
         header = [cell.strip() for cell in next(reader, [])]
-        yield line, header
-        line = first = line + reader.line_num
-        width = max((i + 1 for i, name in enumerate(header) if name), default=0)
-        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+        n_named = max((i + 1 for i, name in enumerate(header) if name), default=0)
+        rows = {line: header}
+
+        start += reader.line_num
+        line = start + 1
+        reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
         for cells in reader:
-            cells = list(map(str.strip, cells))
-            if cells == ["```"]:  # the end of a table that was copied from Markdown
-                cells = []
-            if any(cells) and (len(cells) < width or any(cells[len(header) :])):
-                raise csv.Error(f"it has {len(cells)} cells, but the header has {len(header)}")
-            yield line, cells
-            line = first + reader.line_num
+            cells = [cell.strip() for cell in cells]
+            last_line = start + reader.line_num
+            if any(cells) and cells != ["```"]:  # which ends a table that was copied from Markdown
+                if len(cells) < n_named or any(cells[len(header) :]):
+                    raise csv.Error(f"it has {len(cells)} cells, but the header has {len(header)}")
+                if last_line > line and _are_two_rows(lines[line - 1], lines[line], separator, len(header)):
+                    raise csv.Error(f"a stray quote joins it to the rows down to line {last_line}")
+                rows[line] = cells[: len(header)]
+                check_size(path, len(rows) - 1, len(rows) * len(header))
+            line = last_line + 1
     except csv.Error as error:
         raise ValueError(
-            f"{path}, line {line}: {error}. Put quotes around any text that holds {separator!r} or a line break, "
-            "and delete notes."
+            f"{path}, line {line}: {error}. Put quotes around any text that holds {separator!r}, a line break or a "
+            "quote (which is then doubled), and delete notes."
         ) from None
+    return rows
 
 
-def _workbook(path: Path, keys: set[str]) -> Iterator[Row]:
-    """Of the one visible sheet that has the columns. A formula gives the value that was last saved."""
+def _find_header(path: Path, top: list[str], keys: set[str]) -> tuple[int, str]:
+    """The header's place among the first lines, and the separator, which depends on the spreadsheet's language."""
+    if any(len(line) > MAX_HEADER for line in top):
+        raise ValueError(f"{path} starts with a line past the limit of {MAX_HEADER:,} characters. Is it a table?")
+    fits = {}
+    for start, separator in product(range(len(top)), ",;\t|"):
+        with suppress(csv.Error):
+            cells = next(csv.reader(top[start:], delimiter=separator, skipinitialspace=True))
+            fits[start, separator] = _n_named(keys, cells)
+    return max(fits, key=fits.__getitem__, default=(0, ","))
+
+
+def _are_two_rows(first: str, second: str, separator: str, width: int) -> bool:
+    """Whether two lines that quotes join are each a whole row, with a number or a file name in the same column."""
+    rows = [line.split(separator) for line in (first, second)]
+    if any(len(cells) != width for cells in rows):
+        return False
+    number_or_file = re.compile(r"-?\d+(\.\d+)?|.+\.[a-z]{3,4}", re.IGNORECASE)
+    return any(all(number_or_file.fullmatch(cell.strip()) for cell in column) for column in zip(*rows, strict=True))
+
+
+def _read_workbook(path: Path, keys: set[str]) -> Rows:
+    """Read the one visible sheet that has the columns. A formula gives the value that was last saved."""
     import openpyxl
 
     try:
         with zipfile.ZipFile(path) as archive:
             check_bytes(path, sum(part.file_size for part in archive.infolist()))
-        with path.open("rb") as file:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which are not read
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheets = {sheet.title: _rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
-            tops = {title: list(islice(rows, _TITLE_ROWS)) or [(1, [])] for title, rows in sheets.items()}
-            heads = {title: max(top, key=lambda row: _named(keys, row[1])) for title, top in tops.items()}
-            fits = {title: _named(keys, cells) for title, (_, cells) in heads.items()}
-            if len(whole := [title for title in fits if fits[title] == len(keys)]) > 1:
-                raise ValueError(f"{path} has the columns in each of the sheets {whole}. Hide all but one.")
-            title = max(fits, key=fits.__getitem__)
-            line, header = heads[title]
-            for number, cells in chain(tops[title][line - 1 :], sheets[title]):
-                yield number, cells + [""] * (len(header) - len(cells))
+        with path.open("rb") as file, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which are not read
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            sheet, start, header = _find_sheet(path, book, keys)
+            rows = {start: header}
+            for line, cells in islice(_sheet_rows(sheet), start, None):
+                rows[line] = (cells + [""] * len(header))[: len(header)]
+                check_size(path, len(rows) - 1, len(rows) * len(header))
+            _fill_false_blanks(sheet, rows, start)
+            return rows
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError(
             f"{path} is not a workbook that can be read ({error}). Save it again as .xlsx, with no password."
         ) from None
 
 
-def _rows(sheet: Any) -> Iterator[Row]:
+def _find_sheet(path: Path, book: Any, keys: set[str]) -> tuple[Any, int, list[str]]:
+    """The sheet, its header's line, and that header."""
+    headers = {}
+    for sheet in book.worksheets:
+        if sheet.sheet_state == "visible":
+            top = islice(_sheet_rows(sheet), _TITLE_ROWS)
+            headers[sheet.title] = max(top, key=lambda row: _n_named(keys, row[1]), default=(1, []))
+    fits = {title: _n_named(keys, cells) for title, (_, cells) in headers.items()}
+    complete = [title for title in fits if fits[title] == len(keys)]
+    if len(complete) > 1:
+        raise ValueError(f"{path} has the columns in each of the sheets {complete}. Hide all but one.")
+    title = max(fits, key=fits.__getitem__)
+    return book[title], *headers[title]
+
+
+def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
     from openpyxl.utils.escape import unescape
 
     def text(value: Any) -> str:
-        return _tidy(unescape(str(value))).replace("\r\n", "\n").strip()
+        return "" if value is None else _tidy(unescape(str(value))).replace("\r\n", "\n").strip()
 
     sheet.reset_dimensions()  # the size that a sheet states is often wrong
-    for number, values in enumerate(sheet.values, 1):
-        yield number, ["" if value is None else text(value) for value in values]
+    for line, values in enumerate(sheet.values, 1):
+        yield line, [text(value) for value in values]
 
 
-MAX_NAMES = 50_000  # of the classes, findings or concepts in one column
-_BLANK_WORDS = ("na", "nan", "null")  # what R, pandas and databases write for a blank, but names too
-BLANKS = ("", "-", "n/a", "#n/a", *_BLANK_WORDS)
+def _fill_false_blanks(sheet: Any, rows: Rows, header_line: int) -> None:
+    """Fill the cells that only read as blank: merged ones, and formulas that no spreadsheet has worked out.
 
-# A spreadsheet writes TRUE and FALSE in its own language.
-_PAIRS = (
-    "1/0 yes/no y/n true/false t/f positive/negative pos/neg present/absent ja/nein ja/nee ja/nej oui/non sí/no si/no "
-    "sì/no sim/não tak/nie да/нет 是/否 wahr/falsch vrai/faux verdadero/falso verdadeiro/falso vero/falso waar/onwaar "
-    "sant/falskt sann/usann sand/falsk tosi/epätosi prawda/fałsz pravda/nepravda igaz/hamis истина/ложь"
-)
-_FLAGS = {word: value for pair in _PAIRS.split() for word, value in zip(pair.split("/"), (1.0, 0.0), strict=True)}
-_FLAGS |= {"+": 1.0} | dict.fromkeys([*BLANKS, "-1", "uncertain", "unknown", "?"], np.nan)
+    openpyxl tells of neither while it streams a sheet's values, so we look for them in the sheet's XML.
+    """
+    from openpyxl.worksheet.cell_range import CellRange
 
+    width = len(rows[header_line])
 
-def read_rows(path: Path, wanted: list[str], optional: Sequence[str] = (), *, others: bool = False) -> pd.DataFrame:
-    """The wanted columns as text, indexed by line. With `others`, the rest follow under their own headings."""
-    lines = read_sheet(path, wanted)
-    _, headings = next(lines)
-    header = [plain(name) for name in headings]
-    spare = set(header) - set(map(plain, wanted))
-    for name in optional:
-        if plain(name) not in header and (close := get_close_matches(plain(name), spare, 1, 0.75)):
-            warnings.warn(f"{path}: the column {close[0]!r} is not read. Did you mean {name!r}?", stacklevel=2)
-    names = {plain(name): name for name in [*wanted, *(x for x in optional if plain(x) in header)]}
-    counts, places = Counter(header), {key: i for i, key in enumerate(header)}
-    for key, name in names.items():
-        if counts[key] != 1:
-            problem = f"two columns {name!r}." if counts[key] else f"no column {name!r}.{suggest(name, header)}"
-            raise ValueError(f"{path} has {problem}")
-    columns = [(name, places[key]) for key, name in names.items()]
-    if others:  # a heading that is given twice stays so, for `flags` or the caller to refuse
-        columns += [(headings[i], i) for i, key in enumerate(header) if key and key not in names]
-    first, rows = columns[0][1], {}
-    for line, cells in lines:
-        is_header = plain(cells[first]) == header[first] and list(map(plain, cells)) == header  # as in joined files
-        if not is_header:
-            rows[line] = [cells[i] for _, i in columns]
-    if rows and line in rows and _is_total(cells, rows[line][: len(wanted)]):
-        del rows[line]
-    if not rows:
-        raise ValueError(f"{path} has no rows below its header.")
-    return pd.DataFrame(list(rows.values()), list(rows), [name for name, _ in columns])
+    def fill(area: Any, text: str) -> None:
+        for line in range(area.min_row, min(area.max_row, header_line + len(rows) - 1) + 1):
+            for place in range(area.min_col - 1, min(area.max_col, width)):
+                rows[line][place] = text
+
+    def is_in_table(area: Any) -> bool:
+        return area.min_row > header_line and area.min_row in rows and area.min_col <= width
+
+    with sheet._get_source() as xml:
+        for _, element in ElementTree.iterparse(xml):
+            tag = element.tag.rpartition("}")[2]
+            if tag == "c" and len(element) and element[0].tag.endswith("}f"):
+                is_saved = element.findtext("{*}v") or element.get("t") == "str"  # the latter may be empty text
+                area = CellRange(element.get("r", "A1"))
+                if not is_saved and is_in_table(area):
+                    fill(area, _UNSAVED)
+            elif tag == "mergeCell":
+                area = CellRange(element.get("ref"))
+                is_note = area.min_col == 1 and area.max_col > 1  # or a row of totals, which stays as it is
+                if is_in_table(area) and not is_note:
+                    fill(area, rows[area.min_row][area.min_col - 1])
+            elif tag == "row":
+                element.clear()
 
 
-def _is_total(cells: list[str], wanted: list[str]) -> bool:
-    return plain(cells[0]).rstrip(":") in ("total", "totals", "grand total", "sum") and not all(wanted)
+# Columns of text to what they say.
 
 
 def refuse(path: Path, cells: pd.Series, bad: pd.Series, advice: str) -> None:
+    """Raise an error that names the first cell which is `bad`."""
     if bad.any():
         line = bad.idxmax()
         raise ValueError(f"{path}, line {line}: {cells.name!r} is {cells[line][:200]!r}. {advice}")
 
 
 def refuse_blanks(path: Path, cells: pd.Series) -> None:
+    words = cells.str.casefold()
     advice = "That stands for a blank, and every row needs one. If it is a name, spell it out."
-    refuse(path, cells, cells.str.casefold().isin(_BLANK_WORDS), advice)
-    refuse(
-        path,
-        cells,
-        cells.str.casefold().isin(BLANKS),
-        "Every row needs one. Unmerge cells, and delete units and notes.",
-    )
+    refuse(path, cells, words.isin(_BLANK_WORDS), advice)
+    refuse(path, cells, words.isin(BLANKS), "Every row needs one. Delete units and notes.")
     refuse(path, cells, cells.str.fullmatch(r"#[A-Z/0]+[!?]"), "That is a formula's error. Correct it.")
 
 
 def identifiers(path: Path, cells: pd.Series) -> pd.Series:
-    """With case and leading zeros removed, so that spellings of one patient never fall in two splits."""
-    rounded = cells.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")
-    refuse(path, cells, rounded, "A spreadsheet has rounded it. Format the column as text.")
+    """Remove case and leading zeros, so that spellings of one patient never fall in two splits."""
+    is_rounded = cells.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")
+    refuse(path, cells, is_rounded, "A spreadsheet has rounded it. Format the column as text.")
     return cells.str.normalize("NFKC").str.casefold().str.replace(r"^'?0*(\d+)(?:[.,]0+)?$", r"\1", regex=True)
 
 
+# A spreadsheet writes TRUE and FALSE in its own language.
+_YES_AND_NO = (
+    "1/0 yes/no y/n true/false t/f positive/negative pos/neg present/absent ja/nein ja/nee ja/nej oui/non sí/no si/no "
+    "sì/no sim/não tak/nie да/нет 是/否 wahr/falsch vrai/faux verdadero/falso verdadeiro/falso vero/falso waar/onwaar "
+    "sant/falskt sann/usann sand/falsk tosi/epätosi prawda/fałsz pravda/nepravda igaz/hamis истина/ложь"
+)
+_FLAGS = {
+    "+": 1.0,
+    **{pair.split("/")[0]: 1.0 for pair in _YES_AND_NO.split()},
+    **{pair.split("/")[1]: 0.0 for pair in _YES_AND_NO.split()},
+    **dict.fromkeys([*BLANKS, "-1", "uncertain", "unknown", "?"], np.nan),
+}
+
+
 def flags(path: Path, cells: pd.Series) -> pd.Series:
-    """1.0 for yes, 0.0 for no, and NaN for a blank or an uncertain cell. Anything else is refused."""
+    """Read 1.0 for yes, 0.0 for no, and NaN for a blank or an uncertain cell. Anything else is refused."""
     if cells.ndim > 1:
         raise ValueError(f"{path} has two columns {cells.columns[0]!r}.")
     words = _flag_words(cells)
     refuse(path, cells, ~words.isin(list(_FLAGS)), "Use 1 or yes, 0 or no, and -1 or nothing for unknown.")
     used = set(words)
     if used == {"1", "-1"}:
-        warnings.warn(
-            f"{path}: {cells.name!r} holds only 1 and -1, and -1 is read as unknown. If it means no, write 0.",
-            stacklevel=2,
-        )
-    return words.map(_FLAGS | {"-": 0.0} if "+" in used else _FLAGS).astype(float)
+        refuse(path, cells, words == "-1", "The column holds only 1 and -1. Write 0 for no, or ? for unknown.")
+    # A dash is a blank, except beside a plus.
+    meanings = _FLAGS | {"-": 0.0} if "+" in used else _FLAGS
+    return words.map(meanings).astype(float)
 
 
 def holds_flags(cells: pd.Series) -> bool:
     """Whether a column answers yes or no, perhaps in a way that `flags` refuses, and does not hold names."""
     said = set(_flag_words(cells)) - set(BLANKS)
-    marks = [word for word in said if word in _FLAGS or re.fullmatch(r"x|\W+", word)]
-    return bool(said) and len(marks) == len(said) or not said.isdisjoint(["yes", "no", "true", "false"])
+    if said & {"yes", "no", "true", "false"}:
+        return True
+    return bool(said) and all(word in _FLAGS or re.fullmatch(r"x|\W+", word) for word in said)
 
 
 def _flag_words(cells: pd.Series) -> pd.Series:
@@ -252,8 +349,19 @@ def _bare(name: str) -> str:
 def one_spelling(names: Iterable[str]) -> list[str]:
     """Names that differ only in case, spacing, Unicode form or a last "." or ".0" take the first one's spelling."""
     first: dict[str, str] = {}
-    spell = cache(lambda name: first.setdefault(_bare(name), unicodedata.normalize("NFC", name)))
-    return list(map(spell, names))
+
+    @cache
+    def spell(name: str) -> str:
+        name = unicodedata.normalize("NFC", name)
+        spelling = first.setdefault(_bare(name), name)
+        if len(name) == 1 and name != spelling and name.swapcase() == spelling:  # classes of letters, perhaps
+            raise ValueError(
+                f"The table's {spelling!r} and {name!r} could be one name or two. Spell them alike, or rename one, "
+                f"such as to 'small {name.lower()}'."
+            )
+        return spelling
+
+    return [spell(name) for name in names]
 
 
 def check_names(path: object, column: object, names: Iterable[str]) -> None:
@@ -272,33 +380,54 @@ def check_names(path: object, column: object, names: Iterable[str]) -> None:
 def listed_names(cells: pd.Series, path: object = "The table") -> pd.DataFrame:
     """From cells such as "a|b" or "a, b" to a column of 1 and 0 for each name. A blank cell gives NaN.
 
-    "NA" or "null" is a name if some cell lists it beside another, and otherwise a blank.
+    The rows are numbered from 0. "NA" or "null" is a name if some cell lists it beside another, and otherwise a blank.
     """
-    lists = [[name.strip() for name in re.split("[|;,\n]", cell) if name.strip()] for cell in cells]
-    blanks = set(BLANKS) - ({name.casefold() for own in lists if len(own) > 1 for name in own} & set(_BLANK_WORDS))
-    if doubtful := [cell for cell in cells.unique() if cell.casefold() in blanks.intersection(_BLANK_WORDS)]:
+    cells = cells.reset_index(drop=True)
+    # "2,0" lists 2 and 0, unless the whole column is written so: then it has decimal commas.
+    if (cells.str.fullmatch(r"\d+,0+") | cells.str.casefold().isin(BLANKS)).all():
+        cells = cells.str.replace(r",0+$", "", regex=True)
+    names = cells.str.split("[|;,\n]", regex=True).explode().str.strip()  # an entry a name, under its row's number
+    names = names[names != ""]
+
+    words = names.str.casefold()
+    beside_another = set(words[words.index.duplicated(keep=False)])
+    is_blank = words.isin(BLANKS) & ~words.isin(beside_another.intersection(_BLANK_WORDS))
+    doubtful = names[is_blank & words.isin(_BLANK_WORDS)]
+    if len(doubtful):
         warnings.warn(
-            f"{path}: {doubtful[0]!r} in {cells.name!r} is read as a blank. If it is a name, spell it out.",
+            f"{path}: {doubtful.iloc[0]!r} in {cells.name!r} is read as a blank. If it is a name, spell it out.",
             stacklevel=2,
         )
-    lists = [[name for name in own if name.casefold() not in blanks] for own in lists]
-    names = one_spelling(name for own in lists for name in own)
+
+    names = names[~is_blank]
+    names = pd.Series(one_spelling(names), names.index, dtype=object)
     check_names(path, cells.name, names)
-    check_size(f"{path}, with a column for each name in {cells.name!r},", len(cells), len(cells) * len(set(names)))
-    spelt = iter(names)
-    return indicators([[next(spelt) for _ in own] or None for own in lists])
+    check_size(f"{path}, with a column for each name in {cells.name!r},", len(cells), len(cells) * names.nunique())
+    return indicators(names, cells.index)
 
 
-def indicators(names: Sequence[Sequence[str] | None]) -> pd.DataFrame:
-    """From each row's names, or None if it has no labels, to a column a name."""
-    columns = {name: i for i, name in enumerate(sorted({name for own in names for name in own or ()}))}
-    values = np.zeros((len(names), len(columns)))
-    for row, own in zip(values, names, strict=True):
-        if own is None:
-            row[:] = np.nan
-        else:
-            row[[columns[name] for name in own]] = 1
-    return pd.DataFrame(values, columns=list(columns), copy=False)
+def indicators(names: pd.Series, rows: pd.Index) -> pd.DataFrame:
+    """(rows, names): whether each row has each name. `names` is indexed by row, and a row with none is NaN."""
+    places, columns = pd.factorize(names, sort=True)
+    named_rows = rows.get_indexer(names.index)
+    values = np.full((len(rows), len(columns)), np.nan)
+    values[named_rows] = 0
+    values[named_rows, places] = 1
+    return pd.DataFrame(values, rows, list(columns), copy=False)
+
+
+# Names of files to the files.
+
+
+def find_table(folder: Path, names: Sequence[str]) -> Path:
+    """The first of `names` that is in `folder`. It must not be an export of a workbook that has changed since."""
+    found = [path for path in find_files(folder, names) if path.is_file() and path.parent == folder]
+    if not found:
+        raise FileNotFoundError(f"{folder} has none of {', '.join(names)}.")
+    for path in found[1:]:
+        if path.suffix.lower() in WORKBOOKS and path.stat().st_mtime > found[0].stat().st_mtime:
+            raise ValueError(f"{path} is newer than {found[0].name} beside it. Keep only the one that you mean.")
+    return found[0]
 
 
 def find_files(folder: Path, names: Iterable[str]) -> list[Path]:
@@ -306,29 +435,33 @@ def find_files(folder: Path, names: Iterable[str]) -> list[Path]:
     listing = cache(_listing)
 
     def find(name: str) -> Path:
-        relative = Path(os.path.expanduser(name.replace("\\", "/")))  # noqa: PTH111 (Path's raises on "~a.png")
-        for start in relative, "images" / relative:
-            if os.path.isfile(path := _on_disk(folder, start, listing)):  # noqa: PTH113 (and on a very long name)
+        # os.path, since pathlib raises an error for "~a.png" and for a very long name.
+        relative = Path(os.path.expanduser(name.replace("\\", "/")))  # noqa: PTH111
+        for candidate in relative, "images" / relative:
+            path = _as_on_disk(folder, candidate, listing)
+            if os.path.isfile(path):  # noqa: PTH113
                 return path
         return folder / relative
 
-    return list(map(find, names))
-
-
-def find_file(folder: Path, name: str) -> Path:
-    return find_files(folder, [name])[0]
+    return [find(name) for name in names]
 
 
 def find_folder(folder: Path, name: str) -> Path:
-    return _on_disk(folder, Path(name), _listing)
+    return _as_on_disk(folder, Path(name), _listing)
+
+
+def readable(name: str) -> str:
+    """A file's name as text. Bytes that are not UTF-8, as in an unpacked Windows archive, are Windows-1252."""
+    return re.sub("[\udc80-\udcff]", lambda byte: os.fsencode(byte[0]).decode("cp1252", "replace"), name)
 
 
 def file_key(name: str) -> str:
     """The same for names that Windows or macOS takes for one file, or that look the same."""
-    return unicodedata.normalize("NFC", name.casefold()).replace("\xa0", " ").replace("\u200b", "")
+    return _tidy(readable(name).casefold())
 
 
 def _listing(folder: Path) -> dict[str, list[str]]:
+    """A folder's entries, by `file_key`."""
     names = defaultdict(list)
     with suppress(OSError, ValueError):
         for entry in folder.iterdir():
@@ -336,12 +469,12 @@ def _listing(folder: Path) -> dict[str, list[str]]:
     return names
 
 
-def _on_disk(folder: Path, relative: Path, listing: Callable[[Path], dict[str, list[str]]]) -> Path:
-    """With each part as the disk spells it. An exact match wins, and then one that differs only in Unicode form."""
+def _as_on_disk(folder: Path, relative: Path, listing: Callable[[Path], dict[str, list[str]]]) -> Path:
+    """Spell each part as the disk does. An exact match wins, and then one that differs in nothing visible."""
     for part in relative.parts:
         alike = listing(folder).get(file_key(part), [])
         if alike and part not in alike:
-            alike = [x for x in alike if unicodedata.normalize("NFC", x) == unicodedata.normalize("NFC", part)] or alike
+            alike = [name for name in alike if _tidy(readable(name)) == _tidy(part)] or alike
             if len(alike) > 1:
                 raise ValueError(f"{part!r} could be any of {sorted(alike)} in {folder}. Spell it as one of them.")
             part = alike[0]

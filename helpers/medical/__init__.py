@@ -1,8 +1,7 @@
 """Chest X-rays with their reports, and the mentions behind `helpers.label_reports`."""
 
-from helpers.medical.cohort import Cohort
-from helpers.medical.datasets import load_cohort
+from helpers.medical.classifier import auroc, fit_head
+from helpers.medical.cohort import Cohort, load_cohort
 from helpers.medical.labeller import find_mentions
-from helpers.medical.metrics import auroc
 
-__all__ = ["Cohort", "auroc", "find_mentions", "load_cohort"]
+__all__ = ["Cohort", "auroc", "find_mentions", "fit_head", "load_cohort"]

@@ -7,13 +7,22 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
+from helpers.base.files import StrPath
+from helpers.base.messages import check_choice, check_count
 from helpers.base.randomness import Stream
-from helpers.data.images import ImageSet, Item, distinct
+from helpers.data.images import ImageSet, Item, distinct, locate
+from helpers.data.splits import divide, linked
+from helpers.data.tables import readable
+from helpers.medical import datasets
+from helpers.medical.datasets import Columns, Listing
+from helpers.medical.phantoms import render_phantoms
 
-SPLITS = ("train", "validate", "test")
+MAX_PHANTOMS = 20_000  # patients, whose images are all held in memory
+
+_FOLDERS = {"mimic": "mimic-cxr-jpg", "openi": "openi", "nih": "nih_cxr14"}
+_READERS = {"mimic": datasets.list_mimic, "openi": datasets.list_openi, "nih": datasets.list_nih}
+_TURNS = ("train", "validate", "test", "train", "train")  # how patients are dealt out, where no split is given
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,42 +39,79 @@ class Cohort:
     labels: pd.DataFrame
 
 
-def assemble(
-    name: str, table: pd.DataFrame, labels: pd.DataFrame, n_patients: int | None, seed: int, items: Sequence[Item] = ()
+def load_cohort(
+    dataset: str,
+    source: StrPath | None = None,
+    *,
+    columns: Columns | None = None,
+    n_patients: int | None = None,
+    seed: int = 0,
 ) -> Cohort:
-    """`table` has `patient`, `report`, perhaps `split`, and each image's `path` unless `items` are given."""
-    table, labels, notices = table.reset_index(drop=True), labels.reset_index(drop=True), []
-    if not items:
-        items = [Item(path.name, [path], 0, path) for path in table.path]
-        found = table.path.map(Path.is_file).astype(bool)
-        if not found.any():
-            where = f", such as {table.path[0]}" if len(table) else ""
-            raise FileNotFoundError(f"None of the {len(table)} images that {name} lists is there{where}.")
-        if not found.all():
-            notices.append(
-                f"{(~found).sum()} of {name}'s {len(table)} images are missing, such as {table.path[~found].iloc[0]}."
-            )
-        table = table[found]
+    """Frontal chest X-rays from "mimic", "openi", "nih", a "table" of your own, or synthetic "phantoms".
+
+    source: the data set's folder, if it is not in its usual place under the data root; or the table's file.
+    columns: the table's names for "image", "patient", "report", "labels" and "split", where they differ.
+    n_patients: use a seeded sample of at most this many. There are 500 phantoms unless it is given.
+    """
+    check_choice("dataset", dataset, [*_FOLDERS, "table", "phantoms"])
+    check_count("seed", seed, 0)
+    if n_patients is not None:
+        check_count("n_patients", n_patients)
+    seems_a_table = columns or (source and dataset == "phantoms")
+    if (dataset == "table" and source is None) or (dataset != "table" and seems_a_table):
+        raise ValueError("For a table of your own, give both dataset='table' and its CSV or Excel file as source.")
+
+    if dataset == "phantoms":
+        if n_patients and n_patients > MAX_PHANTOMS:
+            raise ValueError(f"n_patients={n_patients:,} is past the limit of {MAX_PHANTOMS:,} synthetic phantoms.")
+        images, table, labels = render_phantoms(n_patients or 500)
+        items = [Item(f"synthetic phantom {i}", images, i) for i in range(len(images))]
+        return _assemble("the synthetic phantoms", items, Listing(table, labels), None, seed)
+
+    path = locate(source or _FOLDERS[dataset])
+    if dataset != "table" and path.is_file():
+        raise NotADirectoryError(f"{path} is a file. Give the data set's folder, or dataset='table' for your own.")
+    name = path.name if dataset == "table" else dataset
+    listing = datasets.list_own(path, columns or {}) if dataset == "table" else _READERS[dataset](path)
+    listing = _on_disk(name, listing)
+    items = [Item(readable(file.name), [file], 0, file) for file in listing.table.path]
+    return _assemble(name, items, listing, n_patients, seed)
+
+
+def _on_disk(name: str, listing: Listing) -> Listing:
+    """A partial copy works, and what is missing is counted."""
+    paths = listing.table.path
+    is_there = paths.map(Path.is_file).to_numpy(bool)
+    missing = paths[~is_there].tolist()
+    example = f", such as {missing[0]}" if missing else ""
+    if not is_there.any():
+        raise FileNotFoundError(f"None of the {len(paths)} images that {name} lists is there{example}.")
+    if missing:
+        warnings.warn(f"{len(missing)} of {name}'s {len(paths)} images are missing{example}.", stacklevel=3)
+    return Listing(listing.table[is_there], listing.labels[is_there])
+
+
+def _assemble(name: str, items: Sequence[Item], listing: Listing, n_patients: int | None, seed: int) -> Cohort:
+    table = listing.table.reset_index(drop=True).assign(image=items)
     patients = np.random.default_rng([seed, Stream.PATIENTS]).permutation(np.unique(table.patient))[:n_patients]
     table = table[table.patient.isin(patients)]
-    rows = {items[i]: i for i in table.index}
-    unique = [rows[item] for item in distinct(list(rows), name, notices)]
-    table = table.assign(patient=_merged(table.patient, [item.digest for item in rows]))
-    if "split" not in table:  # three fifths train, and a fifth each validates and tests
-        places = {patient: SPLITS[max(0, (i + 2) % 5 - 2)] for i, patient in enumerate(patients)}
-        table = table.assign(split=table.patient.map(places))
-    elif (torn := table.groupby("patient").split.nunique() > 1).any():
-        raise ValueError(f"Patient {torn.idxmax()} of {name} is in more than one split, or shares a picture with one.")
+
+    notices: list[str] = []
+    kept = set(distinct(list(table.image), name, notices))
+    # Patients who share a picture are one person, under the first of their identifiers.
+    people = linked(table.patient, [item.digest for item in table.image])
+    table = table.assign(patient=table.patient.groupby(people).transform("first"))
+
+    turns = {patient: _TURNS[i % len(_TURNS)] for i, patient in enumerate(patients)}
+    given = table.split if "split" in table else table.patient.map(turns)
+    table = table.assign(split=divide(list(table.image), people, given=given, seed=seed).splits)
     for notice in notices:
-        warnings.warn(notice, stacklevel=4)
-    images = ImageSet(name, [replace(items[i], group=("patient", table.patient[i])) for i in unique])
-    table = table.loc[unique, ["patient", "report", "split"]].reset_index(drop=True)
-    return Cohort(images, table, labels.loc[unique].astype(float).reset_index(drop=True))
+        warnings.warn(notice, stacklevel=3)
 
-
-def _merged(patients: pd.Series, digests: list[str]) -> pd.Series:
-    """Patients who share a picture are one person, under the first of their identifiers."""
-    people, pictures = pd.factorize(patients)[0], pd.factorize(pd.Series(digests))[0]
-    shows = csr_array((np.ones(len(people)), (people, pictures)))
-    person = connected_components(shows @ shows.T)[1][people]
-    return patients.groupby(person).transform("first")
+    table = table[[item in kept for item in table.image]]
+    images = [replace(row.image, group=("patient", row.patient)) for row in table.itertuples()]
+    return Cohort(
+        images=ImageSet(name, images),
+        table=table[["patient", "report", "split"]].reset_index(drop=True),
+        labels=listing.labels.iloc[table.index].astype(float).reset_index(drop=True),
+    )

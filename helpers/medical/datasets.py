@@ -1,149 +1,199 @@
-"""MIMIC-CXR-JPG, Open-i and NIH ChestX-ray14 from their published layouts, and the choice among all sources."""
+"""List the images of a user's own table, and of MIMIC-CXR-JPG, NIH ChestX-ray14 and Open-i as they are published."""
 
 import tarfile
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 
-from helpers.base.files import StrPath
-from helpers.base.messages import check_choice, check_count, progress
+from helpers.base.messages import check_choice, progress
 from helpers.base.text import check_bytes, read_text
-from helpers.data import tables
+from helpers.data import splits, tables
 from helpers.data.decoding import decode
-from helpers.data.images import Item, locate
-from helpers.medical.cohort import Cohort, assemble
-from helpers.medical.phantoms import render_phantoms
-from helpers.medical.table import read_table
 
-Listing = tuple[pd.DataFrame, pd.DataFrame]  # the images, and their labels
+Columns = Mapping[str, str | Sequence[str]]
 
-_FOLDERS = {"mimic": "mimic-cxr-jpg", "openi": "openi", "nih": "nih_cxr14"}
-MAX_PHANTOMS = 20_000  # patients, whose images are all held in memory
+ROLES = ("image", "patient", "report", "labels", "split")
+_NOTHING = ("no finding", "no findings", "normal", "none", "negative")  # in a list of findings
+_NEVER_FINDINGS = ("1", "0", "-1", "y", "n", "positive", "present", "absent", "uncertain")
 
 
-def load_cohort(
-    dataset: str,
-    source: StrPath | None = None,
-    *,
-    columns: Mapping[str, str | Sequence[str]] | None = None,
-    n_patients: int | None = None,
-    seed: int = 0,
-) -> Cohort:
-    """Frontal chest X-rays from "mimic", "openi", "nih", a "table" of your own, or synthetic "phantoms".
+class Listing(NamedTuple):
+    """Two tables with a row for each image, in one order."""
 
-    source: the data set's folder, if it is not in its usual place under the data root; or the table's file.
-    columns: the table's names for "image", "patient", "report" and "labels", where they differ.
-    n_patients: use a seeded sample of at most this many. There are 500 phantoms unless it is given.
-    """
-    check_choice("dataset", dataset, [*_FOLDERS, "table", "phantoms"])
-    check_count("seed", seed, 0)
-    if n_patients is not None:
-        check_count("n_patients", n_patients)
-    if (source is None) if dataset == "table" else (columns or source and dataset == "phantoms"):
-        raise ValueError("For a table of your own, give both dataset='table' and its CSV or Excel file as source.")
-    if dataset == "phantoms":
-        if n_patients and n_patients > MAX_PHANTOMS:
-            raise ValueError(f"n_patients={n_patients:,} is past the limit of {MAX_PHANTOMS:,} synthetic phantoms.")
-        images, table, labels = render_phantoms(n_patients or 500)
-        items = [Item(f"synthetic phantom {i}", images, i) for i in range(len(images))]
-        return assemble("the synthetic phantoms", table, labels, None, seed, items)
-    path = locate(source or _FOLDERS[dataset])
-    if dataset == "table":
-        return assemble(path.name, *read_table(path, columns or {}), n_patients, seed)
-    if path.is_file():
-        raise NotADirectoryError(
-            f"{path} is a file. Give the data set's folder, or for your own table dataset='table'."
+    table: pd.DataFrame  # its path, patient, report and perhaps split
+    labels: pd.DataFrame
+
+
+# A user's own table
+
+
+def list_own(path: Path, columns: Columns) -> Listing:
+    for role in columns:
+        check_choice("key in columns:", role, ROLES)
+    headings = {role: _as_list(columns.get(role, role)) for role in ROLES}
+    headings["split"] = _as_list(columns.get("split"))  # it is optional, and found by itself
+    if len(headings["image"]) != 1 or len(headings["patient"]) != 1 or not headings["labels"]:
+        raise ValueError("columns needs one name for 'image', one for 'patient', and at least one for 'labels'.")
+    wanted = list(dict.fromkeys(name for own in headings.values() for name in own))
+    rows = tables.read_rows(path, wanted, others=True)
+
+    images = rows[headings["image"][0]]
+    patients = rows[headings["patient"][0]]
+    tables.refuse_blanks(path, images)
+    tables.refuse_blanks(path, patients)
+    labels = _own_labels(path, rows[headings["labels"]], meant_as_flags=not isinstance(columns.get("labels", ""), str))
+
+    table = pd.DataFrame({"patient": tables.identifiers(path, patients)})
+    table["path"] = tables.find_files(path.parent, images)
+    contradicts = table.path.duplicated() & ~rows[wanted].duplicated()
+    advice = "An earlier row says otherwise of it. Give each image one row, with all its findings."
+    tables.refuse(path, images, contradicts, advice)
+    table["report"] = ["\n\n".join(filter(None, texts)) or None for texts in rows[headings["report"]].to_numpy()]
+
+    if "split" in columns:  # that column, or with "" none at all
+        rows = rows[headings["split"]].rename(columns=lambda _: "split")
+    own_splits = splits.own_splits(path, rows)
+    return Listing(table if own_splits is None else table.assign(split=own_splits), labels)
+
+
+def _as_list(headings: str | Sequence[str] | None) -> list[str]:
+    if not headings:
+        return []
+    return [headings] if isinstance(headings, str) else list(headings)
+
+
+def _own_labels(path: Path, rows: pd.DataFrame, meant_as_flags: bool) -> pd.DataFrame:
+    """From a column of flags for each finding, or from one column that lists findings by name."""
+    cells = rows.iloc[:, 0]
+    if rows.shape[1] > 1 or not _lists_findings(cells):
+        return pd.concat([tables.flags(path, own) for _, own in rows.items()], axis=1)
+
+    listed = tables.listed_names(cells, path)
+    findings = listed.drop(columns=[name for name in listed if tables.plain(name) in _NOTHING])
+    is_either_or = findings.shape[1] == listed.shape[1] <= 2 and listed.sum(axis=1).max() == 1
+    if meant_as_flags and is_either_or:
+        warnings.warn(
+            f"{path}: {list(listed)} in {cells.name!r} are read as findings. If they mean yes and no, write 1 and 0.",
+            stacklevel=4,
         )
-    listing = {"mimic": _mimic, "openi": _openi, "nih": _nih}[dataset](path)
-    return assemble(dataset, *listing, n_patients, seed)
+    return findings
 
 
-def _one(folder: Path, pattern: str) -> Path:
-    if not (found := sorted(folder.glob(pattern))):
-        raise FileNotFoundError(f"{folder} has no {pattern}. docs/medical.md shows the layout.")
-    return found[-1]
+def _lists_findings(cells: pd.Series) -> bool:
+    said = cells.drop_duplicates().map(tables.plain)
+    said = said[~said.isin(tables.BLANKS)]
+    holds_numbers = said.str.fullmatch(r"[\d.,%-]+").all()
+    return not (holds_numbers or tables.holds_flags(cells) or said.isin(_NEVER_FINDINGS).any())
 
 
-def _table(folder: Path, stem: str) -> Path:
-    """As published, or as a spreadsheet has saved it."""
-    workbooks = [] if any(folder.glob(f"{stem}.csv*")) else sorted(folder.glob(f"{stem}.xlsx"))
-    return workbooks[-1] if workbooks else _one(folder, f"{stem}.csv*")
+# Published data sets
 
 
-def _mimic(folder: Path) -> Listing:
-    """Reports lie in the same `files` tree as the images, or in that of a folder `mimic-cxr` beside this one."""
-    listing = _table(folder, "mimic-cxr-*-split")
-    split = tables.read_rows(listing, ["dicom_id", "study_id", "subject_id", "split"])
-    split = split.assign(**{name: tables.identifiers(listing, split[name]) for name in ("study_id", "subject_id")})
-    views = tables.read_rows(_table(folder, "mimic-cxr-*-metadata"), ["dicom_id", "ViewPosition"])
-    chexpert = _table(folder, "mimic-cxr-*-chexpert")
-    cells = tables.read_rows(chexpert, ["subject_id", "study_id"], others=True)
-    # An observation that the report leaves out is absent. An uncertain one, or a study with no row, is unknown.
-    spelt = {"": "0", "-1": "unknown", "-1.0": "unknown"}
-    said = {name: tables.flags(chexpert, cells[name].replace(spelt)) for name in cells.columns[2:]}
-    labels = pd.DataFrame(said).set_axis(tables.identifiers(chexpert, cells.study_id))
-    rows = split[split.dicom_id.isin(views.dicom_id[views.ViewPosition.isin(["PA", "AP"])])]
-    studies = [Path("files", f"p{x.subject_id[:2]}", f"p{x.subject_id}", f"s{x.study_id}") for x in rows.itertuples()]
+def list_mimic(folder: Path) -> Listing:
+    path = _published_table(folder, "mimic-cxr-*-split")
+    rows = tables.read_rows(path, ["dicom_id", "study_id", "subject_id", "split"])
+    rows["study"] = tables.identifiers(path, rows.study_id)
+    rows["patient"] = tables.identifiers(path, rows.subject_id)
+    views = tables.read_rows(_published_table(folder, "mimic-cxr-*-metadata"), ["dicom_id", "ViewPosition"])
+    rows = rows[rows.dicom_id.isin(views.dicom_id[views.ViewPosition.isin(["PA", "AP"])])]
 
-    def report(study: Path) -> str | None:
-        paths = (root / study.with_suffix(".txt") for root in (folder, folder.parent / "mimic-cxr"))
-        return next((read_text(path) for path in paths if path.is_file()), None)
-
-    reports = {study: report(study) for study in set(studies)}
-    if missing := [study for study, text in reports.items() if text is None]:
+    studies = [Path("files", f"p{row.patient[:2]}", f"p{row.patient}", f"s{row.study}") for row in rows.itertuples()]
+    reports = {study: _mimic_report(folder, study) for study in set(studies)}
+    missing = [study for study, text in reports.items() if text is None]
+    if missing:
         warnings.warn(
             f"{len(missing)} of {len(reports)} studies have no report, such as {min(missing)}.txt.", stacklevel=3
         )
-    paths = [folder / study / f"{name}.jpg" for study, name in zip(studies, rows.dicom_id, strict=True)]
-    table = rows.assign(path=paths, patient=rows.subject_id, report=[reports[study] for study in studies])
-    return table, labels.reindex(rows.study_id)
+    table = rows.assign(
+        path=[folder / study / f"{name}.jpg" for study, name in zip(studies, rows.dicom_id, strict=True)],
+        report=[reports[study] for study in studies],
+    )
+    return Listing(table, _mimic_labels(folder).reindex(rows.study))
 
 
-def _nih(folder: Path) -> Listing:
-    path = _table(folder, "Data_Entry_2017*")
+def _mimic_report(folder: Path, study: Path) -> str | None:
+    """Reports lie in the same `files` tree as the images, or in that of a folder `mimic-cxr` beside this one."""
+    for root in folder, folder.parent / "mimic-cxr":
+        path = root / study.with_suffix(".txt")
+        if path.is_file():
+            return read_text(path)
+    return None
+
+
+def _mimic_labels(folder: Path) -> pd.DataFrame:
+    """By study. An observation that the report leaves out is absent, and an uncertain one is unknown."""
+    path = _published_table(folder, "mimic-cxr-*-chexpert")
+    rows = tables.read_rows(path, ["subject_id", "study_id"], others=True)
+    said = rows.drop(columns=["subject_id", "study_id"]).replace({"": "0", "-1": "unknown", "-1.0": "unknown"})
+    labels = pd.DataFrame({name: tables.flags(path, said[name]) for name in said})
+    return labels.set_axis(tables.identifiers(path, rows.study_id))
+
+
+def list_nih(folder: Path) -> Listing:
+    path = _published_table(folder, "Data_Entry_2017*")
     rows = tables.read_rows(path, ["Image Index", "Patient ID", "Finding Labels"])
     tables.refuse_blanks(path, rows["Image Index"])
     files = {file.name.casefold(): file for file in folder.rglob("*.[pP][nN][gG]")}  # in images/ or images_0NN/
     paths = [files.get(name.casefold(), folder / "images" / name) for name in rows["Image Index"]]
     table = pd.DataFrame({"path": paths, "patient": tables.identifiers(path, rows["Patient ID"]), "report": None})
-    return table, tables.listed_names(rows["Finding Labels"], path).drop(columns="No Finding", errors="ignore")
+    labels = tables.listed_names(rows["Finding Labels"], path)
+    return Listing(table, labels.drop(columns="No Finding", errors="ignore"))
+
+
+def _published_table(folder: Path, stem: str) -> Path:
+    """The latest version, as published or as a spreadsheet has saved it."""
+    found = [path for suffix in (".csv*", ".xlsx") for path in sorted(folder.glob(stem + suffix), reverse=True)]
+    return tables.find_table(folder, [path.name for path in found] or [f"{stem}.csv"])
+
+
+def list_openi(folder: Path) -> Listing:
+    """Open-i does not mark its views, so of a report's images we take the most symmetric."""
+    reports = openi_reports(folder)
+    reports = reports[reports.images.map(len) > 0]
+    paths = []
+    with progress("Finding frontal views", len(reports), "report") as bar:
+        for names in reports.images:
+            views = [folder / "images" / f"{name}.png" for name in names]
+            paths.append(max(filter(Path.is_file, views), key=symmetry, default=views[0]))
+            bar.update()
+    table = reports.assign(path=paths, patient=reports.index)  # there is one report a patient
+
+    headings = reports.mesh.dropna().explode().map(lambda parts: parts[0])  # without their qualifiers
+    return Listing(table, tables.indicators(headings, reports.index).drop(columns="normal", errors="ignore"))
 
 
 def openi_reports(folder: Path) -> pd.DataFrame:
     """By report: its text, its `images`' names, and the `mesh` headings that people gave it, if they did."""
+    path = folder / "NLMCXR_reports.tgz"
+    if not path.is_file():
+        raise FileNotFoundError(f"{folder} has no {path.name}. docs/medical.md shows the layout.")
     rows = {}
-    with tarfile.open(_one(folder, "NLMCXR_reports.tgz")) as archive:
+    with tarfile.open(path) as archive:
         for member in archive:
-            if member.name.endswith(".xml") and (file := archive.extractfile(member)):
-                check_bytes(f"{member.name} in {archive.name!s}", member.size)
-                root = ElementTree.parse(file).getroot()
-                text = "\n\n".join(f"{x.get('Label')}: {x.text}" for x in root.iter("AbstractText") if x.text)
-                mesh = [[part.strip() for part in (x.text or "").split("/")] for x in root.iter("major")]
-                names = [x.get("id") for x in root.iter("parentImage")]
-                rows[Path(member.name).stem] = (text, names, None if not mesh or ["No Indexing"] in mesh else mesh)
+            file = archive.extractfile(member) if member.name.endswith(".xml") else None
+            if file is None:
+                continue
+            check_bytes(f"{member.name} in {path}", member.size)
+            root = ElementTree.parse(file).getroot()
+            sections = [f"{part.get('Label')}: {part.text}" for part in root.iter("AbstractText") if part.text]
+            images = [image.get("id") for image in root.iter("parentImage")]
+            mesh = [[part.strip() for part in (major.text or "").split("/")] for major in root.iter("major")]
+            is_indexed = mesh and ["No Indexing"] not in mesh
+            rows[Path(member.name).stem] = ("\n\n".join(sections), images, mesh if is_indexed else None)
     return pd.DataFrame.from_dict(rows, "index", columns=["report", "images", "mesh"])
-
-
-def _openi(folder: Path) -> Listing:
-    """Open-i does not mark its views, so of a report's images we take the most symmetric."""
-    reports = openi_reports(folder)
-    reports, paths = reports[reports.images.map(len) > 0], []
-    with progress("Finding frontal views", len(reports), "report") as bar:
-        for names in reports.images:
-            own = [folder / "images" / f"{name}.png" for name in names]
-            paths.append(max(filter(Path.is_file, own), key=symmetry, default=own[0]))
-            bar.update()
-    table = reports.assign(path=paths, patient=reports.index)  # there is one report a patient
-    return table, tables.indicators([mesh and [x[0] for x in mesh if x[0] != "normal"] for mesh in reports.mesh])
 
 
 def symmetry(path: Path) -> float:
     """The correlation of a chest with its mirror image, about the best axis near the middle."""
-    pixels = np.asarray(decode(path).convert("L").resize((32, 32)), float)[4:26]
-    views = (pixels[:, max(0, shift) : 32 + min(0, shift)] for shift in range(-4, 5))
-    centred = (x - x.mean(1, keepdims=True) for x in views)
-    return max(float((x * x[:, ::-1]).sum() / max((x * x).sum(), 1e-9)) for x in centred)
+    chest = np.asarray(decode(path).convert("L").resize((32, 32)), float)[4:26]  # without the neck and the belly
+    correlations = []
+    for shift in range(-4, 5):
+        view = chest[:, max(0, shift) : 32 + min(0, shift)]
+        view = view - view.mean(1, keepdims=True)
+        correlations.append((view * view[:, ::-1]).sum() / max((view * view).sum(), 1e-9))
+    return float(max(correlations))

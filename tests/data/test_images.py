@@ -1,3 +1,6 @@
+import os
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,8 +9,9 @@ from PIL import Image
 from torchvision.datasets import ImageFolder
 
 import helpers
-from helpers.data import load_images
+from helpers.data import load_concepts, load_images
 from helpers.data.images import load_named
+from helpers.data.tables import find_files
 from tests import toys
 
 
@@ -66,3 +70,20 @@ def test_bad_sources_are_named(tmp_path, cnn):
         helpers.activations(cnn, "one", [toys.picture(0)])
     with pytest.raises(ValueError, match=r"images\[1\] has shape"):
         helpers.activations(cnn, "one", [torch.zeros(3, 8, 8), torch.zeros(3, 9, 9)])
+
+
+def test_a_digest_follows_a_file_that_is_replaced(tmp_path):
+    images = load_images(toys.folder(tmp_path / "set", range(2)))
+    before = images.digest
+    toys.picture(5, (9, 9)).save(tmp_path / "set/0001.png")
+    assert before != images.digest == load_images(tmp_path / "set").digest
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow only Unicode in names")
+def test_names_in_latin_1_become_text(tmp_path):
+    name = os.fsdecode("râle".encode("latin-1"))
+    (tmp_path / name).mkdir()
+    toys.picture(0).save(path := tmp_path / name / f"{name}.png")
+    assert load_concepts(tmp_path)["râle"].names == ["râle.png"]
+    assert load_images([path]).names == [f"{tmp_path}/râle/râle.png"]
+    assert find_files(tmp_path, ["râle/Râle.png"]) == [path]

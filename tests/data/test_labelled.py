@@ -10,10 +10,9 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import helpers
-from helpers.data import Labelled
-from helpers.data import labelled as resized
+from helpers.data import Labelled, labelled
 from helpers.data.decoding import decode
-from helpers.data.labelled import numbered_like
+from helpers.data.labelled import numbered_like, source_digests
 from tests import toys
 
 
@@ -32,8 +31,8 @@ def test_validation_classes_take_the_training_numbers(load, tmp_path):
     assert [int(held[i][1]) for i in range(len(held))] == [1, 2] and numbered_like(data, data) is data
     with pytest.raises(ValueError, match=r"has the classes \['d'\]"):
         numbered_like(data, odd)
-    with pytest.warns(UserWarning, match="paired in order: 'a' with 'x'"):
-        assert numbered_like(data, renamed) is renamed
+    with pytest.raises(ValueError, match=r"has the classes \['x', 'y', 'z'\]"):
+        numbered_like(data, renamed)
 
 
 def test_numbers_that_a_user_has_set_are_left_alone(tmp_path):
@@ -68,14 +67,23 @@ def test_a_full_disk_costs_only_time(scans, monkeypatch):
     def full(path):
         raise OSError(errno.ENOSPC, "No space left")
 
-    monkeypatch.setattr(resized, "atomic", full)
+    monkeypatch.setattr(labelled, "atomic", full)
     with pytest.warns(UserWarning, match="No space left.*TMPDIR"):
         assert Labelled(scans, [0, 1], np.asarray, size=16)[0][0].shape == (16, 16, 3)
 
 
 def test_train_scores_a_validation_set_that_lacks_a_class():
     sets = {name: torch.eye(3)[[i] * 4] for i, name in enumerate("abc")}
-    data, held = (Labelled.from_classes({name: sets[name] for name in own}, torch.clone) for own in ("abc", "bc"))
+    data = Labelled.from_classes(sets, torch.clone)
+    held = Labelled.from_classes({name: 2 * sets[name] for name in "bc"}, torch.clone)
     model = torch.nn.Linear(3, 3, bias=False)
     model.weight.data = 10 * torch.eye(3)
     assert helpers.train(model, data, helpers.Recipe(epochs=1, batch_size=4), held, device="cpu").score.eq(1).all()
+
+
+def test_an_image_has_one_digest_in_every_kind_of_data_set(tmp_path):
+    folder = classes(tmp_path / "set", "abc")
+    digests = source_digests(ImageFolder(folder))
+    assert len(set(digests)) == 3 and source_digests(Labelled.from_classes(folder, np.asarray)) == digests
+    assert source_digests(Subset(Labelled(folder, [0, 1, 2], np.asarray, size=4), [2])) == digests[2:]
+    assert source_digests([(torch.ones(1), 0)]) is None

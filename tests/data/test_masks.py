@@ -6,6 +6,8 @@ from scipy.ndimage import binary_dilation
 
 from helpers.data import from_boxes, from_masks
 from helpers.data.images import items_of
+from helpers.data.masks import read_mask
+from helpers.data.sampling import group_of
 from tests import toys
 from tests.data import planted
 
@@ -111,20 +113,20 @@ def test_exif_rotation(folders, tmp_path):
     assert len(caught) == 2
 
 
-def test_what_is_left_out_or_stretched_is_counted(folders):
+def test_what_is_left_out_is_counted(folders):
     images, masks = folders
     for name in "empty", "full", "bare":
         PICTURE.save(images / f"{name}.png")
-    square = Image.fromarray(REGION).resize((64, 64))
-    given = {"a.1": square, "stray": square, "empty": Image.new("L", (64, 32)), "full": Image.new("L", (64, 32), 1)}
+    region = Image.fromarray(REGION)
+    given = {"a.1": region, "stray": region, "empty": Image.new("L", (64, 32)), "full": Image.new("L", (64, 32), 1)}
     for name, mask in given.items():
         mask.save(masks / f"{name}.png")
     with pytest.warns(UserWarning) as caught:
         result = from_masks("mark", images, masks)
     assert_painted(result)
-    starts = ["1 of the regions' file names", "1 images have masks of another", "2 images have no", "1 images are all"]
+    starts = ["1 of the regions' file names", "2 images have no", "1 images are all"]
     assert all(str(x.message).startswith(start) for x, start in zip(caught, starts, strict=True))
-    assert len(result[1]) == 1 and {x.filename for x in caught} == {__file__}
+    assert len(result[1]) == 1
 
 
 def test_subfolders_tell_equal_names_apart(tmp_path):
@@ -142,6 +144,9 @@ def test_bad_masks(folders):
     for images, masks, message in [
         ([PICTURE], [REGION, REGION], "1 images, but 2 masks"),
         (folders[0], [REGION], "no order"),
+        ([PICTURE], [np.eye(64)], "its mask is 64 x 64. Give the mask the image's shape"),
+        ([PICTURE], [Image.fromarray(~REGION)], "Give value=0"),
+        ([PICTURE], [255 - 255 * ONES], "Give value=0"),
         ([PICTURE], [0 * ONES], "empty or fills"),
         ([PICTURE], [ONES + 1], "value="),
         ([PICTURE], [[40, 8, 56, 16]], r"shape \(4,\)"),
@@ -173,6 +178,7 @@ def test_boxes(folders):
     [
         ("file,x,y,w,h\na.1.png,1,1,5,5", "needs the columns"),
         ("file,x,y,width,height\na.1.png,0.1,0.1,0.5,0.5", "in pixels"),
+        ("file,xmin,ymin,xmax,ymax\na.1.png,1,1,9,9\na.1.png,0.2,0.2,1.01,0.8", "line 3.* not in pixels"),
         ("file,x,y,width,height\na.1.png,70,1,5,5", "line 2: the box lies outside"),
         ("file,x,y,width,height\na.1.png,1,,5,5", "line 2: 'y' is ''"),
         ('file,x,y,width,height\na.1.png,1,1,"1,200",5', "thousands"),
@@ -182,3 +188,22 @@ def test_boxes(folders):
 def test_bad_boxes(folders, text, message):
     with pytest.raises(ValueError, match=message):
         boxes(folders, text)
+
+
+def test_a_region_may_be_the_surroundings():
+    for mask, value in (~REGION, None), (Image.fromarray(~REGION), 255):
+        _, random = from_masks("mark", [PICTURE], [mask], value=value)
+        assert (np.asarray(random[0]) == np.asarray(PICTURE))[10:14, 42:54].all()
+
+
+def test_soft_masks_count_from_half(tmp_path):
+    assert (read_mask(Image.fromarray(30 + 200 * ONES), soft=True) == REGION).all()
+    region = np.roll(REGION, (3, 3), (0, 1))
+    Image.fromarray(~region).save(tmp_path / "inverted.jpg")
+    assert (read_mask(tmp_path / "inverted.jpg", 0) == region).all()
+
+
+def test_groups_apply_to_the_twins_too(folders):
+    concepts, random = from_masks("mark", [folders[0] / "a.1.png"], [REGION])
+    both = items_of(concepts["mark"]) + items_of(random)
+    assert [group_of(item, lambda path: path.name[0]) for item in both] == ["a", "a"]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from helpers.data import sampling
+from helpers.data import pairs, sampling
 from helpers.data.sampling import make_plan
 from tests import toys
 
@@ -106,3 +106,12 @@ def test_only_a_sample_of_a_huge_pool_is_read(monkeypatch):
     monkeypatch.setattr(sampling, "RANDOM_LIMIT", 100)
     make_plan({"c": numbers(0, 20)}, Pool(), [], n_sets=2, set_size=10, seed=0)
     assert len(Pool.read) == 100
+
+
+def test_no_cav_is_tested_on_the_twin_of_an_image_that_fitted_it():
+    plain = numbers(1000, 30)
+    plan = make_plan({"c": pairs(numbers(0, 30), plain)}, plain, [], n_sets=2, set_size=10, seed=0)
+    [contrast] = plan.contrasts
+    for members, fair in zip(plan.sets[:2], plan.unseen(contrast.held_out, contrast).T, strict=True):
+        twins = [value + 1000 for value in values(plan, contrast.held_out)]
+        assert fair.tolist() == [twin not in values(plan, members) for twin in twins] and not fair.all()

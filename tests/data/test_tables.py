@@ -1,6 +1,7 @@
 import csv
 import gzip
 import io
+import os
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,6 @@ from hypothesis import strategies as st
 
 from helpers.base import text
 from helpers.data import tables
-from helpers.data import tables as sheets
 
 WESTERN = "aZ 1,|°–’œŒéÉèüµ±½€©²ßøñ“”•…§"
 
@@ -78,7 +78,7 @@ def test_an_unreadable_file_is_named(name, content, message, tmp_path):
         tables.read_rows(tmp_path / name, ["a"])
 
 
-@pytest.mark.parametrize(("module", "limit"), [(sheets, "MAX_ROWS"), (sheets, "MAX_CELLS"), (text, "MAX_BYTES")])
+@pytest.mark.parametrize(("module", "limit"), [(tables, "MAX_ROWS"), (tables, "MAX_CELLS"), (text, "MAX_BYTES")])
 @pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.xlsx"])
 def test_the_limits(module, limit, name, tmp_path, monkeypatch):
     table = pd.DataFrame({"a": [1] * 300})
@@ -97,14 +97,14 @@ def test_flags():
     }
     for value, own in cells.items():
         np.testing.assert_equal(tables.flags(Path("t"), pd.Series(own)).tolist(), [value] * len(own))
-    with pytest.warns(UserWarning, match="only 1 and -1"):
+    with pytest.raises(ValueError, match="only 1 and -1"):
         tables.flags(Path("t"), pd.Series(["1", "-1"]))
 
 
 def test_a_name_that_may_be_a_blank_is_pointed_out():
     with pytest.warns(UserWarning, match="'NA' in 'region' is read as a blank"):
-        found = tables.listed_names(pd.Series(["NA", "é|n/a", "E\u0301"], name="region"))
-    np.testing.assert_equal(found.to_dict("list"), {"é": [np.nan, 1, 1]})
+        found = tables.listed_names(pd.Series(["NA", "éa|n/a", "E\u0301a"], name="region"))
+    np.testing.assert_equal(found.to_dict("list"), {"éa": [np.nan, 1, 1]})
     with pytest.raises(ValueError, match="line 0.*spell it out"):
         tables.refuse_blanks(Path("t"), pd.Series(["null"]))
 
@@ -119,3 +119,41 @@ def test_files_are_found_however_they_are_spelt(tmp_path):
         assert tables.find_files(tmp_path, ["café/a.png", "café/A.PNG"]) == [twin, file]
         with pytest.raises(ValueError, match="could be any of"):
             tables.find_files(tmp_path, ["café/A.png"])
+
+
+def test_merged_cells_hold_their_value_and_unsaved_formulas_are_refused(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "t.xlsx"
+    for row in ["Title"], ["id", "a", "b", "sum"], [1, "yes", "no", "=1+1"], [2], [3, "no"], ["Total"]:
+        book.active.append(row)
+    for area in "A1:D1", "B3:B4", "B5:C5", "A6:C6":
+        book.active.merge_cells(area)
+    book.save(path)
+    rows = tables.read_rows(path, ["id", "a", "b"])
+    assert rows.to_numpy().tolist() == [["1", "yes", "no"], ["2", "yes", ""], ["3", "no", "no"]]
+    with pytest.raises(ValueError, match="line 3: 'sum' is 'a formula with no saved value'"):
+        tables.read_rows(path, ["id", "sum"])
+
+
+def test_stray_quotes_are_told_from_text_of_several_lines(tmp_path):
+    (path := tmp_path / "t.csv").write_text('file,note\na.png,"Hazy\nbase, left"\nb.png,clear\n')
+    assert tables.read_rows(path, ["file", "note"]).note.to_dict() == {2: "Hazy\nbase, left", 4: "clear"}
+    path.write_text('file,note\na.png,"Hazy\nb.png,clear\nc.png,2"\n')
+    with pytest.raises(ValueError, match="line 2: a stray quote .* line 4"):
+        tables.read_rows(path, ["file", "note"])
+
+
+def test_letters_that_differ_in_case_are_not_merged():
+    assert tables.one_spelling(["Cat", "cat.", "1", "1.0"]) == ["Cat", "Cat", "1", "1"]
+    with pytest.raises(ValueError, match="'Q' and 'q' could be one name or two"):
+        tables.one_spelling("Qq")
+
+
+def test_an_export_that_is_older_than_its_workbook_is_refused(tmp_path):
+    names = ["labels.csv", "labels.xlsx"]
+    for name in names:
+        (tmp_path / name).touch()
+    os.utime(tmp_path / names[1], (100, 100))
+    assert tables.find_table(tmp_path, names).name == "labels.csv"
+    os.utime(tmp_path / names[0], (50, 50))
+    with pytest.raises(ValueError, match="labels.xlsx is newer than labels.csv"):
+        tables.find_table(tmp_path, names)

@@ -48,6 +48,7 @@ FLUID = {
         "History: cough. Large effusion.",
         "HISTORY:\n\nCough.\n\nLarge effusion.",
         "INDICATION: cough\nPA AND LATERAL: effusion",
+        "HISTORY: fever\nMediastinum: normal\nPleura: small effusion\nIMPRESSION: as above",
     ],
     0: [
         "Effusion: no",
@@ -95,6 +96,8 @@ FLUID = {
         "",
         "Small pericardial effusion.",
         "Evaluate for effusion.",
+        "Pertinent history: effusion\nFINDINGS: Clear.",
+        "HISTORY:\nKnown effusion FINDINGS: Clear.",
         "CLINICAL HISTORY: Cough. Known effusion. FINDINGS: Clear lungs.",
         "Indication\nEffusion\nFindings\nClear lungs",
         "FINDINGS: Clear.\nRECOMMENDATION: Scan. Look at any effusion.",
@@ -130,9 +133,15 @@ HEART = {
 CASES = [(c, text, x) for c, own in [("pleural_fluid", FLUID), ("heart_size", HEART)] for x in own for text in own[x]]
 
 
+@pytest.fixture(scope="module")
+def labelled():
+    texts = list({text for _, text, _ in CASES})
+    return helpers.label_reports(pd.Series(texts, index=texts))
+
+
 @pytest.mark.parametrize(("concept", "text", "label"), CASES)
-def test_sentences(concept, text, label):
-    np.testing.assert_equal(helpers.label_reports(text)[concept][0], np.nan if label is None else label)
+def test_sentences(concept, text, label, labelled):
+    np.testing.assert_equal(labelled[concept][text], np.nan if label is None else label)
 
 
 @given(
@@ -201,9 +210,9 @@ def test_a_lexicon_reads_the_same_however_it_is_written(entry, encoding, tmp_pat
 
 
 @pytest.mark.parametrize("entry", ["[x\n  y]", "\n  - x\n    - y", "\n  -x\n  -y", ">\n  x\n  y", '"x\n  y"'])
-def test_lines_that_yaml_joins_are_pointed_out(entry, tmp_path):
+def test_lines_that_yaml_joins_are_refused(entry, tmp_path):
     (tmp_path / "mine.yaml").write_text(f"a: {entry}\n")
-    with pytest.warns(UserWarning, match="line [12]: several lines are read as the one phrase '-?x"):
+    with pytest.raises(ValueError, match="line [12]: YAML joins several lines into the one phrase '-?x"):
         helpers.label_reports("", tmp_path / "mine.yaml")
 
 

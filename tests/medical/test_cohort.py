@@ -4,12 +4,9 @@ import tarfile
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from sklearn.metrics import roc_auc_score
 
 from helpers.data.sampling import make_plan
-from helpers.medical import auroc, load_cohort
+from helpers.medical import load_cohort
 from helpers.medical.datasets import symmetry
 from helpers.medical.phantoms import render_phantoms
 from tests import toys
@@ -111,7 +108,7 @@ def test_slips_and_limits(tmp_path):
 
 
 def test_findings_by_name_missing_images_and_copies(tmp_path):
-    text = 'file,id,dx\n0000.png,1,"A, B"\n0001.png,2,b|C\n0002.png,3,No Finding\ngone.png,4,A\ncopy.png,5,A\n'
+    text = 'file,id,dx\n0000.png,1,"A, B"\n0001.png,2,B|C\n0002.png,3,No Finding\ngone.png,4,A\ncopy.png,5,A\n'
     toys.picture(0).save(tmp_path / "copy.png")
     with (
         pytest.warns(UserWarning, match="Dropped 1 exact"),
@@ -197,23 +194,13 @@ def test_real_sets(real_data):
     assert side < front - 0.1
 
 
-@given(st.integers(0, 10**6))
-def test_auroc_matches_scikit_learn_with_ties_and_unknowns(seed):
-    rng = np.random.default_rng(seed)
-    scores, truth = rng.integers(5, size=(30, 3)), rng.choice([0, 1, -1, np.nan], (30, 3))
-    truth[:2, :2], truth[:, 2] = [[0, 1], [1, 0]], 0
-    expected = [roc_auc_score(y[y >= 0], x[y >= 0]) for x, y in zip(scores.T[:2], truth.T[:2], strict=True)]
-    np.testing.assert_allclose(auroc(scores, truth).auroc, [*expected, np.nan, np.mean(expected)])
-
-
-def test_auroc_refuses_class_numbers():
-    with pytest.raises(ValueError, match="A label is 2"):
-        auroc(np.zeros((3, 1)), [[0], [1], [2]])
-
-
-def test_copies_of_a_patient_do_not_narrow_the_interval():
-    rng = np.random.default_rng(0)
-    scores, truth, patients = rng.random((40, 1)), rng.integers(2, size=(40, 1)), np.arange(40)
-    once, often = auroc(scores, truth, patients), auroc(*(x.repeat(5, 0) for x in (scores, truth, patients)))
-    np.testing.assert_allclose(once[["low", "high"]], often[["low", "high"]])
-    assert once.low[0] < once.auroc[0] < once.high[0]
+def test_a_tables_own_split_is_kept(tmp_path):
+    text = (
+        "image,patient,a,b,split,part\n0000.png,1,1,0,Test,train\n0001.png,2,0,1,val,test\n0002.png,3,0,0,train,val\n"
+    )
+    assert own(tmp_path, text, report="").table.split.tolist() == ["test", "validate", "train"]
+    assert own(tmp_path, text, report="", split="part").table.split.tolist() == ["train", "test", "validate"]
+    torn = text.replace("png,2", "png,01")
+    with pytest.raises(ValueError, match="0000.png and .*0001.png .* two splits"):
+        own(tmp_path, torn, report="")
+    assert own(tmp_path, torn, report="", split="").table.split[:2].nunique() == 1

@@ -1,10 +1,12 @@
-"""A linear head on a frozen network, cross-validated by patient."""
-
 import numpy as np
 import pandas as pd
+import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import nn
@@ -12,8 +14,8 @@ from torchvision.transforms.functional import to_tensor
 
 import helpers
 from helpers.data import load_images
-from helpers.medical import Cohort, auroc
-from helpers.medical.frozen import C, fit_head
+from helpers.medical import Cohort, auroc, fit_head
+from helpers.medical.classifier import C
 
 
 def twins(n=150):
@@ -30,7 +32,7 @@ def twins(n=150):
 
 def test_cross_validation_cannot_score_by_recognising_patients():
     network, cohort = twins()
-    areas = auroc(fit_head(network, cohort, ["shown", "tossed"], 0, "cpu"), cohort.labels).auroc
+    areas = auroc(fit_head(network, cohort, ["shown", "tossed"], device="cpu"), cohort.labels).auroc
     assert areas["shown"] > 0.99 and 0.35 < areas["tossed"] < 0.65
     seen = auroc(helpers.predict(network, cohort.images[:-40], device="cpu"), cohort.labels[:-40]).auroc
     assert seen["tossed"] > 0.9  # so a leak would have shown
@@ -38,10 +40,37 @@ def test_cross_validation_cannot_score_by_recognising_patients():
 
 def test_the_head_is_a_logistic_regression_that_never_saw_the_test_split():
     network, cohort = twins()
-    fit_head(network, cohort, ["shown", "tossed"], 0, "cpu")
+    fit_head(network, cohort, ["shown", "tossed"], device="cpu")
     x = torch.stack([to_tensor(image).flatten() for image in cohort.images]).double().numpy()
     reference = make_pipeline(StandardScaler(), LogisticRegression(C=C, class_weight="balanced"))
     reference.fit(x[10:-40], cohort.labels.shown[10:-40])
     logits = helpers.predict(network, cohort.images, device="cpu")[:, 0]
     assert np.allclose(logits, reference.decision_function(x), atol=1e-3)
     assert isinstance(network[1], nn.Linear)
+
+
+@given(st.integers(0, 10**6))
+def test_auroc_matches_scikit_learn_with_ties_and_unknowns(seed):
+    rng = np.random.default_rng(seed)
+    scores, truth = rng.integers(5, size=(30, 3)), rng.choice([0, 1, -1, np.nan], (30, 3))
+    truth[:2, :2], truth[:, 2] = [[0, 1], [1, 0]], 0
+    expected = [roc_auc_score(y[y >= 0], x[y >= 0]) for x, y in zip(scores.T[:2], truth.T[:2], strict=True)]
+    np.testing.assert_allclose(auroc(scores, truth).auroc, [*expected, np.nan, np.mean(expected)])
+
+
+def test_auroc_refuses_class_numbers():
+    with pytest.raises(ValueError, match="A label is 2"):
+        auroc(np.zeros((3, 1)), [[0], [1], [2]])
+
+
+def test_copies_of_a_patient_do_not_narrow_the_interval():
+    rng = np.random.default_rng(0)
+    scores, truth, patients = rng.random((40, 1)), rng.integers(2, size=(40, 1)), np.arange(40)
+    once, often = auroc(scores, truth, patients), auroc(*(x.repeat(5, 0) for x in (scores, truth, patients)))
+    np.testing.assert_allclose(once[["low", "high"]], often[["low", "high"]])
+    assert once.low[0] < once.auroc[0] < once.high[0]
+
+
+def test_a_head_of_another_size_is_refused():
+    with pytest.raises(ValueError, match="n_classes=1"):
+        fit_head(*twins(20), ["shown"])

@@ -93,9 +93,10 @@ def test_images_that_have_no_match_are_counted(folder):
         assert read(folder, text=TEXT.replace("5.png,dog,B", "5.png,cat,B"), match=["y", "site"])["ink"] == [0, 2]
 
 
-def test_a_patient_is_one_group(folder):
+@pytest.mark.parametrize("group", ["patient", None])
+def test_a_patient_is_one_group(folder, group):
     (folder / "t.csv").write_text(TEXT)
-    concepts, random = from_table(folder / "t.csv", "ink", file="file", match="y", group="patient")
+    concepts, random = from_table(folder / "t.csv", "ink", file="file", match="y", group=group)
     groups = {item.name: item.group for item in items_of(concepts["ink"]) + items_of(random)}
     assert groups["0.png"] == groups["1.png"] != groups["2.png"]
 
@@ -138,3 +139,24 @@ def test_waterbirds(real_data):
     water, land = rows.loc[concepts["water"].names], rows.loc[random.names]
     assert water.place.all() and not land.place.any() and not (water.split.any() or land.split.any())
     assert water.y.mean() == land.y.mean() and len(water) > 60
+
+
+@pytest.mark.parametrize("heading", ["split", "Data_Split", "subset"])
+def test_test_rows_are_left_out_unless_they_are_asked_for(folder, heading):
+    text = f"file,y,ink,{heading}\n" + "".join(
+        f"{i}.png,cat,{i % 2},{['Train', 'val', 'test'][i // 2]}\n" for i in range(6)
+    )
+    assert read(folder, text=text) == {"ink": [1, 3], "": [0, 2]}
+    assert read(folder, text=text, where={heading: "test"}) == {"ink": [5], "": [4]}
+
+
+def test_numbered_splits_must_be_chosen(folder):
+    text = "file,y,ink,split\n" + "".join(f"{i}.png,cat,{i % 2},{i // 2}\n" for i in range(6))
+    with pytest.raises(ValueError, match="Say which splits to use, as in where={'split'"):
+        read(folder, text=text)
+
+
+@pytest.mark.parametrize("cells", [["00", "3,0", "3", "1"], ["0,0", "0,0", "3,0", "1,0"]])
+def test_a_comma_parts_numbered_labels_unless_all_have_decimals(folder, cells):
+    text = "file;y;labels\n" + "".join(f"{i}.png;cat;{cell}\n" for i, cell in enumerate(cells))
+    assert read(folder, "0", text, column="labels") == {"0": [0, 1], "": [2, 3]}

@@ -1,0 +1,130 @@
+"""Divide a data set into train, validate and test, so that no patient, group or picture is in two of them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.cluster.hierarchy import DisjointSet
+
+from helpers.base.randomness import Stream
+from helpers.data import tables
+
+SPLITS = ("train", "validate", "test")
+
+_SPELLINGS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["validate", "validation", "valid", "val"], "validate"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_SPLIT_HEADING = re.compile(r"(data ?(set)? ?)?splits?")
+_PATIENT_HEADING = re.compile(r"patients?|mrn|(patient|subject|participant|person)[ -]?(id|no|number)\.?")
+
+
+class Division(NamedTuple):
+    """For each image: a number that it shares with the images that must stay with it, and its split."""
+
+    groups: np.ndarray
+    splits: list[str]
+
+
+def divide(
+    names: Sequence[object],
+    *keys: Iterable[Hashable],
+    given: Iterable[str | None] | None = None,
+    labels: Sequence[int] | None = None,
+    seed: int,
+) -> Division:
+    """Put each image in a split, together with all that share one of its `keys`.
+
+    names: the images' names, for messages.
+    keys: each has a value for each image, or None. Give its patient or group, and its digest, which its copies share.
+    given: the user's own splits, which are kept. If no image tests, a fifth of the training groups do. If none
+        validates, a tenth of the remaining ones do.
+    labels: each image's class, so that each class gives its share to those.
+    """
+    groups = linked(range(len(names)), *keys)
+    splits = _given_to_groups(names, groups, [None] * len(names) if given is None else given)
+    rng = np.random.default_rng([seed, Stream.CONCEPT_DATA_SPLIT])
+    for split, share in ("test", 0.2), ("validate", 0.1):
+        if split in splits:
+            continue
+        members = defaultdict(list)
+        for i in rng.permutation(len(names)):
+            if splits[i] == "train":
+                members[groups[i]].append(i)
+        candidates = list(members.values())
+        if labels is not None:
+            candidates.sort(key=lambda rows: labels[rows[0]])
+
+        # At least one group, if enough others are left. They are evenly spaced, and so spread over the classes.
+        n_spared = 1 if split == "test" else 2
+        n_chosen = max(int(len(candidates) > n_spared), round(share * len(candidates)))
+        for k in range(n_chosen):
+            for i in candidates[int((k + 0.5) * len(candidates) / n_chosen)]:
+                splits[i] = split
+    return Division(groups, splits)
+
+
+def _given_to_groups(names: Sequence[object], groups: np.ndarray, given: Iterable[str | None]) -> list[str]:
+    """Each image takes the split that was given for its group, or else "train"."""
+    split_of: dict[int, str] = {}
+    example_of: dict[int, object] = {}
+    for name, group, split in zip(names, groups, given, strict=True):
+        if split is None:
+            continue
+        example = example_of.setdefault(group, name)
+        if split_of.setdefault(group, split) != split:
+            raise ValueError(
+                f"{example} and {name} are of one patient or group, or are copies of one picture, but they are in two "
+                f"splits, {split_of[group]} and {split}. Put them in one."
+            )
+    return [split_of.get(group, "train") for group in groups]
+
+
+def linked(*keys: Iterable[Hashable]) -> np.ndarray:
+    """Number the images' groups in order of appearance. Images that share any key but None are in one group."""
+    rows = list(zip(*keys, strict=True))
+    together = DisjointSet(range(len(rows)))
+    first_with: dict[tuple[int, Hashable], int] = {}
+    for i, row in enumerate(rows):
+        for kind, key in enumerate(row):
+            if key is not None:
+                together.merge(i, first_with.setdefault((kind, key), i))
+    return pd.factorize(np.array([together[i] for i in range(len(rows))]))[0]
+
+
+# What a user's table says of its own splits and patients. `rows` come from `read_rows` with `others=True`.
+
+
+def split_column(rows: pd.DataFrame) -> pd.Series | None:
+    """The column that is headed "split", or else one that holds only names of splits, whatever its heading."""
+    for heading, cells in rows.items():
+        if _SPLIT_HEADING.fullmatch(tables.plain(str(heading))):
+            return cells
+    for _, cells in rows.items():
+        if all(tables.plain(cell) in _SPELLINGS for cell in cells.unique()):
+            return cells
+    return None
+
+
+def own_splits(path: Path, rows: pd.DataFrame, advice: str = "") -> pd.Series | None:
+    """Each row's split, as one of `SPLITS`, if the table has a column of them."""
+    cells = split_column(rows)
+    if cells is None:
+        return None
+    splits = cells.map(tables.plain).map(_SPELLINGS)
+    tables.refuse(path, cells, splits.isna(), advice or f"Use one of {', '.join(SPLITS)}.")
+    return splits
+
+
+def own_patients(path: Path, rows: pd.DataFrame) -> pd.Series | None:
+    """Each row's patient, if the table has a column with a heading such as "patient", "subject_id" or "MRN"."""
+    for heading, cells in rows.items():
+        if _PATIENT_HEADING.fullmatch(tables.plain(str(heading))):
+            tables.refuse_blanks(path, cells)
+            return tables.identifiers(path, cells)
+    return None
