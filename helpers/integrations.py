@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from captum.concept import Classifier
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -28,11 +27,13 @@ class FastCAVClassifier(ClassifierMixin, BaseEstimator):
         self.classes_ = np.unique(y)
         if len(self.classes_) < 2:
             raise ValueError("FastCAV needs at least two classes, but y holds only one class.")
+        # Two classes need only one direction, towards the second.
         positives = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
-        centre = X.mean(0, dtype=np.float64)
-        towards = np.stack([X[y == label].mean(0, dtype=np.float64) for label in positives]) - centre
-        lengths = np.linalg.norm(towards, axis=1, keepdims=True)
-        self.coef_ = towards / np.where(lengths > 0, lengths, 1)
+        centre = X.mean(0, dtype=np.float64)  # (features,)
+        means = np.stack([X[y == label].mean(0, dtype=np.float64) for label in positives])  # (positives, features)
+        directions = means - centre
+        lengths = np.linalg.norm(directions, axis=1, keepdims=True)
+        self.coef_ = directions / np.where(lengths > 0, lengths, 1)
         self.intercept_ = -self.coef_ @ centre
         return self
 
@@ -45,10 +46,12 @@ class FastCAVClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """Each row's class."""
         scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
+        chosen = (scores > 0).astype(int) if len(self.classes_) == 2 else scores.argmax(1)
+        return self.classes_[chosen]
 
 
-class CaptumFastCAV(Classifier):
+# Captum asks only for the three methods of its `Classifier`. Inheriting from it would make this module need Captum.
+class CaptumFastCAV:
     """FastCAV as the classifier of Captum's TCAV: `captum.concept.TCAV(classifier=CaptumFastCAV())`.
 
     It keeps only one sum for each concept, and holds no image out, so it reports no accuracy.
@@ -64,13 +67,19 @@ class CaptumFastCAV(Classifier):
         counts: dict[int, int] = {}
         for rows, labels in dataloader:
             for label in labels.unique().tolist():
-                own = rows[labels == label].detach().flatten(1).cpu()
-                sums[label] = sums.get(label, 0) + own.sum(0, keepdim=True, dtype=torch.float64)
-                counts[label] = counts.get(label, 0) + len(own)
+                members = rows[labels == label].detach().flatten(1).cpu()  # (images, dimension)
+                sums[label] = sums.get(label, 0) + members.sum(0, dtype=torch.float64)
+                counts[label] = counts.get(label, 0) + len(members)
+        total = torch.stack(list(sums.values())).sum(0)
+        n_images = sum(counts.values())
+
         self._classes = sorted(sums)
-        total, n = torch.cat(list(sums.values())).sum(0), sum(counts.values())
-        cavs = [fit_cav(sums[c] / counts[c], (total - sums[c]) / (n - counts[c])) for c in self._classes]
-        self._weights = torch.stack([cav.vector for cav in cavs]).float()
+        vectors = []
+        for label in self._classes:
+            concept_mean = sums[label] / counts[label]
+            mean_of_rest = (total - sums[label]) / (n_images - counts[label])
+            vectors.append(fit_cav(concept_mean[None], mean_of_rest[None]).vector)
+        self._weights = torch.stack(vectors).float()
         return {"counts": [counts[label] for label in self._classes]}
 
     def weights(self) -> torch.Tensor:

@@ -1,8 +1,10 @@
 """Does the model use a concept? Take its direction out of the activations, and see what happens to the target."""
 
+import math
 import warnings
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import torch
 from scipy import stats
@@ -12,6 +14,7 @@ from helpers.base.messages import check_choice, check_count
 from helpers.cavs.gradients import Inputs, load_inputs
 from helpers.cavs.result import TCAVResult
 from helpers.cavs.statistics import ALPHA
+from helpers.data.sampling import Groups, group_keys
 from helpers.network.edits import target_values
 from helpers.network.geometry import Geometry
 from helpers.network.models import Device, DType, Preprocess, has_weights
@@ -27,6 +30,7 @@ def ablate(
     *,
     layers: Layers | None = None,
     n_random: int = 10,
+    groups: Groups | None = None,
     device: Device = None,
     dtype: DType = None,
     batch_size: int | None = None,
@@ -42,6 +46,7 @@ def ablate(
     layers: which of the result's layers to use. By default, all.
     n_random: up to this many CAVs of one random set against another are removed too, as a control. The table has their
         mean, lowest and highest change.
+    groups: as in `tcav`, and needed if that was given them. The interval then counts groups, and not images.
     """
     if not isinstance(result, TCAVResult):
         raise TypeError(f"Give what tcav returns, not a {type(result).__name__}. TCAVResult.load opens a saved one.")
@@ -49,47 +54,79 @@ def ablate(
     if not has_weights(model, result.provenance["weights"]):
         raise ValueError("This result was computed with other weights than this model's.")
     settings = result.provenance["settings"]
-    names = settings["layers"] if layers is None else layers
-    probe = Probe(
-        model, names, pool=settings["pool"], device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess
-    )
+    if layers is None:
+        layers = settings["layers"]
+    pool = settings["pool"]
+    probe = Probe(model, layers, pool=pool, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
     for layer in probe.layers:
         check_choice("layer of this result:", layer, settings["layers"])
+
     notices: list[str] = []
     inputs_by_target = load_inputs(inputs, target, probe.card.class_names, notices)
+    has_paths = any(image.path for images in inputs_by_target.values() for image in images)
+    if settings["grouped"] and groups is None and has_paths:
+        raise ValueError(
+            "This result was computed with groups=, so give ablate the same function. Without it, related inputs "
+            "would count as independent, and the intervals would be too narrow."
+        )
+    if groups is not None and not callable(groups):
+        raise TypeError(f"groups= must be a function of an image's path, not a {type(groups).__name__}.")
+    groups_by_target = {target: group_keys(images, groups, seed=0) for target, images in inputs_by_target.items()}
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
 
     rows = []
     for layer in probe.layers:
-        cavs = {concept: cav.vector for (concept, home), cav in result.cavs.items() if home == layer}
-        origin, directions = result._origins[layer], [*cavs.values(), *result._controls[layer][:n_random]]
-        edits = [partial(_remove, x.to(probe.device), origin.to(probe.device), probe.pool) for x in directions]
-        for resolved, items in inputs_by_target.items():
-            values = target_values(probe, layer, resolved, items, edits)
-            before, changes = float(values[0].mean()), values[1:] - values[0]
-            controls = pd.Series(changes[len(cavs) :].mean(1))
-            for concept, own in zip(cavs, changes, strict=False):
-                margin = stats.t.isf(ALPHA / 2, len(own) - 1) * pd.Series(own).sem()
+        # One edit for each concept, and then one for each control.
+        concepts = [concept for concept, its_layer in result.cavs if its_layer == layer]
+        directions = [result.cavs[concept, layer].vector for concept in concepts]
+        directions += list(result._controls[layer][:n_random])
+        origin = result._origins[layer].to(probe.device)
+        edits = [partial(_remove, direction.to(probe.device), origin, pool) for direction in directions]
+
+        for resolved, images in inputs_by_target.items():
+            values = target_values(probe, layer, resolved, images, edits)  # (1 + edits, inputs)
+            before = values[0]
+            changes = values[1:] - before
+            controls = pd.Series(changes[len(concepts) :].mean(1))
+            for concept, change in zip(concepts, changes[: len(concepts)], strict=True):
+                margin = _margin_of_mean(change, groups_by_target[resolved])
                 row = {
                     "target": resolved.label,
                     "concept": concept,
                     "layer": layer,
-                    "logit": before,
-                    "change": own.mean(),
+                    "logit": before.mean(),
+                    "change": change.mean(),
+                    "change_low": change.mean() - margin,
+                    "change_high": change.mean() + margin,
+                    "random_mean": controls.mean(),
+                    "random_low": controls.min(),
+                    "random_high": controls.max(),
+                    "n_random": len(controls),
+                    "n_inputs": len(images),
                 }
-                row |= {"change_low": own.mean() - margin, "change_high": own.mean() + margin}
-                row |= {"random_mean": controls.mean(), "random_low": controls.min(), "random_high": controls.max()}
-                rows.append(row | {"n_random": len(controls), "n_inputs": len(items)})
+                rows.append(row)
     return pd.DataFrame(rows)
 
 
 def _remove(
-    direction: torch.Tensor, origin: torch.Tensor, pool: str | None, values: torch.Tensor, geometry: Geometry
+    direction: torch.Tensor, origin: torch.Tensor, pool: str | None, activations: torch.Tensor, geometry: Geometry
 ) -> torch.Tensor:
-    pooled = geometry.pool(values, pool).flatten(1).float()
+    """Move each input's activations along `direction`, until they are level with `origin`."""
+    pooled = geometry.pool(activations, pool).flatten(1).float()  # (inputs, dimension)
     if pooled.shape[1] != len(origin):
         raise ValueError(
             f"Layer {geometry.layer!r} has {pooled.shape[1]:,} dimensions, not the result's {len(origin):,}."
         )
-    return values - geometry.lift(((pooled - origin) @ direction)[:, None] * direction, pool)
+    amounts = (pooled - origin) @ direction  # (inputs,)
+    return activations - geometry.lift(amounts[:, None] * direction, pool)
+
+
+def _margin_of_mean(values: np.ndarray, groups: np.ndarray) -> float:
+    """Half the width of the mean's 95% t interval, with groups as its units. With one value a group, the usual one."""
+    residuals = pd.Series(values - values.mean()).groupby(groups).sum()  # (groups,)
+    n_groups = len(residuals)
+    if n_groups < 2:
+        return math.nan
+    standard_error = math.sqrt((residuals**2).sum() * n_groups / (n_groups - 1)) / len(values)
+    return float(stats.t.isf(ALPHA / 2, n_groups - 1) * standard_error)

@@ -1,37 +1,39 @@
-"""From the segments' embeddings to the clusters that count as concepts."""
+"""Automatic Concept-based Explanations (Ghorbani et al., 2019): segment images, cluster, and rank by TCAV."""
 
 import math
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
-from functools import partial
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from sklearn.cluster import KMeans
 from torch import nn
 
 from helpers.base.files import StrPath, make_folder
 from helpers.base.matrices import Budget
-from helpers.base.messages import check_choice, check_count, check_limit, progress
+from helpers.base.messages import check_choice, check_count, check_limit
 from helpers.base.randomness import Stream
-from helpers.base.threads import workers
 from helpers.cavs.methods import check_methods
 from helpers.cavs.result import TCAVResult
-from helpers.cavs.segments import Patches, Segment, segment, to_working_size
+from helpers.cavs.segments import Patches, Segment, Size, mean_colour, segment_images
 from helpers.cavs.tcav import tcav
-from helpers.data.images import Images, ImageSet, Item, Picture, digest_of, distinct, items_of, opened
+from helpers.data.images import Images, ImageSet, Item, digest_of, distinct, items_of
 from helpers.data.sampling import Random, check_places, check_size, load_random, overlaps
 from helpers.network.models import Device, DType, Preprocess
 from helpers.network.outputs import TargetSpec, resolve_target
 from helpers.network.probe import Probe
 from helpers.network.store import TEMPORARY, Store
 
-# What `ace` returns.
+N_DISCOVERY = 40  # images to segment, by default
+MIN_DISCOVERY = 3
+MAX_INPUTS = 50  # images to score on, by default
+MAX_TEMPORARY_BYTES = 2 * 10**9
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,31 +49,25 @@ class ACEResult:
     images: ImageSet = field(repr=False)
     inputs: ImageSet = field(repr=False)
     tcav: TCAVResult = field(repr=False)
-    _segments: list[Segment] = field(repr=False)
+    _segments: list[Segment] = field(repr=False)  # these two have an entry for each row of `segments`
     _patches: ImageSet = field(repr=False)
 
     def patches(self, concept: str) -> ImageSet:
         """A concept's segments as the network saw them, the most typical first."""
-        rows = self._rows(concept)
+        rows = self._rows_of(concept)
         return self._patches[rows[rows.kept].sort_values("distance").index]
 
     def masks(self, concept: str) -> list[np.ndarray]:
         """For each of `images`, the pixels in any segment of the concept's cluster."""
-        rows = self._rows(concept)
-        masks = [np.zeros_like(self._segments[i].mask) for i in self.segments.drop_duplicates("image").index]
-        for i, image in rows.image.items():
-            masks[image] |= self._segments[i].mask
+        one_row_an_image = self.segments.drop_duplicates("image").index
+        masks = [np.zeros_like(self._segments[row].mask) for row in one_row_an_image]
+        for row, image in self._rows_of(concept).image.items():
+            masks[image] |= self._segments[row].mask
         return masks
 
-    def _rows(self, concept: str) -> pd.DataFrame:
+    def _rows_of(self, concept: str) -> pd.DataFrame:
         check_choice("concept", concept, self.table.concept.unique())
         return self.segments[self.segments.concept == concept]
-
-
-# Automatic Concept-based Explanations (Ghorbani et al., 2019): segment, cluster, and rank by TCAV.
-
-N_DISCOVERY, MIN_DISCOVERY, MAX_INPUTS = 40, 3, 50
-MAX_TEMPORARY_BYTES = 2 * 10**9
 
 
 def ace(
@@ -106,13 +102,16 @@ def ace(
     negatives: "images" sets concepts against whole random images, and "segments" against one segment of each.
     The other arguments are those of `tcav`.
     """
-    methods, resolutions = check_methods(method), np.atleast_1d(resolutions).tolist()
+    # Refuse bad arguments before the long work, also those that only `tcav` uses, at the end.
+    methods = check_methods(method)
+    resolutions = np.atleast_1d(resolutions).tolist()
     if not isinstance(layer, str) or not resolutions:
         raise ValueError("Give ace one layer's name, and at least one resolution.")
-    for name, value, least in [("n_clusters", n_clusters, 1), ("n_sets", n_sets, 1), ("set_size", set_size, 2)]:
-        check_count(name, value, least)
     for resolution in resolutions:
         check_count("A resolution", resolution, 2)
+    check_count("n_clusters", n_clusters)
+    check_count("n_sets", n_sets)
+    check_count("set_size", set_size, 2)
     check_count("seed", seed, 0)
     check_choice("negatives", negatives, ["images", "segments"])
     check_places(n_sets, set_size)
@@ -120,154 +119,167 @@ def ace(
     if path is not None:
         make_folder(Path(path).expanduser())
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
-    probe, notices = Probe(model, layer, **compute), []  # type: ignore[var-annotated]
+    probe = Probe(model, layer, **compute)
+
+    # 1. Split the class's images: concepts are discovered in some, and scored on others.
+    notices: list[str] = []
     discovery, scored = _split(images, inputs, n_discovery, seed, notices)
     n_segments = len(discovery) * sum(resolutions)
     check_limit("segments (n_discovery times the sum of the resolutions)", n_segments, "Lower either.")
     size = _input_size(probe, scored[0], target)
-    randoms = load_random(random, n_sets * set_size, seed)
-    randoms = {name: distinct(items, f"random images {name}".strip(), notices) for name, items in randoms.items()}
-    if not isinstance(random, Mapping):
-        check_size({"the random pool": randoms[""]}, set_size)
-    others = {"the inputs": scored, "the random images": [item for items in randoms.values() for item in items]}
-    for label, items in others.items():
-        notices += overlaps({"the discovery images": discovery, label: items})
+    random_sets = _load_random(random, n_sets, set_size, seed, notices)
+    all_random = [image for members in random_sets.values() for image in items_of(members)]
+    notices += overlaps({"the discovery images": discovery, "the inputs": scored})
+    notices += overlaps({"the discovery images": discovery, "the random images": all_random})
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
 
-    by_image = _segment_all(discovery, size, [list(resolutions)] * len(discovery))
-    segments = [one for own in by_image for one in own]
-    if len(segments) <= max(n_clusters - 1, set_size):
+    # 2. Cut the discovery images into segments. Each is drawn as a patch, which the network can take as an image.
+    by_image = segment_images(discovery, size, [list(resolutions)] * len(discovery))
+    segments = [segment for of_image in by_image for segment in of_image]
+    if len(segments) < n_clusters or len(segments) <= set_size:
         raise ValueError(
             f"The {len(discovery)} images gave only {len(segments)} segments, too few for n_clusters={n_clusters} and "
             f"set_size={set_size}. Add images or finer resolutions, or lower those."
         )
-    sources = np.repeat(np.arange(len(discovery)), [len(own) for own in by_image])
-    tensors = [own[0].picture for own in by_image if isinstance(own[0].picture, torch.Tensor)]
-    draw = partial(Patches, size=size, fill=torch.stack(tensors).mean((0, 2, 3)) if tensors else None)
-    patches = _patches(draw(segments), [discovery[i] for i in sources])
-    against = {name: ImageSet("random", items) for name, items in randoms.items()}
+    sources = np.repeat(np.arange(len(discovery)), [len(of_image) for of_image in by_image])  # each segment's image
+    pictures = [of_image[0].picture for of_image in by_image]  # the images at their working size
+    fill = mean_colour(pictures)
+    patches = _as_image_set(Patches(segments, size, fill), [discovery[i] for i in sources])
     if negatives == "segments":
-        needed = None if isinstance(random, Mapping) else (n_sets + 1) * set_size
-        against = {
-            name: _random_segments(x.shuffled(seed)[:needed], resolutions, draw, seed) for name, x in against.items()
-        }
-    scoring: dict[str, Any] = {"n_sets": n_sets, "set_size": set_size, "seed": seed, "method": methods}
-    held = ImageSet("inputs", scored)
-    contrasted = against if isinstance(random, Mapping) else against[""]
-    # Clustering needs every segment's activations pooled, and scoring the kept ones' whole. A store saves a pass.
-    is_small = 4 * len(segments) * math.prod(probe.geometry[layer].shape) <= MAX_TEMPORARY_BYTES
-    with tempfile.TemporaryDirectory(prefix=TEMPORARY) if path is None and is_small else nullcontext(path) as folder:
+        n_needed = None if isinstance(random, Mapping) else (n_sets + 1) * set_size  # one set's worth is held out
+        for name, members in random_sets.items():
+            random_sets[name] = _random_segments(members.shuffled(seed)[:n_needed], resolutions, size, fill, seed)
+
+    # Clustering and TCAV both need the patches' activations. A store on disk saves passing them through twice.
+    n_bytes = 4 * len(segments) * math.prod(probe.geometry[layer].shape)
+    with _store_folder(path, n_bytes) as folder:
+        # 3. Cluster the patches by their activations, averaged over positions. Each surviving cluster is a concept.
         source = probe if folder is None else Store(folder, probe)
         batches = source.activations(items_of(patches))
-        embeddings = torch.cat([probe.geometry[layer].pool(x[layer], "mean").cpu() for _, x in batches]).numpy()
-        table = _describe(segments, sources, discovery, cluster(embeddings, sources, n_clusters, set_size, seed))
-        concepts, scoring = _concepts(table, patches, set_size), scoring | {"memory_gb": memory_gb, "path": folder}
-        result = tcav(model, layer, concepts, contrasted, held, target, **scoring, **compute)
+        embeddings = torch.cat([probe.geometry[layer].pool(batch[layer], "mean").cpu() for _, batch in batches])
+        clusters = cluster(embeddings.numpy(), sources, n_clusters, set_size, seed)
+        table = _segment_table(segments, sources, discovery, _concepts(clusters, patches, set_size))
+        concepts = {str(name): patches[rows.index] for name, rows in table[table.kept].groupby("concept")}
+
+        # 4. Score the concepts.
+        result = tcav(
+            model,
+            layer,
+            concepts,
+            random=random_sets if isinstance(random, Mapping) else random_sets[""],
+            inputs=ImageSet("inputs", scored),
+            target=target,
+            n_sets=n_sets,
+            set_size=set_size,
+            seed=seed,
+            method=methods,
+            memory_gb=memory_gb,
+            path=folder,
+            **compute,
+        )
+
     result.provenance["data"]["the discovery images"] = digest_of(discovery)
     result.provenance["warnings"] += notices
-    settings = {"resolutions": [int(n) for n in resolutions], "n_clusters": int(n_clusters), "negatives": negatives}
-    result.provenance["settings"] |= settings
-    pictures = [own[0].picture for own in by_image]
-    shown = ImageSet("discovery images", [Item(item.name, pictures, i) for i, item in enumerate(discovery)])
-    return ACEResult(_ranked(result.table, table, methods), table, shown, held, result, segments, patches)
+    result.provenance["settings"].update(resolutions=resolutions, n_clusters=int(n_clusters), negatives=negatives)
+    return ACEResult(
+        table=_ranked(result.table, table, methods),
+        segments=table,
+        images=ImageSet("discovery images", [Item(image.name, pictures, i) for i, image in enumerate(discovery)]),
+        inputs=ImageSet("inputs", scored),
+        tcav=result,
+        _segments=segments,
+        _patches=patches,
+    )
+
+
+# Step 1: the images
 
 
 def _split(
-    images: Images, inputs: Images | None, n: int | None, seed: int, notices: list[str]
+    images: Images, inputs: Images | None, n_discovery: int | None, seed: int, notices: list[str]
 ) -> tuple[list[Item], list[Item]]:
     """The images to segment, and those to score on."""
     items = distinct(items_of(images), "the images", notices)
-    items = [items[i] for i in np.random.default_rng([seed, Stream.DISCOVERY]).permutation(len(items))]
-    if n is not None:
-        check_count("n_discovery", n, MIN_DISCOVERY)
-    n = n or max(MIN_DISCOVERY, min(N_DISCOVERY, 2 * len(items) // 3 if inputs is None else len(items)))
-    if len(items) < n + (inputs is None):
-        scoring = ", and others to score on" if inputs is None else ""
-        advice = (
-            "Add images" + (", lower n_discovery" if n > MIN_DISCOVERY else "") + ", or give inputs=" * bool(scoring)
-        )
-        raise ValueError(
-            f"ACE needs {n} images to segment{scoring}, but there are {len(items)} distinct ones. {advice}."
-        )
-    return items[:n], items[n:][:MAX_INPUTS] if inputs is None else distinct(items_of(inputs), "the inputs", notices)
+    order = np.random.default_rng([seed, Stream.DISCOVERY]).permutation(len(items))
+    items = [items[i] for i in order]
+
+    if n_discovery is None:
+        available = 2 * len(items) // 3 if inputs is None else len(items)
+        n_discovery = max(MIN_DISCOVERY, min(N_DISCOVERY, available))
+    check_count("n_discovery", n_discovery, MIN_DISCOVERY)
+    discovery = items[:n_discovery]
+    rest = items[n_discovery:]
+
+    needed = f"ACE needs {n_discovery} images to segment"
+    advice = "Add images, lower n_discovery" if n_discovery > MIN_DISCOVERY else "Add images"
+    if inputs is None:
+        if not rest:
+            raise ValueError(
+                f"{needed}, and others to score on, but there are {len(items)} distinct ones. "
+                f"{advice}, or give inputs=."
+            )
+        return discovery, rest[:MAX_INPUTS]
+    if len(discovery) < n_discovery:
+        raise ValueError(f"{needed}, but there are {len(items)} distinct ones. {advice}.")
+    return discovery, distinct(items_of(inputs), "the inputs", notices)
 
 
-def _input_size(probe: Probe, item: Item, target: TargetSpec) -> tuple[int, int]:
-    """Height and width. The trial pass also shows a bad layer or target before the long work."""
-    [(_, batch)] = probe.batches([item], "Checking the model")
-    shape, resolved = batch.main.shape, resolve_target(target, probe.card.class_names)
-    if len(shape) != 4:
-        raise ValueError(f"ACE needs inputs of shape (channels, height, width), not {tuple(shape[1:])}.")
+def _input_size(probe: Probe, image: Item, target: TargetSpec) -> Size:
+    """The size of the model's input. This trial pass also shows a bad layer or target before the long work."""
+    [(_, batch)] = probe.batches([image], "Checking the model")
+    resolved = resolve_target(target, probe.card.class_names)
+    shape = tuple(batch.main.shape[1:])
+    if len(shape) != 3:
+        raise ValueError(f"ACE needs inputs of shape (channels, height, width), not {shape}.")
     if len(batch.tensors) > 1:
         raise ValueError("ACE needs a model whose only input is the image, since a segment has no other.")
     probe.gradients(batch, resolved.value, resolved)
-    return shape[2], shape[3]
+    return shape[1], shape[2]
 
 
-def _segment_all(items: list[Item], size: tuple[int, int], resolutions: list[list[int]]) -> list[list[Segment]]:
-    def one(main: Path | Picture, own: list[int]) -> list[Segment]:
-        return segment(to_working_size(opened(main), size), own)
-
-    by_image: list[list[Segment]] = []
-    step = 4 * torch.get_num_threads()
-    with progress("Segmenting", len(items)) as bar, workers() as threads, torch.random.fork_rng(devices=[]):
-        for start in range(0, len(items), step):
-            chunk = [item.fetch() for item in items[start : start + step]]
-            by_image += threads.map(one, chunk, resolutions[start : start + step])
-            bar.update(len(chunk))
-    return by_image
+def _load_random(random: Random, n_sets: int, set_size: int, seed: int, notices: list[str]) -> dict[str, ImageSet]:
+    """Explicit random sets by name, or the pool under the empty name."""
+    random_sets = {}
+    for name, images in load_random(random, n_sets * set_size, seed).items():
+        images = distinct(images, f"random images {name}".strip(), notices)
+        if not isinstance(random, Mapping):
+            check_size({"the random pool": images}, set_size)
+        random_sets[name] = ImageSet("random", images)
+    return random_sets
 
 
-def _patches(patches: Patches, sources: list[Item]) -> ImageSet:
-    """Segments of one image form a group, which splits and tests keep together."""
-    items = [Item(f"segment {i} of {item.name}", patches, i, group=item.digest) for i, item in enumerate(sources)]
+# Step 2: patches
+
+
+def _as_image_set(patches: Patches, sources: list[Item]) -> ImageSet:
+    """The segments of one source image form a group, which splits and tests keep together."""
+    items = [Item(f"segment {i} of {image.name}", patches, i, group=image.digest) for i, image in enumerate(sources)]
     return ImageSet("segments", items)
 
 
-def _random_segments(images: ImageSet, resolutions: Sequence[int], draw: partial[Patches], seed: int) -> ImageSet:
+def _random_segments(
+    images: ImageSet, resolutions: Sequence[int], size: Size, fill: torch.Tensor | None, seed: int
+) -> ImageSet:
     """One segment of each image. Fine resolutions are drawn as much more often as they yield more segments."""
-    rng, items = np.random.default_rng([seed, Stream.RANDOM_SEGMENTS]), items_of(images)
-    chosen = rng.choice(resolutions, (len(items), 1), p=np.divide(resolutions, sum(resolutions))).tolist()
-    segments = [own[rng.integers(len(own))] for own in _segment_all(items, draw.keywords["size"], chosen)]
-    patches = draw(segments)
-    if patches.fill is None and (tensors := [x.picture for x in segments if isinstance(x.picture, torch.Tensor)]):
-        patches = replace(patches, fill=torch.stack(tensors).mean((0, 2, 3)))
-    return _patches(patches, items)
+    rng = np.random.default_rng([seed, Stream.RANDOM_SEGMENTS])
+    items = items_of(images)
+    chances = np.divide(resolutions, sum(resolutions))
+    chosen = rng.choice(resolutions, (len(items), 1), p=chances).tolist()
+    segments = [of_image[rng.integers(len(of_image))] for of_image in segment_images(items, size, chosen)]
+    if fill is None:
+        fill = mean_colour([segment.picture for segment in segments])
+    return _as_image_set(Patches(segments, size, fill), items)
 
 
-def _describe(segments: list[Segment], sources: np.ndarray, images: list[Item], clusters: pd.DataFrame) -> pd.DataFrame:
-    table = pd.DataFrame({"concept": "cluster " + clusters.cluster.astype(str), "kept": clusters.kept})
-    table = table.assign(distance=clusters.distance, image=sources, name=[images[i].name for i in sources])
-    table = table.assign(resolution=[x.resolution for x in segments], area=[x.mask.mean() for x in segments])
-    return table.join(pd.DataFrame([x.box for x in segments], columns=["left", "top", "right", "bottom"]))
+def _store_folder(path: StrPath | None, n_bytes: int) -> AbstractContextManager[StrPath | None]:
+    """The user's folder, or a temporary one if the activations are small enough, or else none."""
+    if path is None and n_bytes <= MAX_TEMPORARY_BYTES:
+        return tempfile.TemporaryDirectory(prefix=TEMPORARY)
+    return nullcontext(path)
 
 
-def _concepts(table: pd.DataFrame, patches: ImageSet, set_size: int) -> dict[str, ImageSet]:
-    """Each surviving cluster's patches. In `table`, the other clusters lose their names."""
-    kept = table.index[table.kept]
-    if len(kept):  # a plain ground gives identical patches
-        table.loc[kept, "kept"] = ~pd.Index([item.digest for item in items_of(patches[kept])]).duplicated()
-    largest = table.concept.value_counts().max()
-    table["kept"] &= table.groupby("concept").kept.transform("sum") > set_size
-    table["concept"] = table.concept.where(table.concept.isin(table.concept[table.kept]))
-    if not table.kept.any():
-        if largest <= set_size:
-            cause = f"the largest has {largest} segments, and needs more than set_size={set_size}"
-            advice = "Add varied images (n_discovery), or lower n_clusters or set_size"
-        else:
-            cause = "each large one draws on too few images for its size, or repeats one patch"
-            advice = "Add varied images (n_discovery), or make clusters smaller: raise n_clusters, or drop a resolution"
-        raise ValueError(f"No cluster of the {len(table)} segments survived: {cause}. {advice}.")
-    return {str(name): patches[rows.index] for name, rows in table[table.kept].groupby("concept")}
-
-
-def _ranked(table: pd.DataFrame, segments: pd.DataFrame, methods: list[str]) -> pd.DataFrame:
-    """By score within each method. The effect breaks ties, which are common at 0 and 1."""
-    ordered = table.sort_values(["score", "effect"], ascending=False)
-    table = pd.concat([ordered[ordered.method == method] for method in methods], ignore_index=True)
-    counts = segments.groupby("concept").image.agg(n_segments="size", n_images="nunique")
-    return table.assign(rank=table.groupby("method").cumcount() + 1).join(counts, on="concept")
+# Step 3: clusters
 
 
 def cluster(embeddings: np.ndarray, sources: np.ndarray, n_clusters: int, set_size: int, seed: int) -> pd.DataFrame:
@@ -276,20 +288,77 @@ def cluster(embeddings: np.ndarray, sources: np.ndarray, n_clusters: int, set_si
     A cluster survives if it has more than `set_size` segments and is widespread as a whole. It then keeps as its
     examples the `2 * set_size` segments that are nearest its centre.
     """
-    from sklearn.cluster import KMeans
+    embeddings = embeddings.astype(float)  # (segments, channels)
+    k_means = KMeans(n_clusters, n_init=4, random_state=seed).fit(embeddings)
+    labels = k_means.labels_
+    distances = np.linalg.norm(embeddings - k_means.cluster_centers_[labels], axis=1)
+    sizes = np.bincount(labels, minlength=n_clusters)
+    largest_first = np.argsort(-sizes, kind="stable")
+    numbers = np.argsort(largest_first) + 1  # the largest is cluster 1
 
-    embeddings = embeddings.astype(float)
-    means = KMeans(n_clusters, n_init=4, random_state=seed).fit(embeddings)
-    by_size = np.argsort(-np.bincount(means.labels_, minlength=n_clusters), kind="stable")
-    distance = np.linalg.norm(embeddings - means.cluster_centers_[means.labels_], axis=1)
-    table = pd.DataFrame({"cluster": np.argsort(by_size)[means.labels_] + 1, "distance": distance, "kept": False})
+    table = pd.DataFrame({"cluster": numbers[labels], "distance": distances, "kept": False})
+    n_images = len(set(sources))
     for _, members in table.groupby("cluster"):
-        if len(members) > set_size and is_widespread(sources[members.index], len(set(sources))):
-            table.loc[members.distance.nsmallest(2 * set_size).index, "kept"] = True
+        if len(members) > set_size and is_widespread(sources[members.index], n_images):
+            nearest = members.distance.nsmallest(2 * set_size).index
+            table.loc[nearest, "kept"] = True
     return table
 
 
 def is_widespread(sources: np.ndarray, n_images: int) -> bool:
     """Ghorbani et al.'s rule: a cluster draws on enough images, given its size and the number segmented."""
-    n, used = len(sources), len(set(sources))
-    return used > n / 2 or used > max(n, n_images) / 4 or used > max(n / 10, n_images / 2)
+    n_segments = len(sources)
+    n_sources = len(set(sources))
+    return (
+        n_sources > n_segments / 2
+        or n_sources > max(n_segments, n_images) / 4
+        or n_sources > max(n_segments / 10, n_images / 2)
+    )
+
+
+def _concepts(clusters: pd.DataFrame, patches: ImageSet, set_size: int) -> pd.DataFrame:
+    """The same rows, with the name of a `concept` for each cluster that keeps enough distinct patches."""
+    is_kept = clusters.kept.copy()
+    if is_kept.any():
+        # A plain background gives identical patches, and only the first of those is an example.
+        rows = clusters.index[is_kept]
+        digests = pd.Index([patch.digest for patch in items_of(patches[rows])])
+        is_kept.loc[rows] = ~digests.duplicated()
+    survives = is_kept.groupby(clusters.cluster).transform("sum") > set_size
+
+    if not survives.any():
+        largest = clusters.cluster.value_counts().max()
+        if largest <= set_size:
+            cause = f"the largest has {largest} segments, and needs more than set_size={set_size}"
+            advice = "Add varied images (n_discovery), or lower n_clusters or set_size"
+        else:
+            cause = "each large one draws on too few images for its size, or repeats one patch"
+            advice = "Add varied images (n_discovery), or make clusters smaller: raise n_clusters, or drop a resolution"
+        raise ValueError(f"No cluster of the {len(clusters)} segments survived: {cause}. {advice}.")
+    names = "cluster " + clusters.cluster.astype(str)
+    return pd.DataFrame({"concept": names.where(survives), "kept": is_kept & survives, "distance": clusters.distance})
+
+
+# Step 4: the result
+
+
+def _segment_table(
+    segments: list[Segment], sources: np.ndarray, images: list[Item], concepts: pd.DataFrame
+) -> pd.DataFrame:
+    """To each segment's concept, add where it comes from."""
+    table = concepts.assign(
+        image=sources,
+        name=[images[i].name for i in sources],
+        resolution=[segment.resolution for segment in segments],
+        area=[segment.mask.mean() for segment in segments],
+    )
+    return table.join(pd.DataFrame([segment.box for segment in segments]))
+
+
+def _ranked(scores: pd.DataFrame, segments: pd.DataFrame, methods: list[str]) -> pd.DataFrame:
+    """By score within each method. The effect breaks ties, which are common at 0 and 1."""
+    best_first = scores.sort_values(["score", "effect"], ascending=False)
+    table = pd.concat([best_first[best_first.method == method] for method in methods], ignore_index=True)
+    table["rank"] = table.groupby("method").cumcount() + 1
+    counts = segments.groupby("concept").image.agg(n_segments="size", n_images="nunique")
+    return table.join(counts, on="concept")

@@ -1,4 +1,4 @@
-"""One concept activation vector, and its file."""
+"""One concept activation vector (CAV): how it is fitted, how it scores activations, and its file."""
 
 import json
 import math
@@ -18,7 +18,10 @@ from helpers.cavs.methods import METHODS
 from helpers.network.hooks import unwrapped
 from helpers.network.models import card_of
 
-FORMAT, VERSION = "conceptbook CAV", 2  # version 1 has no `weights`
+Activations = torch.Tensor | np.ndarray
+
+FORMAT = "conceptbook CAV"
+VERSION = 2  # version 1 has no `weights`
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +31,7 @@ class CAV:
     vector, intercept: the vector is flat, and has length 1.
         Activations `x` show the concept if `x @ vector + intercept > 0`.
     method, concept, model, layer, pool: how and where it was fitted, as far as that is known.
-    weights: a digest of the model's weights, by which a use with another model is noticed.
+    weights: a digest of the model's weights, by which a model with other weights is refused.
     """
 
     vector: torch.Tensor = field(repr=False)
@@ -38,47 +41,47 @@ class CAV:
     model: str | None = None
     layer: str | None = None
     pool: str | None = None
-    weights: str | None = field(default=None, repr=False)  # a digest of the model's, if they are known
+    weights: str | None = field(default=None, repr=False)
 
     def score(self, activations: Any) -> torch.Tensor:
         """For activations (n, ...), each one's signed distance from the boundary. Positive is the concept's side."""
-        rows = torch.as_tensor(activations).detach().flatten(1)
-        self._check_dimension(rows.shape[1])
+        rows = torch.as_tensor(activations).detach().flatten(1)  # (n, dimension)
+        check_dimension(self, rows.shape[1])
         dtype = torch.promote_types(rows.dtype, self.vector.dtype)
         return rows.to(dtype) @ self.vector.to(rows.device, dtype) + self.intercept
 
     def save(self, path: StrPath) -> None:
         """Write a safetensors file."""
-        header = {"format": FORMAT, "format_version": str(VERSION), "cav": json.dumps(self._fields())}
+        header = {"format": FORMAT, "format_version": str(VERSION), "cav": json.dumps(description_of(self))}
         with atomic(Path(path).expanduser()) as partial:
             partial.write_bytes(save({"vector": self.vector.contiguous()}, header))
 
     @classmethod
     def load(cls, path: StrPath) -> "CAV":
         """Read a file that `save` wrote."""
-        check_file(Path(path).expanduser(), "a saved CAV")
+        path = Path(path).expanduser()
+        check_file(path, "a saved CAV")
         try:
-            with safe_open(Path(path).expanduser(), "pt") as file:
+            with safe_open(path, "pt") as file:
                 header = file.metadata() or {}
-                check_format(Path(path), header, FORMAT, VERSION)
-                return cls(file.get_tensor("vector").clone(), **json.loads(header["cav"]))
+                check_format(path, header, FORMAT, VERSION)
+                vector = file.get_tensor("vector").clone()
         except SafetensorError as error:
             raise ValueError(f"{path} is damaged, or is not a saved CAV: {error}") from error
-
-    def _fields(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "vector"}
-
-    def _check_dimension(self, dimension: int) -> None:
-        if dimension != len(self.vector):
-            raise ValueError(
-                f"The activations have {dimension:,} dimensions, and the CAV has {len(self.vector):,}. "
-                "Use the model, layer, pooling and image size that it was fitted with."
-            )
+        return cls(vector, **json.loads(header["cav"]))
 
 
-# Fit one CAV to two sets of activations.
+def description_of(cav: CAV) -> dict[str, Any]:
+    """Every field but the vector. Files hold these as JSON."""
+    return {name: value for name, value in vars(cav).items() if name != "vector"}
 
-Activations = torch.Tensor | np.ndarray
+
+def check_dimension(cav: CAV, dimension: int) -> None:
+    if dimension != len(cav.vector):
+        raise ValueError(
+            f"The activations have {dimension:,} dimensions, and the CAV has {len(cav.vector):,}. "
+            "Use the model, layer, pooling and image size that it was fitted with."
+        )
 
 
 def fit_cav(
@@ -95,42 +98,56 @@ def fit_cav(
 
     "fastcav" is the difference of the means (Eq. 3 and 4), and "svm" the paper's SGD baseline. The others are
     "exact_svm", "lda", "logistic", "sparse_logistic" and "ridge". `model`, `layer` and `pool` are only recorded.
-    Give the model itself, and not its name, for a CAV that notices when it is used with other weights.
+    Give the model itself, and not its name, for a CAV that refuses to be used with other weights.
     """
     check_choice("method", method, METHODS)
-    cav = replace(fit(concept_activations, random_activations, method, seed), layer=layer, pool=pool)
+    cav = fit(concept_activations, random_activations, method, seed)
+    weights = None
     if isinstance(model, torch.nn.Module):
-        return replace(cav, model=card_of(model).name, weights=weights_digest(unwrapped(model)))
-    return replace(cav, model=model)
+        weights = weights_digest(unwrapped(model))
+        model = card_of(model).name
+    return replace(cav, model=model, layer=layer, pool=pool, weights=weights)
 
 
 def fit(concept: Activations, random: Activations, method: str, seed: int, shortcut: bool = False) -> CAV:
-    concept, random = _checked(concept, "concept"), _checked(random, "random")
+    """The fit alone. With `shortcut`, "svm" works from the Gram matrix, and not from the raw activations."""
+    concept = _checked(concept, "concept")
+    random = _checked(random, "random")
     if concept.shape[1:] != random.shape[1:]:
         raise ValueError(
             f"The concept's activations have shape {tuple(concept.shape)} and the random ones "
             f"{tuple(random.shape)}: all axes but the first must match."
         )
-    mean_c, mean_r = _mean(concept, "concept"), _mean(random, "random")
-    dtype = torch.promote_types(mean_c.dtype, mean_r.dtype)
-    rounding = 10 * max(torch.finfo(mean_c.dtype).eps, torch.finfo(mean_r.dtype).eps)
-    scale = max(_length(mean_c), _length(_tensor(concept[:1]).flatten().to(dtype)))
-    weights = (mean_c - mean_r).double()
-    if _length(weights) <= rounding * scale:
+    concept_mean = _mean(concept, "concept")  # (dimension,)
+    random_mean = _mean(random, "random")
+    difference = (concept_mean - random_mean).double()
+    dtype = torch.promote_types(concept_mean.dtype, random_mean.dtype)
+
+    # A difference as small as the rounding error is no direction. The means may lie near zero, so one image helps
+    # to show how large the values are.
+    precision = max(torch.finfo(concept_mean.dtype).eps, torch.finfo(random_mean.dtype).eps)
+    one_image = _tensor(concept[:1]).flatten().to(dtype)
+    if _length(difference) <= 10 * precision * max(_length(concept_mean), _length(one_image)):
         raise ValueError(
             "The concept and random activations have identical means, so there is no direction between them."
         )
+
     if METHODS[method].from_means:
-        intercept = -float(weights @ mean_r.double() + weights @ weights * len(concept) / (len(concept) + len(random)))
+        # FastCAV. The boundary passes through the mean of all the images: random_mean + share * difference.
+        normal = difference
+        share = len(concept) / (len(concept) + len(random))
+        intercept = -float(normal @ random_mean.double() + share * (normal @ difference))
     else:
-        # NumPy asks for huge pages, and so fills new memory several times faster than torch.cat.
-        parts = [_tensor(rows).flatten(1).to("cpu", dtype).numpy() for rows in (concept, random)]
-        x = torch.from_numpy(np.concatenate(parts))
-        solution, intercept = METHODS[method].solve(x, np.arange(len(x)) < len(concept), seed, shortcut)
-        weights = torch.tensor(solution, dtype=torch.float64)
-    if not (length := _length(weights)) > 0:
+        rows = _stacked(concept, random, dtype)
+        is_concept = np.arange(len(rows)) < len(concept)
+        coefficients, intercept = METHODS[method].solve(rows, is_concept, seed, shortcut)
+        normal = torch.tensor(coefficients, dtype=torch.float64)
+
+    length = _length(normal)
+    if not length > 0:
         raise ValueError(f"Method {method!r} found no direction between the two sets: all its weights are zero.")
-    return CAV(weights.div_(length).to(dtype), intercept / length, method)
+    normal /= length
+    return CAV(vector=normal.to(dtype), intercept=intercept / length, method=method)
 
 
 def _checked(rows: Any, side: str) -> Activations:
@@ -143,23 +160,31 @@ def _checked(rows: Any, side: str) -> Activations:
 
 
 def _mean(rows: Activations, side: str) -> torch.Tensor:
-    """Summed in float32 or better, without a copy of the rows. One bad value anywhere shows in the mean."""
+    """The flat mean of the rows, summed in float32 or better, without a copy of them."""
     if isinstance(rows, np.ndarray):
         with np.errstate(invalid="ignore", over="ignore"):
             total = torch.from_numpy(rows.sum(0, dtype=np.result_type(rows.dtype, np.float32)))
-    elif rows.dtype in (torch.float32, torch.float64):
-        # BLAS reads the rows faster than sum does, but would copy ones that are not contiguous.
-        with torch.autocast("cpu", enabled=False):
-            is_plain = rows.is_contiguous() and rows.is_cpu
-            total = rows.new_ones(len(rows)) @ rows.flatten(1) if is_plain else rows.sum(0)
-    else:  # sum(dtype=) would first convert all the rows
+    elif rows.dtype not in (torch.float32, torch.float64):
+        # sum(dtype=) would first convert all the rows.
         total = torch.zeros_like(rows[0], dtype=torch.float32)
         for row in rows:
             total += row
+    elif rows.is_cpu and rows.is_contiguous():
+        # A product with ones reads the rows faster than sum does.
+        with torch.autocast("cpu", enabled=False):
+            total = rows.new_ones(len(rows)) @ rows.flatten(1)
+    else:
+        total = rows.sum(0)
     mean = total.flatten().cpu() / len(rows)
-    if not math.isfinite(mean.sum()):
+    if not math.isfinite(mean.sum()):  # one bad value anywhere shows here
         raise ValueError(f"The {side} activations hold NaN or infinite values.")
     return mean
+
+
+def _stacked(concept: Activations, random: Activations, dtype: torch.dtype) -> torch.Tensor:
+    """(images, dimension). NumPy asks for huge pages, and so fills new memory several times faster than torch.cat."""
+    parts = [_tensor(rows).flatten(1).to("cpu", dtype).numpy() for rows in (concept, random)]
+    return torch.from_numpy(np.concatenate(parts))
 
 
 def _length(vector: torch.Tensor) -> float:

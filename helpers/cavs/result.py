@@ -1,4 +1,4 @@
-"""A TCAV table as LaTeX."""
+"""What `tcav` returns, its folder on disk, and its table as LaTeX."""
 
 import hashlib
 import json
@@ -14,14 +14,11 @@ import torch
 from helpers.base.files import StrPath, atomic, check_format, csv_bytes, json_bytes, write_with_copies
 from helpers.base.locks import locked
 from helpers.base.messages import check_folder
-from helpers.cavs.cav import CAV
+from helpers.cavs.cav import CAV, description_of
 from helpers.cavs.statistics import Evidence
 
-# What `tcav` returns, and its folder on disk.
-
-FORMAT, VERSION = "conceptbook TCAV result", 2  # in version 1, only the provenance has the weights' digest
-_FILES = ("result.json", "table.csv", "table.tex")
-_TABLES = ("table", "scores", "sensitivities")
+FORMAT = "conceptbook TCAV result"
+VERSION = 2  # in version 1, only the provenance has the weights' digest, and the CAVs do not
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,98 +46,114 @@ class TCAVResult:
 
     def to_latex(self) -> str:
         """The table, for a document that uses the booktabs package."""
-        return latex_table(self.table)
+        # Significant effects are bold, and notes become numbered footnotes.
+        notes = list(dict.fromkeys(note for note in self.table.note if note))
+        lines = [r"\begin{tabular}{llllrrrr}", r"\toprule", _HEADER, r"\midrule"]
+        lines += [_latex_row(row, notes) for row in self.table.itertuples()]
+        lines.append(r"\bottomrule")
+        for number, note in enumerate(notes, start=1):
+            lines.append(rf"\multicolumn{{8}}{{l}}{{\footnotesize $^{{{number}}}$ {_latex_text(note)}}} \\")
+        lines.append(r"\end{tabular}")
+        return "\n".join(lines) + "\n"
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
         """Write the whole result, with table.csv and table.tex beside it for reading."""
         folder = Path(folder).expanduser()
+        tensors = {f"cav {i}": cav.vector for i, cav in enumerate(self.cavs.values())}
+        for layer in self._origins:
+            tensors[f"origin {layer}"] = self._origins[layer]
+            tensors[f"controls {layer}"] = self._controls[layer]
+        vectors = safetensors.torch.save({name: tensor.clone() for name, tensor in tensors.items()})
+        # Named for its content, so that a result that is already here stays whole until result.json is replaced.
+        vectors_file = folder / f"vectors-{hashlib.sha256(vectors).hexdigest()[:16]}.safetensors"
+        content = {
+            "format": FORMAT,
+            "format_version": VERSION,
+            "provenance": self.provenance,
+            "vectors": vectors_file.name,
+            "table": self.table.to_dict("list"),
+            "scores": self.scores.to_dict("list"),
+            "sensitivities": self.sensitivities.to_dict("list"),
+            "cavs": [description_of(cav) for cav in self.cavs.values()],
+            "evidence": self._evidence.to_json(),
+        }
+        copies = {folder / "table.csv": csv_bytes(self.table), folder / "table.tex": self.to_latex().encode()}
+
         with locked(folder, "save"):
-            if not overwrite and (taken := [name for name in _FILES if (folder / name).exists()]):
+            taken = [path.name for path in (folder / "result.json", *copies) if path.exists()]
+            if taken and not overwrite:
                 raise FileExistsError(
                     f"{folder} already holds {taken[0]}. Choose another folder, or pass overwrite=True."
                 )
-            self._write(folder)
-
-    def _write(self, folder: Path) -> None:
-        tensors = {f"cav {i}": cav.vector for i, cav in enumerate(self.cavs.values())}
-        tensors |= {f"origin {layer}": origin for layer, origin in self._origins.items()}
-        tensors |= {f"controls {layer}": controls for layer, controls in self._controls.items()}
-        vectors = safetensors.torch.save({name: tensor.clone() for name, tensor in tensors.items()})
-        # Named for its content, so that the result already here stays whole until result.json is replaced.
-        name = f"vectors-{hashlib.sha256(vectors).hexdigest()[:16]}.safetensors"
-        with atomic(folder / name) as partial:
-            partial.write_bytes(vectors)
-        header = {"format": FORMAT, "format_version": VERSION, "provenance": self.provenance, "vectors": name}
-        tables = {key: getattr(self, key).to_dict("list") for key in _TABLES}
-        cavs = [cav._fields() for cav in self.cavs.values()]
-        content = json_bytes(header | tables | {"cavs": cavs, "evidence": self._evidence.to_json()})
-        copies = {folder / "table.csv": csv_bytes(self.table), folder / "table.tex": self.to_latex().encode()}
-        write_with_copies(folder / "result.json", content, copies)
-        for old in set(folder.glob(f"vectors-{'[0-9a-f]' * 16}.safetensors")) - {folder / name}:
-            old.unlink()
+            with atomic(vectors_file) as partial:
+                partial.write_bytes(vectors)
+            write_with_copies(folder / "result.json", json_bytes(content), copies)
+            for old in set(folder.glob(f"vectors-{'[0-9a-f]' * 16}.safetensors")) - {vectors_file}:
+                old.unlink()
 
     @classmethod
     def load(cls, folder: StrPath) -> "TCAVResult":
         """Read a folder that `save` wrote."""
-        index = Path(folder).expanduser() / "result.json"
-        check_folder(index.parent, "a result, which holds result.json")
-        if not index.exists():
-            inner = next(index.parent.glob("**/result.json"), None) if (index.parent / "run.json").exists() else None
-            hint = f"Did you mean {str(inner.parent)!r}?" if inner else "Give the folder that `save` wrote."
-            raise FileNotFoundError(f"{folder} holds no result.json. {hint}")
+        index = _find_index(Path(folder).expanduser())
         try:
             content = json.loads(index.read_bytes())
             check_format(index, content, FORMAT, VERSION)
-            tensors = safetensors.torch.load((index.parent / Path(content["vectors"]).name).read_bytes())
+            vectors_file = index.with_name(Path(content["vectors"]).name)
+            tensors = safetensors.torch.load(vectors_file.read_bytes())
         except (json.JSONDecodeError, UnicodeDecodeError, safetensors.SafetensorError) as error:
             raise ValueError(f"The result in {folder} is damaged: {error}") from error
-        fields = [{"weights": content["provenance"]["weights"]} | own for own in content["cavs"]]
-        cavs = {(own["concept"], own["layer"]): CAV(tensors[f"cav {i}"], **own) for i, own in enumerate(fields)}
-        origins, controls = (
-            {layer: tensors[f"{kind} {layer}"] for _, layer in cavs} for kind in ("origin", "controls")
+
+        cavs = {}
+        for i, description in enumerate(content["cavs"]):
+            description.setdefault("weights", content["provenance"]["weights"])  # version 1
+            cavs[description["concept"], description["layer"]] = CAV(tensors[f"cav {i}"], **description)
+        return cls(
+            table=pd.DataFrame(content["table"]),
+            scores=pd.DataFrame(content["scores"]),
+            sensitivities=pd.DataFrame(content["sensitivities"]),
+            cavs=cavs,
+            provenance=content["provenance"],
+            _evidence=Evidence.from_json(content["evidence"]),
+            _origins={layer: tensors[f"origin {layer}"] for _, layer in cavs},
+            _controls={layer: tensors[f"controls {layer}"] for _, layer in cavs},
         )
-        table, scores, sensitivities = (pd.DataFrame(content[key]) for key in _TABLES)
-        evidence = Evidence.from_json(content["evidence"])
-        return cls(table, scores, sensitivities, cavs, content["provenance"], evidence, origins, controls)
 
 
+def _find_index(folder: Path) -> Path:
+    check_folder(folder, "a result, which holds result.json")
+    if (folder / "result.json").exists():
+        return folder / "result.json"
+    # A notebook's run keeps its result in a subfolder.
+    inside = list(folder.glob("**/result.json")) if (folder / "run.json").exists() else []
+    hint = f"Did you mean {str(inside[0].parent)!r}?" if inside else "Give the folder that `save` wrote."
+    raise FileNotFoundError(f"{folder} holds no result.json. {hint}")
+
+
+_HEADER = r"Target & Concept & Layer & Method & TCAV score & CAV accuracy & Effect [95\% CI] & $p$ (Holm) \\"
 _ESCAPES = str.maketrans(
-    {c: "\\" + c for c in "&%$#_{}"}
+    {character: "\\" + character for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " "}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"}
 )
-_HEADER = r"Target & Concept & Layer & Method & TCAV score & CAV accuracy & Effect [95\% CI] & $p$ (Holm) \\"
 
 
-def latex_table(table: pd.DataFrame) -> str:
-    """Significant effects are bold. Notes become numbered footnotes."""
-    notes = list(dict.fromkeys(note for note in table.note if note))
-    rows = [_row(row, notes) for row in table.itertuples()]
-    footnotes = [
-        rf"\multicolumn{{8}}{{l}}{{\footnotesize $^{{{i}}}$ {_text(note)}}} \\" for i, note in enumerate(notes, 1)
-    ]
-    lines = [r"\begin{tabular}{llllrrrr}", r"\toprule", _HEADER, r"\midrule", *rows, r"\bottomrule", *footnotes]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+def _latex_row(row: Any, notes: list[str]) -> str:
+    names = [_latex_text(name) for name in (row.target, row.concept, row.layer, row.method)]
+    score = f"{row.score:.2f}"
+    if math.isfinite(row.score_std):
+        score += rf" \pm {row.score_std:.2f}"
+    if row.note:
+        score = f"({score})^{{{notes.index(row.note) + 1}}}"
+    effect = rf"$\mathbf{{{row.effect:.2f}}}$" if row.significant else _latex_number(row.effect)
+    interval = f"[{_latex_number(row.effect_low)}, {_latex_number(row.effect_high)}]"
+    p_value = "$<0.001$" if row.p_adjusted < 0.001 else _latex_number(row.p_adjusted, digits=3)
+    cells = [*names, f"${score}$", _latex_number(row.accuracy), f"{effect} {interval}", p_value]
+    return " & ".join(cells) + r" \\"
 
 
-def _row(row: Any, notes: list[str]) -> str:
-    score = f"{row.score:.2f}" + (rf" \pm {row.score_std:.2f}" if math.isfinite(row.score_std) else "")
-    mark = f"^{{{notes.index(row.note) + 1}}}" if row.note else ""
-    effect = rf"$\mathbf{{{row.effect:.2f}}}$" if row.significant else _number(row.effect)
-    interval = f"[{_number(row.effect_low)}, {_number(row.effect_high)}]"
-    p = "$<0.001$" if row.p_adjusted < 0.001 else _number(row.p_adjusted, 3)
-    names = map(_text, (row.target, row.concept, row.layer, row.method))
-    return (
-        " & ".join(
-            [*names, f"$({score}){mark}$" if mark else f"${score}$", _number(row.accuracy), f"{effect} {interval}", p]
-        )
-        + r" \\"
-    )
-
-
-def _number(value: float, digits: int = 2) -> str:
+def _latex_number(value: float, digits: int = 2) -> str:
     return f"${value:.{digits}f}$" if math.isfinite(value) else "--"
 
 
-def _text(value: object) -> str:
+def _latex_text(value: object) -> str:
     return str(value).translate(_ESCAPES)

@@ -1,10 +1,15 @@
-"""One layer's TCAV scores, from its summary and the inputs' gradients."""
+"""Testing with Concept Activation Vectors (Kim et al., 2018): would more of a concept raise a class's logit?
+
+A concept gets one CAV against each of several sets of random images. An input's *sensitivity* to the concept is
+`gradient @ CAV`, where the gradient is that of the logit with respect to the layer's activations. The *TCAV score* is
+the share of inputs whose sensitivity is positive. statistics.py tests whether luck could explain the result.
+"""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
-from itertools import combinations
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import combinations, product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,9 +26,9 @@ from helpers.cavs.cav import CAV
 from helpers.cavs.gradients import LOW_ACCURACY, Gradients, Inputs, load_inputs, take_gradients
 from helpers.cavs.methods import METHODS, check_methods, need_rows
 from helpers.cavs.result import TCAVResult
-from helpers.cavs.statistics import Evidence, classic_p, error_over_inputs
+from helpers.cavs.statistics import Evidence, classic_p, margin_over_inputs
 from helpers.cavs.summary import Summary, summarise
-from helpers.data.sampling import Concepts, Groups, Random, group_keys, make_plan
+from helpers.data.sampling import Concepts, Groups, Plan, Random, group_keys, make_plan
 from helpers.network.compiled import Compiled
 from helpers.network.hooks import unwrapped
 from helpers.network.models import Device, DType, Preprocess
@@ -31,14 +36,15 @@ from helpers.network.outputs import TargetSpec
 from helpers.network.probe import Layers, Probe
 from helpers.network.store import Store
 
-# TCAV in two passes: one for the inputs' gradients, and one for the concept and random images.
-
-KEYS = ["target", "concept", "layer", "method"]
+# The columns of the result's table. docs/statistics.md defines them.
 COLUMNS = [
-    *(*KEYS, "score", "score_std", "accuracy", "effect", "effect_low", "effect_high"),
-    *("p_value", "p_adjusted", "significant", "p_classic", "n_concept", "n_random", "n_inputs", "input_accuracy"),
-    *("note", "overall_low", "overall_high"),
+    *("target", "concept", "layer", "method"),
+    *("score", "score_std", "accuracy", "effect", "effect_low", "effect_high"),
+    *("p_value", "p_adjusted", "significant", "p_classic"),
+    *("n_concept", "n_random", "n_inputs", "input_accuracy", "note", "overall_low", "overall_high"),
 ]
+MAX_CONTROLS = 20  # CAVs between two random sets that a result keeps, for `ablate`
+RANDOM_CAVS_AT_ONCE = 5_000  # there is one for every pair of random sets, which can be millions
 
 
 def tcav(
@@ -80,193 +86,324 @@ def tcav(
     path: a folder that keeps the concept and random images' activations, so that later calls skip their passes.
     compile: run those passes in ONNX Runtime, which is faster on a CPU after a few seconds of setting up.
     """
-    methods, budget = check_methods(method), Budget(memory_gb)
+    methods = check_methods(method)
+    budget = Budget(memory_gb)
+    # The probe runs the model, and reads out these layers.
     probe = Probe(model, layers, pool=pool, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
+
+    # 1. Check the images, and plan which of them fit each CAV and which are held out to measure its accuracy.
     notices: list[str] = []
     inputs_by_target = load_inputs(inputs, target, probe.card.class_names, notices)
-    sampling: dict[str, Any] = {"n_sets": n_sets, "set_size": set_size, "seed": seed, "against": against}
-    labelled = {f"the inputs of {target.label!r}": items for target, items in inputs_by_target.items()}
-    plan = make_plan(concepts, random, notices, groups=groups, inputs=labelled, **sampling)
+    plan = make_plan(
+        concepts,
+        random,
+        notices,
+        n_sets=n_sets,
+        set_size=set_size,
+        seed=seed,
+        groups=groups,
+        against=against,
+        inputs={f"the inputs of {target.label!r}": images for target, images in inputs_by_target.items()},
+    )
+    # Activations come from the model, from its compiled copy, or from a store on disk that one of those fills.
     compiled = Compiled(probe) if compile else None
     source = (compiled or probe) if path is None else Store(path, probe, compiled)
-    said = _warn(notices)
+    _warn(notices)
 
+    # 2. Pass the inputs through the network and back, for each one's gradient at each layer.
     gradients = [
-        take_gradients(probe, target, items, correct_only, budget) for target, items in inputs_by_target.items()
+        take_gradients(probe, target, images, correct_only, budget) for target, images in inputs_by_target.items()
     ]
-    said += _warn(_about_inputs(gradients))
-    keys = [group_keys(own.items, groups, seed) for own in gradients]
-    onto, widths = {}, []
-    for layer in probe.layers:  # each target's mean gradient, and then each one's without a fold of its inputs
-        partial_means = [own.jackknife(layer, x) for own, x in zip(gradients, keys, strict=True)]
-        onto[layer] = torch.cat([torch.stack([own.mean[layer] for own in gradients]), *partial_means])
-        widths = [len(gradients), *map(len, partial_means)]
-    keep = range(len(plan.images) if need_rows(methods) else 0)
-    summaries = summarise(source, plan, budget, keep=keep, onto=onto)
-    projections = {layer: summaries[layer].projections.cpu().double().split(widths, 1) for layer in probe.layers}
-    errors = {
-        (own.target.label, c.concept, layer): error_over_inputs(part.numpy(), c.members, c.reference)
-        for layer in probe.layers
-        for own, part in zip(gradients, projections[layer][1:], strict=True)
-        for c in plan.contrasts
+    notices += _warn(_low_accuracies(gradients))
+
+    # 3. Pass the concept and random images through it. A layer's summary holds each set's mean, from which FastCAV
+    #    follows, and each image's projection on the mean gradient, from which the tests follow.
+    directions = {layer: _mean_gradients(gradients, layer, groups, seed) for layer in probe.layers}
+    summaries = summarise(
+        source,
+        plan,
+        budget,
+        keep=range(len(plan.images)) if need_rows(methods) else (),  # a classifier needs the activations themselves
+        onto={layer: torch.cat(list(by_target.values())) for layer, by_target in directions.items()},
+    )
+    projections = _projections(summaries, directions)
+
+    # 4. Fit the CAVs, and score each concept by the signs of `gradient @ CAV`.
+    scores: dict[RowKey, ConceptScores] = {}
+    kept: dict[str, KeptVectors] = {}
+    for layer in probe.layers:
+        summary = summaries.pop(layer)  # so that its memory is freed after its turn
+        for name in methods:
+            bank = _fit_cavs(summary, layer, name, seed, budget)
+            scores |= _score_concepts(bank, plan, gradients, layer, name)
+            if name == methods[0]:
+                kept[layer] = _keep_vectors(bank, summary, probe, layer, name)
+
+    # 5. Test whether each concept's images lie further along the mean gradient than the random ones.
+    evidence = _evidence(projections, plan, seed)
+    tests = _with_overall_intervals(evidence.tests(), projections, evidence)
+
+    # 6. Put the rows in order, and record what they were made from.
+    targets = [target.label for target in inputs_by_target]
+    concept_names = [contrast.concept for contrast in plan.contrasts]
+    rows = [scores[RowKey(*key)] for key in product(targets, concept_names, probe.layers, methods)]
+    table = _table(rows, tests)
+    notices += _warn(_missing_accuracies(table, plan))
+    settings = {
+        "n_sets": plan.n_sets,
+        "set_size": int(set_size),
+        "seed": int(seed),
+        "against": against,
+        "methods": methods,
+        "correct_only": bool(correct_only),
+        "grouped": groups is not None,
+        "compiled": bool(compiled and compiled.in_use),
     }
-    evidence = Evidence(
-        torch.cat([projections[layer][0] for layer in probe.layers], 1).numpy(),
-        [(own.target.label, layer) for layer in probe.layers for own in gradients],
-        plan.groups,
-        {contrast.concept: contrast.members for contrast in plan.contrasts},
-        {contrast.concept: contrast.reference for contrast in plan.contrasts},
-        int(seed),
+    provenance = _provenance(model, probe, plan, settings, notices)
+    cavs = [replace(cav, weights=provenance["weights"]) for vectors in kept.values() for cav in vectors.cavs]
+    return TCAVResult(
+        table=table,
+        scores=pd.concat([row.by_random_set for row in rows], ignore_index=True),
+        sensitivities=pd.concat([row.by_input for row in rows], ignore_index=True),
+        cavs={(str(cav.concept), str(cav.layer)): cav for cav in cavs},
+        provenance=provenance,
+        _evidence=evidence,
+        _origins={layer: vectors.random_mean for layer, vectors in kept.items()},
+        _controls={layer: vectors.controls for layer, vectors in kept.items()},
     )
-    scored = [
-        LayerScores(probe, layer, summaries.pop(layer), gradients, methods, seed, budget) for layer in probe.layers
-    ]
-    order: list[list[Any]] = [
-        [target.label for target in inputs_by_target],
-        list(evidence.members),
-        probe.layers,
-        methods,
-    ]
-    table, scores, sensitivities = (
-        _in_order([part for layer in scored for part in getattr(layer, name)], order)
-        for name in ("rows", "scores", "sensitivities")
-    )
-    table = _with_tests(table, evidence, errors)
-    measured = set(table.concept[table.accuracy.notna()])
-    if unfair := [c.concept for c in plan.contrasts if len(c.held_out) and c.concept not in measured]:
-        said += _warn(
-            [f"Accuracy is NaN for {unfair}: no held-out negative, or no unseen group, is left. Add random images."]
+
+
+# Step 3: projections on the mean gradient
+
+Label = str | int  # a target's name or index
+Projections = dict[tuple[Label, str], np.ndarray]  # by target and layer: (images, 1 + folds)
+
+
+def _mean_gradients(
+    gradients: list[Gradients], layer: str, groups: Groups | None, seed: int
+) -> dict[Label, torch.Tensor]:
+    """By target, (1 + folds, dimension): the inputs' mean gradient, and then the same without each fold of them.
+
+    The further rows show how much the result depends on which inputs were given.
+    """
+    by_target = {}
+    for of_target in gradients:
+        without_folds = of_target.jackknife(layer, group_keys(of_target.inputs, groups, seed))
+        by_target[of_target.target.label] = torch.cat([of_target.mean[layer][None], without_folds])
+    return by_target
+
+
+def _projections(summaries: dict[str, Summary], directions: dict[str, dict[Label, torch.Tensor]]) -> Projections:
+    """A summary has all the targets' projections side by side. This takes them apart."""
+    projections = {}
+    for layer, by_target in directions.items():
+        widths = [len(rows) for rows in by_target.values()]
+        parts = summaries[layer].projections.cpu().double().split(widths, dim=1)
+        for label, part in zip(by_target, parts, strict=True):
+            projections[label, layer] = part.numpy()
+    return projections
+
+
+# Step 4: CAVs and their scores
+
+
+class RowKey(NamedTuple):
+    target: Label
+    concept: str
+    layer: str
+    method: str
+
+
+@dataclass(frozen=True)
+class ConceptScores:
+    """One row of the table, without its test, and the values that it sums up."""
+
+    row: dict[str, Any]
+    by_random_set: pd.DataFrame
+    by_input: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class KeptVectors:
+    """What a result keeps of one layer, for `ablate`, `rank_images` and `concept_maps`."""
+
+    cavs: list[CAV]  # each concept's mean CAV
+    controls: torch.Tensor  # (controls, dimension): CAVs between two random sets
+    random_mean: torch.Tensor  # (dimension,)
+
+
+def _fit_cavs(summary: Summary, layer: str, method: str, seed: int, budget: Budget) -> Bank:
+    """A bank of CAVs: each concept against each random set, and after those each random set against each other."""
+    pairs, _ = concept_pairs(summary.plan)
+    random_pairs = list(combinations(range(summary.plan.n_sets), 2))
+    # (0, 1), (2, 3) and so on come first, so that the first few, which are kept as controls, draw on every set.
+    random_pairs.sort(key=lambda pair: (pair[1] - pair[0], pair[0] % 2))
+    pairs = distinct_pairs(summary, layer, pairs + random_pairs)
+    with gathered_warnings(f"{method} at {layer}"):
+        return fit_bank(method, summary, pairs, seed, budget)
+
+
+def _score_concepts(
+    bank: Bank, plan: Plan, gradients: list[Gradients], layer: str, method: str
+) -> dict[RowKey, ConceptScores]:
+    """The TCAV scores of every concept for every target."""
+    _, spans = concept_pairs(plan)  # where each concept's CAVs are in the bank
+    # A contrast is one concept with the sets that it is compared with.
+    accuracies = [bank.accuracy(plan, contrast, span) for contrast, span in zip(plan.contrasts, spans, strict=True)]
+    found = {}
+    for of_target in gradients:
+        # Every CAV is a weighted sum of a few vectors, the bank's basis. For FastCAV, those are the sets' means.
+        # So `gradient @ CAV` is the same weighted sum of `gradient @ basis`, which is worked out once.
+        products = inner(of_target.rows[layer], bank.basis)  # (inputs, basis)
+        random_scores = _random_scores(bank, products, first=spans[-1].stop)
+        input_names = [image.name for image in of_target.inputs]
+
+        for contrast, span, accuracy in zip(plan.contrasts, spans, accuracies, strict=True):
+            sensitivities = bank.weigh(products, span)  # (inputs, random sets): gradient @ CAV
+            is_positive = sensitivities > 0
+            scores = is_positive.mean(0)  # (random sets,): the TCAV score of each of this concept's CAVs
+
+            key = RowKey(of_target.target.label, contrast.concept, layer, method)
+            row = {
+                "score": scores.mean(),
+                "score_std": pd.Series(scores).std(),
+                "accuracy": pd.Series(accuracy).mean(),  # pandas skips the CAVs that no image was left to test
+                "p_classic": classic_p(scores, random_scores),
+                "n_inputs": len(input_names),
+                "input_accuracy": of_target.accuracy,
+                "note": "; ".join(of_target.notes[layer]),
+            }
+            by_random_set = {"random_set": list(contrast.negatives), "score": scores, "accuracy": accuracy}
+            by_input = {
+                "input": input_names,
+                "sensitivity": sensitivities.mean(1),
+                "share_positive": is_positive.mean(1),
+            }
+            found[key] = ConceptScores(
+                row=key._asdict() | row,
+                by_random_set=pd.DataFrame(key._asdict() | by_random_set),
+                by_input=pd.DataFrame(key._asdict() | by_input),
+            )
+    return found
+
+
+def _random_scores(bank: Bank, products: np.ndarray, first: int) -> np.ndarray:
+    """The TCAV scores of the CAVs between two random sets, which start at `first`. The classic test needs them."""
+    scores: list[float] = []
+    for start in range(first, len(bank.intercepts), RANDOM_CAVS_AT_ONCE):
+        sensitivities = bank.weigh(products, slice(start, start + RANDOM_CAVS_AT_ONCE))  # (inputs, CAVs)
+        scores += (sensitivities > 0).mean(0).tolist()
+        scores += (sensitivities < 0).mean(0).tolist()  # the same two sets the other way round give the opposite CAV
+    return np.array(scores)
+
+
+def _keep_vectors(bank: Bank, summary: Summary, probe: Probe, layer: str, method: str) -> KeptVectors:
+    plan = summary.plan
+    _, spans = concept_pairs(plan)
+    random_cavs = range(spans[-1].stop, len(bank.intercepts))
+    control_spans = [slice(i, i + 1) for i in random_cavs[:MAX_CONTROLS]]
+    sums = bank.sums(spans + control_spans)  # (concepts + controls, dimension)
+
+    # A concept's mean CAV is the sum of its CAVs, scaled to length 1.
+    cavs = []
+    for contrast, span, total in zip(plan.contrasts, spans, sums[: len(spans)], strict=True):
+        length = float(total.double().norm())
+        # The bank's intercepts are for activations less `summary.centre`, and a CAV's is for raw ones.
+        intercept = bank.intercepts[span].sum() - float(total.double() @ summary.centre.double())
+        cav = CAV(
+            vector=total / length,
+            intercept=float(intercept / length),
+            method=method,
+            concept=contrast.concept,
+            model=probe.card.name,
+            layer=layer,
+            pool=probe.pool,
         )
+        cavs.append(cav)
 
-    settings: dict[str, Any] = {
-        name: value if isinstance(value, str) else int(value) for name, value in sampling.items()
+    # The random sets' means come first. Relative TCAV has none, and there the concepts' stand in for them.
+    means = summary.means.read()[: plan.n_sets or len(plan.contrasts)]
+    return KeptVectors(cavs=cavs, controls=sums[len(spans) :].clone(), random_mean=summary.centre + means.mean(0))
+
+
+# Step 5: tests
+
+
+def _evidence(projections: Projections, plan: Plan, seed: int) -> Evidence:
+    return Evidence(
+        projections=np.column_stack([values[:, 0] for values in projections.values()]),
+        columns=list(projections),
+        groups=plan.groups,
+        members={contrast.concept: contrast.members for contrast in plan.contrasts},
+        reference={contrast.concept: contrast.reference for contrast in plan.contrasts},
+        seed=int(seed),
+    )
+
+
+def _with_overall_intervals(tests: pd.DataFrame, projections: Projections, evidence: Evidence) -> pd.DataFrame:
+    """Widen each effect's interval by what other inputs could change. Independent errors add in quadrature."""
+    margins = []
+    for target, concept, layer in zip(tests.target, tests.concept, tests.layer, strict=True):
+        without_folds = projections[target, layer][:, 1:]
+        margins.append(margin_over_inputs(without_folds, evidence.members[concept], evidence.reference[concept]))
+    below = np.hypot(tests.effect - tests.effect_low, margins)
+    above = np.hypot(tests.effect_high - tests.effect, margins)
+    return tests.assign(overall_low=tests.effect - below, overall_high=tests.effect + above)
+
+
+# Step 6: the result
+
+
+def _table(rows: list[ConceptScores], tests: pd.DataFrame) -> pd.DataFrame:
+    table = pd.DataFrame([scores.row for scores in rows])
+    # A test is of two sets of images. So all methods share it, and Holm's correction counts it once.
+    table = table.merge(tests, how="left", on=["target", "concept", "layer"])
+    untested = np.where(table.testable, "", "; too few independent images or groups to test")
+    table["note"] = (table.note + untested).str.removeprefix("; ")
+    return table[COLUMNS]
+
+
+def _provenance(
+    model: nn.Module, probe: Probe, plan: Plan, settings: dict[str, Any], notices: list[str]
+) -> dict[str, Any]:
+    how_it_ran = {
+        "layers": probe.layers,
+        "pool": probe.pool,
+        "batch_size": int(probe.batch_size),
+        "device": str(probe.device),
+        "dtype": str(probe.dtype).removeprefix("torch."),
     }
-    settings |= {"methods": methods, "layers": probe.layers, "pool": pool, "correct_only": bool(correct_only)}
-    settings |= {"n_sets": plan.n_sets, "grouped": groups is not None, "batch_size": int(probe.batch_size)}
-    settings |= {"device": str(probe.device), "dtype": str(probe.dtype).removeprefix("torch.")}
-    settings["compiled"] = bool(compiled and compiled.in_use)
-    settings |= {f"{name}_epochs": METHODS[name].epochs for name in methods if METHODS[name].epochs}
-    weights = weights_digest(unwrapped(model))
-    provenance = {"model": probe.card.name, "weights": weights, "settings": settings}
-    provenance |= {"data": plan.digests, "warnings": said} | environment()
-    cavs = {(cav.concept or "", layer.name): replace(cav, weights=weights) for layer in scored for cav in layer.cavs}
-    origins, controls = {x.name: x.origin for x in scored}, {x.name: x.controls for x in scored}
-    return TCAVResult(table, scores, sensitivities, cavs, provenance, evidence, origins, controls)
+    epochs = {f"{name}_epochs": METHODS[name].epochs for name in settings["methods"] if METHODS[name].epochs}
+    return {
+        "model": probe.card.name,
+        "weights": weights_digest(unwrapped(model)),
+        "settings": settings | how_it_ran | epochs,
+        "data": plan.digests,
+        "warnings": notices,
+        **environment(),
+    }
 
 
-def _about_inputs(gradients: list[Gradients]) -> list[str]:
+def _low_accuracies(gradients: list[Gradients]) -> list[str]:
     return [
-        f"The model's accuracy on the inputs of {own.target.label!r} is low: {own.accuracy:.0%}. Scores may say "
-        "little about how it recognises this class. Check the preprocessing and the class names."
-        for own in gradients
-        if own.accuracy < LOW_ACCURACY
+        f"The model's accuracy on the inputs of {of_target.target.label!r} is low: {of_target.accuracy:.0%}. Scores "
+        "may say little about how it recognises this class. Check the preprocessing and the class names."
+        for of_target in gradients
+        if of_target.accuracy < LOW_ACCURACY
     ]
 
 
-def _with_tests(table: pd.DataFrame, evidence: Evidence, errors: dict[tuple[Any, str, str], float]) -> pd.DataFrame:
-    """The test is of the mean difference whatever the method, so methods share it and Holm counts it once."""
-    table = table.merge(evidence.tests(), "left", on=KEYS[:3])
-    error = np.array([errors[key] for key in zip(table.target, table.concept, table.layer, strict=True)])
-    table["overall_low"] = table.effect - np.hypot(table.effect - table.effect_low, error)
-    table["overall_high"] = table.effect + np.hypot(table.effect_high - table.effect, error)
-    extra = np.where(table.testable, "", "; too few independent images or groups to test")
-    return table.assign(note=(table.note + extra).str.removeprefix("; "))[COLUMNS]
-
-
-def _in_order(parts: list[pd.DataFrame], order: list[list[Any]]) -> pd.DataFrame:
-    """One table from parts that each have a single value of every key."""
-    ranks = {key: {value: i for i, value in enumerate(values)} for key, values in zip(KEYS, order, strict=True)}
-    parts.sort(key=lambda part: [ranks[key][part[key].iloc[0]] for key in KEYS])
-    return pd.concat(parts, ignore_index=True)
+def _missing_accuracies(table: pd.DataFrame, plan: Plan) -> list[str]:
+    """The plan has already named the concepts that have no held-out image of their own."""
+    expected = {contrast.concept for contrast in plan.contrasts if len(contrast.held_out)}
+    missing = sorted(expected - set(table.concept[table.accuracy.notna()]))
+    if not missing:
+        return []
+    return [f"Accuracy is NaN for {missing}: no held-out negative, or no unseen group, is left. Add random images."]
 
 
 def _warn(notices: list[str]) -> list[str]:
+    """Show each notice as a warning at the user's call, and hand them back for the provenance."""
     for notice in notices:
         warnings.warn(notice, stacklevel=3)
-    return list(notices)
-
-
-MAX_CONTROLS = 20
-_RANDOM_CAVS = 5_000  # scored at a time, since there is one for every pair of random sets
-
-
-class LayerScores:
-    """The parts of the result's three tables, and the first method's mean CAVs and random CAVs."""
-
-    def __init__(
-        self,
-        probe: Probe,
-        name: str,
-        summary: Summary,
-        gradients: list[Gradients],
-        methods: list[str],
-        seed: int,
-        budget: Budget,
-    ) -> None:
-        self.name, self._plan = name, summary.plan
-        self.rows: list[pd.DataFrame] = []
-        self.scores: list[pd.DataFrame] = []
-        self.sensitivities: list[pd.DataFrame] = []
-        pairs, self._spans = concept_pairs(self._plan)
-        # Neighbours first, so that the first few random CAVs, which are kept as controls, draw on every set.
-        random_pairs = sorted(
-            combinations(range(self._plan.n_sets), 2), key=lambda pair: (pair[1] - pair[0], pair[0] % 2)
-        )
-        pairs = distinct_pairs(summary, name, pairs + random_pairs)
-        for method in methods:
-            with gathered_warnings(f"{method} at {name}"):
-                bank = fit_bank(method, summary, pairs, seed, budget)
-            self._score(bank, method, gradients)
-            if method == methods[0]:
-                self._keep_vectors(bank, method, summary, probe)
-
-    def _score(self, bank: Bank, method: str, gradients: list[Gradients]) -> None:
-        accuracies = [bank.accuracy(self._plan, *both) for both in zip(self._plan.contrasts, self._spans, strict=True)]
-        for of_target in gradients:
-            products = inner(of_target.rows[self.name], bank.basis)
-            starts = range(self._spans[-1].stop, len(bank.intercepts), _RANDOM_CAVS)
-            between_random = (bank.weigh(products, slice(start, start + _RANDOM_CAVS)) for start in starts)
-            # Reversing a pair of random sets reverses its CAV.
-            null = np.hstack([np.empty((2, 0)), *([(x > 0).mean(0), (x < 0).mean(0)] for x in between_random)]).ravel()
-            low = [f"low input accuracy: {of_target.accuracy:.0%}"] if of_target.accuracy < LOW_ACCURACY else []
-            for contrast, span, accuracy in zip(self._plan.contrasts, self._spans, accuracies, strict=True):
-                keys = {
-                    "target": of_target.target.label,
-                    "concept": contrast.concept,
-                    "layer": self.name,
-                    "method": method,
-                }
-                own = bank.weigh(products, span)  # (inputs, CAVs)
-                scores = (own > 0).mean(0)
-                by_set = {"random_set": list(contrast.negatives), "score": scores, "accuracy": accuracy}
-                by_input = {
-                    "input": [item.name for item in of_target.items],
-                    "sensitivity": own.mean(1),
-                    "share_positive": (own > 0).mean(1),
-                }
-                row = {
-                    "score": scores.mean(),
-                    "score_std": pd.Series(scores).std(),
-                    "accuracy": pd.Series(accuracy).mean(),
-                }
-                row |= {
-                    "p_classic": classic_p(scores, null),
-                    "n_inputs": len(own),
-                    "input_accuracy": of_target.accuracy,
-                }
-                self.scores.append(pd.DataFrame(keys | by_set))
-                self.sensitivities.append(pd.DataFrame(keys | by_input))
-                self.rows.append(pd.DataFrame([keys | row | {"note": "; ".join(of_target.notes[self.name] + low)}]))
-
-    def _keep_vectors(self, bank: Bank, method: str, summary: Summary, probe: Probe) -> None:
-        n_concepts, first_random = len(self._spans), self._spans[-1].stop
-        controls = [slice(j, j + 1) for j in range(first_random, len(bank.intercepts))[:MAX_CONTROLS]]
-        vectors = bank.sums([*self._spans, *controls])
-        intercepts = [bank.intercepts[span].sum() for span in self._spans]
-        self.cavs, self.controls = [], vectors[n_concepts:].clone()
-        for contrast, total, intercept in zip(self._plan.contrasts, vectors, intercepts, strict=False):
-            length = float(total.double().norm())
-            intercept = (intercept - float(total.double() @ summary.centre.double())) / length
-            labels = (method, contrast.concept, probe.card.name, self.name, probe.pool)
-            self.cavs.append(CAV(total / length, float(intercept), *labels))
-        self.origin: torch.Tensor = summary.centre + summary.means.read()[: self._plan.n_sets or n_concepts].mean(0)
+    return notices
