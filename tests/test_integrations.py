@@ -1,3 +1,6 @@
+import runpy
+import sys
+
 import numpy as np
 import torch
 from captum.concept import TCAV, Concept
@@ -13,6 +16,13 @@ def test_the_estimator_passes_scikit_learns_checks_and_is_fastcav():
     x, y = np.random.default_rng(0).normal(size=(30, 6)), np.where(np.arange(30) < 10, "yes", "no")
     cav = helpers.fit_cav(x[:10], x[10:])
     np.testing.assert_allclose(FastCAVClassifier().fit(x, y).decision_function(x), cav.score(x))
+
+
+def test_the_estimator_works_without_captum(monkeypatch):
+    for name in [name for name in sys.modules if name.partition(".")[0] == "captum"]:
+        monkeypatch.setitem(sys.modules, name, None)  # importing it now fails
+    estimator = runpy.run_path(helpers.integrations.__file__)["FastCAVClassifier"]()
+    assert estimator.fit([[0], [2]], ["low", "high"]).predict([[0.9], [1.1]]).tolist() == ["low", "high"]
 
 
 def test_inside_captum_with_odd_ids_and_its_cache(cnn, tmp_path):

@@ -12,7 +12,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 
 from helpers.base.digests import weights_digest
-from helpers.base.files import StrPath, atomic, check_format
+from helpers.base.files import StrPath, check_format, write_bytes
 from helpers.base.messages import check_choice, check_file
 from helpers.cavs.methods import METHODS
 from helpers.network.hooks import unwrapped
@@ -51,10 +51,10 @@ class CAV:
         return rows.to(dtype) @ self.vector.to(rows.device, dtype) + self.intercept
 
     def save(self, path: StrPath) -> None:
-        """Write a safetensors file."""
+        """Write a safetensors file. It replaces an earlier CAV, but no file of another kind."""
         header = {"format": FORMAT, "format_version": str(VERSION), "cav": json.dumps(description_of(self))}
-        with atomic(Path(path).expanduser()) as partial:
-            partial.write_bytes(save({"vector": self.vector.contiguous()}, header))
+        content = save({"vector": self.vector.contiguous()}, header)
+        write_bytes(Path(path).expanduser(), content, kind=FORMAT)
 
     @classmethod
     def load(cls, path: StrPath) -> "CAV":

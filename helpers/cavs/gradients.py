@@ -50,7 +50,7 @@ class Gradients:
 
     target: Target
     inputs: list[Item]
-    accuracy: float  # the share of the given inputs that the model calls the target; NaN for a function
+    accuracy: float  # the share of the given inputs that the model calls the target; NaN if that is not known
     rows: dict[str, Rows]  # (inputs, dimension)
     mean: dict[str, torch.Tensor]  # (dimension,)
     notes: dict[str, list[str]]  # why a score at this layer may mislead
@@ -71,7 +71,8 @@ def take_gradients(probe: Probe, target: Target, inputs: list[Item], correct_onl
     used: list[Item] = []
     is_correct: list[bool] = []
     squash = None  # the sigmoid or softmax that the model ends in
-    looks_like_probabilities = len(inputs) >= 10
+    looks_like_probabilities = len(inputs) >= 10 and not target.function
+    n_outputs = 0
 
     backward = partial(probe.gradients, value=target.value, target=target)
     for start, (output, _, by_layer) in probe.each(backward, inputs, "Gradients", probe.gradient_batch_size):
@@ -79,6 +80,7 @@ def take_gradients(probe: Probe, target: Target, inputs: list[Item], correct_onl
         correct = target.correct(output)
         if correct is not None:  # the target is a class
             is_correct += correct.tolist()
+            n_outputs = output.logits.shape[1]
             squash = squash or output.squash
             looks_like_probabilities &= bool(((output.logits >= 0) & (output.logits <= 1)).all())
         chosen = np.flatnonzero(is_correct[start:]) if correct_only else np.arange(output.n)
@@ -98,8 +100,16 @@ def take_gradients(probe: Probe, target: Target, inputs: list[Item], correct_onl
     notes = []
     if squash:
         notes.append(f"the model ends in a {squash}, so the logits before its probabilities are explained")
-    elif looks_like_probabilities and not target.function:
+    elif looks_like_probabilities:
         notes.append("every output lies between 0 and 1, but is read as a logit: for probabilities, use torch.sigmoid")
+        if n_outputs == 1:  # a logit says yes above 0, and a probability above one half
+            accuracy = np.nan
+            if correct_only:
+                raise ValueError(
+                    "correct_only cannot tell which inputs are right: the model's one output always lies between 0 "
+                    "and 1, so it may be a logit or a probability. Let the model return its logit, or end in "
+                    "torch.sigmoid."
+                )
     if accuracy < LOW_ACCURACY:
         notes.append(f"low input accuracy: {accuracy:.0%}")
     return Gradients(

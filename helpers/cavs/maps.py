@@ -56,6 +56,9 @@ def concept_maps(
     layer = _layer_of(cav, model)
     probe = Probe(model, layer, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
     items = items_of(images)
+    # Some networks reorder their tokens, which would scramble a map.
+    [(_, first_image)] = probe.batches(items[:1], "Checking the layer")
+    probe.check_positions(layer, first_image)
 
     def with_activations(batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
         return batch.main.cpu(), probe.capture(batch)[layer].cpu()

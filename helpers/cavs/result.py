@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,15 @@ import pandas as pd
 import safetensors.torch
 import torch
 
-from helpers.base.files import StrPath, atomic, check_format, csv_bytes, json_bytes, write_with_copies
+from helpers.base.files import (
+    StrPath,
+    check_folder_is_ours,
+    check_format,
+    csv_bytes,
+    json_bytes,
+    write_bytes,
+    write_with_copies,
+)
 from helpers.base.locks import locked
 from helpers.base.messages import check_folder
 from helpers.cavs.cav import CAV, description_of
@@ -19,6 +28,8 @@ from helpers.cavs.statistics import Evidence
 
 FORMAT = "conceptbook TCAV result"
 VERSION = 2  # in version 1, only the provenance has the weights' digest, and the CAVs do not
+# Found as text, so that a result whose result.json is damaged can still be replaced.
+_VECTORS_NAME = re.compile(rb'"vectors": "(vectors-[0-9a-f]{16}\.safetensors)"')
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +68,10 @@ class TCAVResult:
         return "\n".join(lines) + "\n"
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> None:
-        """Write the whole result, with table.csv and table.tex beside it for reading."""
+        """Write the whole result, with table.csv and table.tex beside it for reading.
+
+        overwrite: replace an earlier result in that folder. No other file is ever replaced.
+        """
         folder = Path(folder).expanduser()
         tensors = {f"cav {i}": cav.vector for i, cav in enumerate(self.cavs.values())}
         for layer in self._origins:
@@ -79,17 +93,18 @@ class TCAVResult:
         }
         copies = {folder / "table.csv": csv_bytes(self.table), folder / "table.tex": self.to_latex().encode()}
 
+        index = folder / "result.json"
         with locked(folder, "save"):
-            taken = [path.name for path in (folder / "result.json", *copies) if path.exists()]
-            if taken and not overwrite:
+            check_folder_is_ours(index, FORMAT, copies)
+            if index.exists() and not overwrite:
                 raise FileExistsError(
-                    f"{folder} already holds {taken[0]}. Choose another folder, or pass overwrite=True."
+                    f"{folder} already holds a result. Choose another folder, or pass overwrite=True."
                 )
-            with atomic(vectors_file) as partial:
-                partial.write_bytes(vectors)
-            write_with_copies(folder / "result.json", json_bytes(content), copies)
-            for old in set(folder.glob(f"vectors-{'[0-9a-f]' * 16}.safetensors")) - {vectors_file}:
-                old.unlink()
+            old_vectors = _VECTORS_NAME.search(index.read_bytes()) if index.exists() else None
+            write_bytes(vectors_file, vectors)
+            write_with_copies(index, json_bytes(content), copies)
+            if old_vectors and old_vectors[1].decode() != vectors_file.name:
+                (folder / old_vectors[1].decode()).unlink(missing_ok=True)
 
     @classmethod
     def load(cls, folder: StrPath) -> "TCAVResult":

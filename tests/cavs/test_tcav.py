@@ -182,6 +182,19 @@ def test_low_input_accuracy_warns_and_can_be_filtered(job):
     assert set(kept.sensitivities.input) == {f"inputs[{i}]" for i in np.flatnonzero(right)}
 
 
+def test_a_lone_output_that_may_be_a_probability_has_no_accuracy(job):
+    class Calibrated(nn.Module):
+        def forward(self, x):
+            return 0.25 + 0.2 * x.mean((1, 2, 3)).tanh()[:, None]  # never above one half
+
+    model = nn.Sequential(nn.Identity(), Calibrated())
+    job |= {"layers": "0", "target": 0}
+    table = helpers.tcav(model, **job).table
+    assert table.input_accuracy.isna().all() and table.score.tolist() == [1, 0]
+    with pytest.raises(ValueError, match="may be a logit or a probability"):
+        helpers.tcav(model, **job, correct_only=True)
+
+
 def test_inputs_that_are_also_concept_images_warn(cnn, job):
     with pytest.warns(UserWarning, match="3 images are in both concept 'dark' and the inputs of 1"):
         helpers.tcav(cnn, **job | {"inputs": job["concepts"]["dark"][:3]})

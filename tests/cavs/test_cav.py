@@ -146,6 +146,18 @@ def test_a_cav_survives_its_file(tmp_path):
     assert torch.equal(loaded.vector, cav.vector) and repr(loaded) == repr(cav)
 
 
+def test_a_cav_replaces_an_earlier_cav_but_no_other_file(tmp_path):
+    path = tmp_path / "best.safetensors"
+    fit_cav(*sets(8)).save(path)
+    fit_cav(*sets(9)).save(path)
+    assert len(CAV.load(path).vector) == 9
+    save_file({"weight": torch.ones(2)}, path)
+    weights = path.read_bytes()
+    with pytest.raises(FileExistsError, match="not a saved conceptbook CAV"):
+        fit_cav(*sets(8)).save(path)
+    assert path.read_bytes() == weights
+
+
 def test_other_files_are_refused(tmp_path):
     path = tmp_path / "file"
     for header, message in [(None, "not a saved"), ({"format": "conceptbook CAV", "format_version": "99"}, "Upgrade")]:

@@ -1,42 +1,10 @@
-"""Ranking, heat maps and ablation."""
-
 import numpy as np
 import pytest
 import torch
+from scipy import stats
 
 import helpers
 from tests import toys
-
-pytestmark = pytest.mark.filterwarnings("ignore:The model's accuracy")
-
-
-def test_images_are_ranked_by_their_score(cnn, job):
-    cav = helpers.tcav(cnn, **job).cavs["bright", "two"]
-    images = toys.noise(3, 9) + torch.tensor([0, 1, -1]).reshape(3, 1, 1, 1)
-    ranking = helpers.rank_images(cnn, cav, images)
-    assert list(ranking.index) == [1, 0, 2] and ranking.image[1] == "images[1]"
-    expected = toys.naive(cnn, "two", images)[0] @ cav.vector.numpy() + cav.intercept
-    np.testing.assert_allclose(ranking.score.sort_index(), expected, atol=1e-5)
-    with pytest.raises(ValueError, match="fitted on 'Sequential'"):
-        helpers.rank_images(toys.vit(), cav, images)
-
-
-@pytest.mark.parametrize("pool", [None, "mean"])
-@pytest.mark.parametrize(("model", "layer"), [(toys.cnn, "two"), (toys.vit, "blocks.0")])
-def test_a_cell_is_the_score_of_an_image_that_looks_like_it_everywhere(job, model, layer, pool):
-    model, image = model(), toys.noise(1, 9)
-    cav = helpers.tcav(model, **job | {"layers": layer}, pool=pool).cavs["bright", layer]
-    views, maps = helpers.concept_maps(model, cav, image)
-    assert views.shape == (1, 8, 8, 3) and maps.shape == (1, 4, 4)
-    x = helpers.activations(model, layer, image)[layer]
-    if layer == "two":
-        tiled = x.reshape(1, 8, 4, 4)[:, :, 1, 3, None].expand(1, 8, 16)
-        tiled = tiled.mean(2) if pool else tiled
-    else:
-        tiled = x.reshape(1, 17, 12)
-        tiled[:, 1:] = tiled[:, 1 + 4 * 1 + 3].clone()
-        tiled = tiled[:, 1] if pool else tiled
-    assert maps[0, 1, 3] == pytest.approx(cav.score(tiled).item(), abs=1e-5)
 
 
 def test_ablation_matches_editing_by_hand(cnn, job):
@@ -67,3 +35,30 @@ def test_ablation_tells_a_used_concept_from_an_ignored_one(pool):
     result = helpers.tcav(model, "0", concepts, toys.noise(400, 4), *job, n_sets=5, pool=pool)
     change = helpers.ablate(model, result, *job).set_index("concept").change
     assert change["used"] == pytest.approx(-2, abs=0.15) and abs(change["ignored"]) < 0.15
+
+
+def test_the_interval_counts_groups_and_not_their_images(cnn, job, tmp_path):
+    job["concepts"] = {"c": toys.folder(tmp_path / "concept", range(0, 60, 3))}
+    job["random"] = toys.folder(tmp_path / "random", range(300, 510, 3))
+    inputs = sorted(toys.folder(tmp_path / "inputs", range(600, 612)).iterdir())
+    options = {"layers": "two", "preprocess": toys.preprocess}
+
+    def patient(path):
+        return int(path.stem) // 3
+
+    def row(result, images, **more):
+        return helpers.ablate(cnn, result, images, 1, n_random=0, **options, **more).iloc[0]
+
+    def t_interval(values):
+        return pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()), abs=1e-5)
+
+    plain = helpers.tcav(cnn, **job | options)
+    changes = np.array([row(plain, [image]).change for image in inputs])
+    found = row(plain, inputs)
+    assert (found.change_low, found.change_high) == t_interval(changes)
+
+    found = row(plain, inputs, groups=patient)
+    assert (found.change_low, found.change_high) == t_interval(changes.reshape(4, 3).mean(1))
+    assert np.isnan(row(plain, inputs[:3], groups=patient).change_low)  # one patient gives no interval
+    with pytest.raises(ValueError, match="computed with groups="):
+        row(helpers.tcav(cnn, **job | options | {"inputs": inputs}, groups=patient), inputs)
