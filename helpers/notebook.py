@@ -1,4 +1,4 @@
-"""What notebooks need besides the methods: a place for its output, figures to compare with, and exercises' checks."""
+"""What the lessons need besides the methods: a place for their output, tables to compare with, and exercises' checks."""
 
 import io
 import warnings
@@ -22,17 +22,21 @@ from helpers.data.synthetic import scene_masks
 from helpers.reliance.report import AuditReport
 from helpers.reliance.shortcut import shortcut_classifier
 
-__all__ = ["Run", "check", "load_places", "published", "recorded", "scene_masks", "shortcut_classifier"]
+__all__ = ["Run", "check", "claims", "load_places", "published", "recorded", "scene_masks", "shortcut_classifier"]
 
 
 class Run:
-    """Sets the notebook's look, and saves what it is given under `folder`. With no folder, it saves nothing."""
+    """Sets the notebook's look, and saves what it is given under `folder`. With no folder, it saves nothing.
+
+    The folder of a finished run is refused, since its run.json would then describe other results.
+    """
 
     def __init__(self, folder: StrPath | None) -> None:
         self._folder = None if folder is None else Path(folder).expanduser()
-        if self._folder:
-            hold(self._folder, "notebook", self)
         self._digests: dict[str, Mapping[str, str]] = {}
+        if folder := self._open_folder():
+            hold(folder, "notebook", self)
+
         style = {"figure.dpi": 80, "figure.constrained_layout.use": True, "pdf.fonttype": 42}
         sns.set_theme(style="whitegrid", palette="colorblind", rc=style)
         pd.set_option("display.precision", 3, "display.max_columns", 30, "display.max_colwidth", 100)
@@ -41,18 +45,20 @@ class Run:
 
     def table(self, name: str, table: pd.DataFrame) -> pd.DataFrame:
         """Save tables/NAME.csv. `conceptbook run` prints the one named "summary"."""
-        if self._folder:
-            write_csv(self._folder / "tables" / f"{name}.csv", table.reset_index() if any(table.index.names) else table)
+        if folder := self._open_folder():
+            has_named_index = any(table.index.names)
+            write_csv(folder / "tables" / f"{name}.csv", table.reset_index() if has_named_index else table)
         return table
 
     def figure(self, name: str, figure: Figure) -> None:
         """Show a figure, and save it as figures/NAME.pdf and .png."""
-        if self._folder:
+        if folder := self._open_folder():
             for kind in ("pdf", "png"):
-                with atomic(self._folder / "figures" / f"{name}.{kind}") as partial:
+                with atomic(folder / "figures" / f"{name}.{kind}") as partial:
                     figure.savefig(partial, format=kind, dpi=150, bbox_inches="tight")
         if any(ax.images for ax in figure.axes):  # as PNG, photos make a notebook several times larger
-            figure.savefig(jpeg := io.BytesIO(), format="jpeg", bbox_inches="tight", pil_kwargs={"quality": 90})
+            jpeg = io.BytesIO()
+            figure.savefig(jpeg, format="jpeg", bbox_inches="tight", pil_kwargs={"quality": 90})
             display(Image(jpeg.getvalue(), format="jpeg"))
             plt.close(figure)
         plt.show()
@@ -60,17 +66,27 @@ class Run:
     def result(self, name: str, result: TCAVResult | AuditReport) -> None:
         """Save a TCAV result as results/NAME/, or an audit as results/NAME.json and .html."""
         self.data(name, result.provenance["data"])
-        if self._folder and isinstance(result, AuditReport):
-            result.save(self._folder / "results" / f"{name}.json", overwrite=True)
-            result.to_html(self._folder / "results" / f"{name}.html")
-        elif self._folder:
-            result.save(self._folder / "results" / name, overwrite=True)
+        if folder := self._open_folder():
+            if isinstance(result, AuditReport):
+                result.save(folder / "results" / f"{name}.json", overwrite=True)
+                result.to_html(folder / "results" / f"{name}.html")
+            else:
+                result.save(folder / "results" / name, overwrite=True)
 
     def data(self, name: str, digests: Mapping[str, str]) -> None:
         """Note which images were used, for run.json."""
         self._digests[name] = digests
-        if self._folder:
-            write_json(self._folder / "data.json", self._digests)
+        if folder := self._open_folder():
+            write_json(folder / "data.json", self._digests)
+
+    def _open_folder(self) -> Path | None:
+        """The folder to save in, if there is one. The runner writes run.json only after the notebook has ended."""
+        if self._folder and (self._folder / "run.json").exists():
+            raise FileExistsError(
+                f"{self._folder} holds a finished run, which its run.json describes. Choose another output_dir, "
+                "or replace that run with `conceptbook run --overwrite`."
+            )
+        return self._folder
 
 
 class _WrongAnswer(AssertionError):
@@ -99,11 +115,16 @@ def _agrees(given: Any, wanted: Any, tolerance: float) -> bool:
     if isinstance(given, list | tuple) and isinstance(wanted, list | tuple):
         return len(given) == len(wanted) and all(_agrees(*pair, tolerance) for pair in zip(given, wanted, strict=True))
     try:
-        given, wanted = (np.asarray(x.detach().cpu() if isinstance(x, torch.Tensor) else x) for x in (given, wanted))
+        given = _as_array(given)
+        wanted = _as_array(wanted)
     except ValueError:  # rows of several lengths
         return False
     comparable = given.dtype.kind in "biuf" and given.shape == wanted.shape
     return comparable and np.allclose(given, wanted, rtol=0, atol=tolerance)
+
+
+def _as_array(value: Any) -> np.ndarray:
+    return np.asarray(value.detach().cpu() if isinstance(value, torch.Tensor) else value)
 
 
 def recorded(prefix: str, table: str) -> pd.DataFrame:
@@ -118,6 +139,20 @@ def recorded(prefix: str, table: str) -> pd.DataFrame:
 def published(name: str) -> pd.DataFrame:
     """A table from one of the papers, such as "fastcav_table1"."""
     return pd.read_csv(PROJECT / "data/published" / f"{name}.csv")
+
+
+def claims(notebook: str, covering: str = "") -> pd.DataFrame:
+    """A notebook's claims as the scorecard judges them.
+
+    notebook: its number, such as "04".
+    covering: the start of a section's heading, for only the claims of that section.
+    """
+    table = pd.read_csv(PROJECT / "docs/scorecard.csv", dtype=str, keep_default_na=False)
+    chosen = table[(table.notebook == notebook) & table.section.str.startswith(covering)]
+    if chosen.empty:
+        raise ValueError(f"The scorecard has no claim of notebook {notebook!r} in a section that starts {covering!r}.")
+    shown = chosen.set_index("claim")[["where", "published", "ours", "setting", "verdict", "lacks"]]
+    return shown.rename(columns={"published": "paper"})
 
 
 def _plain_warning(message: Any, category: type[Warning], filename: str, lineno: int, line: str | None = None) -> str:

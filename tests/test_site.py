@@ -11,11 +11,11 @@ import nbformat
 import pytest
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from helpers.base.files import PROJECT
 from helpers.runner.catalog import Notebook, notebooks
-from tests.test_widgets import BROWSER
+from tests.browser import browser  # noqa: F401 (a fixture)
 from tools.site import building, lessons, reference
 from tools.site.markdown import with_site_links
 
@@ -55,8 +55,9 @@ def test_a_lesson_folds_its_answers_and_hidden_code_but_not_their_figures(tmp_pa
         new_markdown_cell("A secret answer.", metadata={"tags": ["solution"]}),
     )
     visible = re.sub("<details>.*?</details>", "", page.text, flags=re.DOTALL)
-    assert page.text.count("secret") == 3 and "secret" not in visible and "def f(x):" in visible
-    assert page.pictures == {"99_why-0.jpg": b"a picture"} and visible.count("(99_why-0.jpg)") == 2
+    assert page.text.count("secret") == 3 and "secret" not in visible and "your code here" in visible
+    assert page.pictures == {"99_why-0.jpg": b"a picture"} and "(99_why-0.jpg)" in visible
+    assert f"data:image/jpeg;base64,{PICTURE['image/jpeg']}" in visible
     assert "[![Up](99_why-0.jpg) **99** Why?](99_why.md)" in page.card()
 
 
@@ -68,22 +69,20 @@ def test_a_lesson_with_an_error_or_without_a_picture_is_refused(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "fault", [None, "[a](gone.md)", "[a](other.md#gone)", "![a](gone.png)", r"$\gone$", "a stray page"]
-)
-def test_a_fault_fails_the_build(fault, tmp_path):
+def test_a_fault_fails_the_build(tmp_path, capsys):
     source, site = tmp_path / "source", tmp_path / "site"
     source.mkdir()
-    index = f"# Top\n\n{fault}\n\n## Group\n\n- [Other](other.md)\n"
+    faults = r"[a](no-page.md) [a](other.md#no-anchor) ![a](no-picture.png) $\nocommand$"
+    index = f"# Top\n\n{faults}\n\n## Group\n\n- [Other](other.md)\n"
     (source / "index.md").write_text(index + building.sidebar(index))
-    for name in ("other", "stray") if fault == "a stray page" else ("other",):
+    for name in ("other", "stray"):
         (source / f"{name}.md").write_text("# A page\n")
-    if fault:
-        with pytest.raises(SystemExit):
-            building.render(source, site)
-    else:
+    with pytest.raises(SystemExit):
         building.render(source, site)
-    assert site.exists() == (fault is None)
+    warnings = [line for line in capsys.readouterr().err.splitlines() if "WARNING" in line]
+    for name in ("no-page", "no-anchor", "no-picture", "nocommand", "stray"):
+        assert any(name in line for line in warnings), name
+    assert not site.exists()
 
 
 @pytest.fixture(scope="module")
@@ -129,20 +128,22 @@ def test_the_site_has_every_lesson_and_public_name(site):
 @pytest.mark.parametrize("notebook", notebooks(), ids=lambda notebook: notebook.name)
 def test_a_lesson_shows_all_its_figures_and_no_markdown(site, notebook):
     article = read(site / f"notebooks/{notebook.name}.html").article
-    assert {Path(image["src"]).name for image in article("img")} >= lessons.Lesson(notebook).pictures.keys()
+    shown = [image["src"] for image in article("img")]
+    assert {Path(address).name for address in shown} >= lessons.Lesson(notebook).pictures.keys()
+    for cell in nbformat.read(notebook.path, 4).cells:
+        if not {"exercise", "check"} & set(cell.metadata.get("tags", [])) and "ipywidgets.interact" not in cell.source:
+            for forms in (output.get("data", {}) for output in cell.get("outputs", [])):
+                for kind in forms.keys() & {"image/png", "image/jpeg"}:
+                    assert f"data:{kind};base64,{''.join(forms[kind].split())}" in shown
     prose = [text for text in article.strings if not text.find_parent(["pre", "code", "math"])]
     assert not [text for text in prose if re.search(r"\]\(|\*\*|`", text)]
 
 
 @pytest.fixture
-def offline():
+def offline(browser):  # noqa: F811
     """A browser page with no network, and a list of what it asked the network for, or otherwise failed at."""
-    if not BROWSER:
-        pytest.skip("needs Chromium or Chrome on PATH")
     faults = []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER).new_page(viewport={"width": 1300, "height": 900})
-        page.route(re.compile("^(?!file:)"), lambda route: route.abort())
+    with browser.new_page(viewport={"width": 1300, "height": 900}, offline=True) as page:
         page.on("requestfailed", lambda request: faults.append(request.url))
         page.on("pageerror", lambda error: faults.append(str(error)))
         yield page, faults
@@ -151,14 +152,20 @@ def offline():
 @pytest.mark.slow
 def test_every_page_is_whole_without_a_network(site, offline):
     page, faults = offline
+    measure = """() => {
+        const whole = [...document.images].every(image => image.naturalWidth > 0)
+        const fits = document.documentElement.scrollWidth <= innerWidth
+        const equations = document.querySelectorAll('math').length
+        document.querySelectorAll('pre, code, script, style, .output').forEach(x => x.remove())
+        return {whole, fits, equations, text: document.body.textContent}
+    }"""
     equations = 0
     for path in sorted(site.rglob("*.html")):
         page.goto(path.as_uri())
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)"), path
-        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{path} is too wide"
-        equations += page.locator("math").count()
-        page.evaluate("document.querySelectorAll('pre, code, script, style, .output').forEach(x => x.remove())")
-        assert not re.findall(r".{0,30}(?:\$|\\[a-zA-Z]).{0,30}", page.text_content("body")), f"{path} shows LaTeX"
+        found = page.evaluate(measure)
+        assert found["whole"] and found["fits"], path
+        assert not re.findall(r"(?:\$|\\[a-zA-Z]).{0,30}", found["text"]), f"{path} shows LaTeX"
+        equations += found["equations"]
     assert equations and not faults
 
 

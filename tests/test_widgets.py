@@ -1,9 +1,8 @@
-"""Each widget, driven in JupyterLab by Chromium. Screenshots are left in pytest's temporary folder."""
+"""Each widget, and a link to the manual, in one JupyterLab. Screenshots are left in pytest's temporary folder."""
 
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -11,14 +10,16 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from nbformat.v4 import new_markdown_cell, new_notebook
+from playwright.sync_api import expect
 
 from helpers.base.files import PROJECT
 from helpers.runner.catalog import notebooks
+from helpers.runner.cli import main
+from tests.browser import browser  # noqa: F401 (a fixture)
 from tools.previews import tagged
 
-BROWSER = next(filter(None, map(shutil.which, ("google-chrome", "chromium", "chromium-browser"))), None)
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not BROWSER, reason="needs Chromium or Chrome on PATH")]
+pytestmark = pytest.mark.slow
 WITH_WIDGETS = [x for x in notebooks() if any("ipywidgets.interact" in source for source in x.sources)]
 PATIENCE = 300_000  # milliseconds
 EDITED = re.compile("present|absent")
@@ -30,9 +31,10 @@ QUICK = {
 }
 
 
-@pytest.fixture
-def lab(tmp_path):
-    """The address of a server for tmp_path, and its token."""
+@pytest.fixture(scope="module")
+def lab(browser, tmp_path_factory):  # noqa: F811
+    """A server for pytest's temporary folder: its address, its token and that folder."""
+    tmp_path = tmp_path_factory.getbasetemp()
     folders = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_WORKSPACES_DIR")
     environment = os.environ | dict.fromkeys(folders, str(tmp_path / ".jupyter"))
     environment["JUPYTER_CONFIG_PATH"] = str(PROJECT / "tools/jupyter")  # as in `make lab`
@@ -48,6 +50,22 @@ def lab(tmp_path):
             yield json.loads(found[0].read_text())
         finally:
             server.terminate()
+
+
+@pytest.fixture
+def open_in_lab(browser, lab, tmp_path):  # noqa: F811
+    """Opens a notebook in a workspace of its own. Its kernel ends with the test."""
+
+    def open_in_lab(path):
+        name = path.resolve().relative_to(Path(lab["root_dir"]).resolve()).as_posix()
+        page.goto(f"{lab['url']}lab/workspaces/{tmp_path.name}/tree/{name}?token={lab['token']}")
+        page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
+        return page
+
+    with browser.new_page(viewport={"width": 1300, "height": 1000}) as page:
+        page.set_default_timeout(PATIENCE)
+        yield open_in_lab
+        page.evaluate("window.jupyterapp?.serviceManager.sessions.shutdownAll()")
 
 
 def up_to_its_widget(notebook):
@@ -97,20 +115,26 @@ def edit_concepts_and_reset(widget, picture, screenshot):
 
 
 @pytest.mark.parametrize("notebook", WITH_WIDGETS, ids=lambda notebook: notebook.name)
-def test_a_widget_redraws(notebook, lab, tmp_path):
+def test_a_widget_redraws(notebook, open_in_lab, tmp_path):
     nbformat.write(up_to_its_widget(notebook), tmp_path / "lesson.ipynb")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=BROWSER).new_page(viewport={"width": 1300, "height": 1000})
-        page.set_default_timeout(PATIENCE)
-        page.goto(f"{lab['url']}lab/tree/lesson.ipynb?token={lab['token']}")
-        page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
-        page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
-        widget = page.locator(".widget-interact")
-        picture = widget.locator(".widget-output img").last
-        picture.scroll_into_view_if_needed()
-        if notebook.name == "08_acam":
-            edit_concepts_and_reset(widget, picture, tmp_path / "edited.png")
-        else:
-            move_a_control(widget, picture)
-        page.screenshot(path=tmp_path / "widget.png")
-        assert "Traceback" not in widget.inner_text()
+    page = open_in_lab(tmp_path / "lesson.ipynb")
+    page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
+    widget = page.locator(".widget-interact")
+    picture = widget.locator(".widget-output img").last
+    picture.scroll_into_view_if_needed()
+    if notebook.name == "08_acam":
+        edit_concepts_and_reset(widget, picture, tmp_path / "edited.png")
+    else:
+        move_a_control(widget, picture)
+    page.screenshot(path=tmp_path / "widget.png")
+    assert "Traceback" not in widget.inner_text()
+
+
+def test_a_students_link_opens_the_manual_at_its_section(open_in_lab, tmp_path):
+    assert main(["course", str(tmp_path)]) == 0
+    link = new_markdown_cell("[Follow me](docs/running.md#stored-formats)")
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    nbformat.write(new_notebook(cells=[link], metadata=kernel), tmp_path / "student/start.ipynb")
+    page = open_in_lab(tmp_path / "student/start.ipynb")
+    page.locator("a[href*='/files/']", has_text="Follow me").click()
+    expect(page.locator(".jp-MarkdownViewer h2", has_text="Stored formats")).to_be_in_viewport(timeout=PATIENCE)

@@ -5,17 +5,16 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 
-from helpers.base.files import data_root, make_folder
+from helpers.base.files import data_root
 from helpers.base.locks import locked
 from helpers.base.messages import check_count
 from helpers.runner.catalog import find_notebook, notebooks
 from helpers.runner.course import copy_notebooks, write_course
 from helpers.runner.fetch import SOURCES, fetch
+from helpers.runner.records import read_run
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -55,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         "-p", nargs=2, action="append", default=[], dest="flags", metavar=("NAME", "VALUE"), help="set one parameter"
     )
     command.add_argument("--out", type=_path, help="the run folder (default: a new one under runs/)")
-    command.add_argument("--overwrite", action="store_true", help="replace the run that is in that folder")
+    command.add_argument("--overwrite", action="store_true", help="replace the run there, once this one completes")
     command.set_defaults(command=_run)
 
     command = commands.add_parser("sweep", help="run a notebook over a grid of parameters", allow_abbrev=False)
@@ -98,12 +97,12 @@ def _count(text: str) -> int:
 
 
 def _list(options: argparse.Namespace) -> int:
-    for notebook in [find_notebook(options.notebook)] if options.notebook else notebooks():
-        print(f"{notebook.name}: {notebook.title}\n  presets: {', '.join(notebook.presets)}")
+    chosen = [find_notebook(options.notebook)] if options.notebook else notebooks()
+    for notebook in chosen:
+        print(f"{notebook.name}: {notebook.title}")
+        print(f"  presets: {', '.join(notebook.presets)}")
         for name, parameter in notebook.parameters.items():
-            older = [f"(older name: {old})" for old, new in notebook.roles.renamed.items() if new == name]
-            remarks = " ".join(filter(None, [parameter.comment, *older]))
-            comment = f"  # {remarks}" if remarks else ""
+            comment = f"  # {parameter.comment}" if parameter.comment else ""
             print(f"    {name}: {parameter.kind_name} = {parameter.default!r}{comment}")
         print()
     return 0
@@ -115,47 +114,44 @@ def _run(options: argparse.Namespace) -> int:
     notebook = find_notebook(options.notebook)
     parameters = resolve(notebook, options.preset, options.flags)
 
+    # Only now, so that a slip in the request shows at once.
     import pandas as pd
 
-    from helpers.runner.run import run_notebook
+    from helpers.runner.run import new_folder, run_notebook
 
-    stamp = f"{datetime.now():%Y%m%d-%H%M%S}"
-    out = options.out or _new_folder(f"{notebook.name}-{Path(options.preset).stem}-{stamp}")
+    name = f"{notebook.name}-{Path(options.preset).stem}-{datetime.now():%Y%m%d-%H%M%S}"
+    out = options.out or new_folder(Path("runs", name))
     print(f"Running {notebook.name} into {out}", flush=True)
-    record = run_notebook(notebook, options.preset, parameters, out, options.overwrite)
+    folder = run_notebook(notebook, options.preset, parameters, out, options.overwrite)
+
+    record = read_run(folder / "run.json")
     if record["status"] != "completed":
         reason = f": {record['error']}" if record["error"] else "."
-        print(f"conceptbook: run {record['status']}{reason}\nThe partial notebook is in {out}", file=sys.stderr)
+        print(f"conceptbook: run {record['status']}{reason}\nThe partial notebook is in {folder}", file=sys.stderr)
+        if folder != out:
+            print(f"The earlier run in {out} is kept.", file=sys.stderr)
         return 1 if record["status"] == "failed" else 130
-    if (summary := out / "tables/summary.csv").exists():
+
+    summary = out / "tables/summary.csv"
+    if summary.exists():
         print(pd.read_csv(summary, dtype=str, keep_default_na=False).to_string(index=False))
     print(f"Done in {record['seconds']:.0f} s. Open {out / notebook.name}.html")
     return 0
 
 
-def _new_folder(name: str) -> Path:
-    """Runs that start in the same second get a folder each."""
-    make_folder(Path("runs"))
-    folders = (Path("runs", f"{name}-{n}" if n > 1 else name) for n in count(1))
-    while True:
-        with suppress(FileExistsError):
-            (folder := next(folders)).mkdir()
-            return folder
-
-
 def _sweep(options: argparse.Namespace) -> int:
-    from helpers.runner.sweeps.grid import read_sweep
+    from helpers.runner.sweep import read_sweep, run_sweep
 
-    for name in ("workers", "threads"):
-        check_count(name, getattr(options, name) or 1)
-    sweep, out = read_sweep(options.file), options.out or Path("runs", options.file.stem)
+    check_count("workers", options.workers or 1)
+    check_count("threads", options.threads or 1)
+    sweep = read_sweep(options.file)
+    out = options.out or Path("runs", options.file.stem)
 
-    from helpers.runner.sweeps.schedule import run_sweep
-
-    if n_failed := run_sweep(sweep, out, options.scheduler, options.workers, options.threads):
+    n_failed = run_sweep(sweep, out, options.scheduler, options.workers, options.threads)
+    if n_failed:
         print(f"conceptbook: {n_failed} of {len(sweep.runs)} runs failed. See {out / 'runs.csv'}", file=sys.stderr)
     print(f"The tables of the completed runs are in {out / 'tables'}")
-    return int(n_failed > 0)
+    return 1 if n_failed else 0
 
 
 def _report(options: argparse.Namespace) -> int:

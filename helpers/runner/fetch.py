@@ -4,13 +4,13 @@ import gzip
 import shutil
 import tarfile
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from helpers.base.locks import locked
 
-MAX_UNPACKED_BYTES, MAX_MEMBERS = 50 * 10**9, 1_000_000
+MAX_UNPACKED_BYTES = 50 * 10**9
+MAX_MEMBERS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class Download:
 
 
 @dataclass(frozen=True)
-class Source:
-    terms: str
+class DataSet:
+    terms: str  # whose it is, and how it may be used
     downloads: tuple[Download, ...]
 
 
@@ -41,27 +41,29 @@ _OPENI = "https://openi.nlm.nih.gov/imgs/collections"
 _WATERBIRDS = "waterbird_complete95_forest2water2"
 
 SOURCES = {
-    "dtd": Source("Cimpoi et al. 2014; research use", (Download(_DTD, "fff73e5086ae6bdbea199a49dfb8a4c1", top="dtd"),)),
-    "imagenette": Source(
+    "dtd": DataSet(
+        "Cimpoi et al. 2014; research use", (Download(_DTD, "fff73e5086ae6bdbea199a49dfb8a4c1", top="dtd"),)
+    ),
+    "imagenette": DataSet(
         "Howard, fast.ai, from ImageNet; non-commercial",
         (Download(_IMAGENETTE, "3df6f0d01a2c9592104656642f5e78a3", top="imagenette2-320"),),
     ),
-    "mnist": Source(
+    "mnist": DataSet(
         "LeCun, Cortes and Burges",
         tuple(
             Download(f"https://ossci-datasets.s3.amazonaws.com/mnist/{name}-ubyte.gz", md5, unpack=False)
             for name, md5 in _MNIST.items()
         ),
     ),
-    "cub": Source("Wah et al. 2011; non-commercial", (Download(_CUB, "97eceeb196236b17998738112f37df78"),)),
-    "openi": Source(
+    "cub": DataSet("Wah et al. 2011; non-commercial", (Download(_CUB, "97eceeb196236b17998738112f37df78"),)),
+    "openi": DataSet(
         "Demner-Fushman et al. 2016; CC BY-NC-ND 4.0",
         (
             Download(f"{_OPENI}/NLMCXR_reports.tgz", None, unpack=False),
             Download(f"{_OPENI}/NLMCXR_png.tgz", None, into="images"),
         ),
     ),
-    "waterbirds": Source(
+    "waterbirds": DataSet(
         "Sagawa et al. 2020, from CUB and Places; non-commercial",
         (Download(f"https://nlp.stanford.edu/data/dro/{_WATERBIRDS}.tar.gz", None, top=_WATERBIRDS),),
     ),
@@ -70,71 +72,72 @@ SOURCES = {
 
 def fetch(name: str, root: Path) -> Path:
     """The data set's folder. Files that are already there are kept, so a partial copy is completed."""
-    folder, work = root / name, root / ".downloads" / name
-    listing = folder / ".fetched"
-    if listing.exists() and all((folder / file).exists() for file in listing.read_text(encoding="utf-8").splitlines()):
-        return folder
-    with locked(work.parent, f"download of {name}"):
-        _complete(name, folder, work, listing)
+    folder = root / name
+    listing = folder / ".fetched"  # names every file, and is written last
+    if listing.exists():
+        files = listing.read_text(encoding="utf-8").splitlines()
+        if all((folder / file).exists() for file in files):
+            return folder
+    with locked(root / ".downloads", f"download of {name}"):
+        _complete(SOURCES[name], listing, work=root / ".downloads" / name)
     return folder
 
 
-def _complete(name: str, folder: Path, work: Path, listing: Path) -> None:
-    # Whole archives from an earlier try are used again. All else that it left goes.
-    shutil.rmtree(work / "partial", ignore_errors=True)
-    staged = work / "partial" / "staged"
-    for download in SOURCES[name].downloads:
-        _stage(download, work, staged)
-    files = sorted(path.relative_to(staged) for path in staged.rglob("*") if path.is_file())
-    for file in files:
-        if not (folder / file).exists():
-            (folder / file).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(staged / file, folder / file)
-    (staged / listing.name).write_text("\n".join(file.as_posix() for file in files), encoding="utf-8")
-    shutil.move(staged / listing.name, listing)
+def _complete(data_set: DataSet, listing: Path, work: Path) -> None:
+    # Nothing reaches the data set's folder until all its downloads are whole. Those of an earlier try are used again.
+    files: dict[Path, Path] = {}  # where each belongs in that folder, and where it lies now
+    for download in data_set.downloads:
+        files |= _download(download, work)
+
+    for name, path in files.items():
+        target = listing.parent / name
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(path, target)
+    (work / listing.name).write_text("\n".join(sorted(name.as_posix() for name in files)), encoding="utf-8")
+    shutil.move(work / listing.name, listing)
     shutil.rmtree(work)
 
 
-def _stage(download: Download, work: Path, staged: Path) -> None:
+def _download(download: Download, work: Path) -> dict[Path, Path]:
+    """The files that one download gives: where each belongs in the data set's folder, and where it lies now."""
     import pooch
 
     archive = work / download.url.rpartition("/")[2]
-    checksum = download.md5 and f"md5:{download.md5}"
-    if not archive.exists():
-        try:
-            Path(pooch.retrieve(download.url, checksum, archive.name, work / "partial", progressbar=True)).replace(
-                archive
-            )
-        except (OSError, ValueError) as error:
-            raise OSError(f"Could not download {download.url}. Run the command again. {error}") from error
-    content = work / "partial" / f"{archive.name}.content"
-    if archive.suffix == ".tgz" or download.unpack:
-        _unpack(archive, content, download.top)
-    target = staged / download.into
-    target.mkdir(parents=True, exist_ok=True)
-    if download.unpack:
-        for path in (content / download.top).iterdir():
-            path.replace(target / path.name)
-    else:
-        shutil.copy(archive, target)
-
-
-def _members(tar: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
-    n_bytes = 0
-    for n, member in enumerate(tar, 1):
-        n_bytes += member.size
-        if n > MAX_MEMBERS or n_bytes > MAX_UNPACKED_BYTES:
-            raise tarfile.ReadError(f"it unpacks to over {MAX_MEMBERS:,} files or {MAX_UNPACKED_BYTES:,} bytes")
-        yield member
-
-
-def _unpack(archive: Path, folder: Path, top: str) -> None:
+    checksum = f"md5:{download.md5}" if download.md5 else None
     try:
-        with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
-            tar.extractall(folder, _members(tar), filter="data")
-            stream.read()  # gzip checks its sum only at the very end
-        if not any(path.is_file() for path in (folder / top).rglob("*")):
-            raise tarfile.ReadError("it holds none of the expected files")
+        pooch.retrieve(download.url, checksum, archive.name, work, progressbar=True)
+    except (OSError, ValueError) as error:
+        raise OSError(f"Could not download {download.url}. Run the command again. {error}") from error
+
+    try:
+        if archive.name.endswith((".tgz", ".tar.gz")):
+            _check_archive(archive, download.top)
+        if not download.unpack:
+            return {Path(download.into, archive.name): archive}
+        # Keeps every member within the folder. pooch asks for this filter itself only from Python 3.12.
+        tarfile.TarFile.extraction_filter = staticmethod(tarfile.data_filter)
+        unpacked = pooch.Untar()(str(archive), "download", None)
     except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
         archive.unlink()
+        shutil.rmtree(f"{archive}.untar", ignore_errors=True)
         raise OSError(f"The download {archive.name} is damaged: {error}. Run the command again.") from error
+
+    top = Path(f"{archive}.untar", download.top)
+    wanted = [path for path in map(Path, unpacked) if path.is_relative_to(top)]
+    return {download.into / path.relative_to(top): path for path in wanted}
+
+
+def _check_archive(archive: Path, top: str) -> None:
+    """What pooch does not check: the size once unpacked, and gzip's own sum, which is all that some publishers give."""
+    n_bytes = 0
+    n_wanted = 0
+    with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+        for n_members, member in enumerate(tar, 1):
+            n_bytes += member.size
+            n_wanted += member.isfile() and Path(member.name).is_relative_to(top)
+            if n_members > MAX_MEMBERS or n_bytes > MAX_UNPACKED_BYTES:
+                raise tarfile.ReadError(f"it unpacks to over {MAX_MEMBERS:,} files or {MAX_UNPACKED_BYTES:,} bytes")
+        stream.read()  # gzip checks its sum only at the very end
+    if not n_wanted:
+        raise tarfile.ReadError("it holds none of the expected files")

@@ -1,14 +1,22 @@
-"""A notebook or a Markdown file as one HTML page, which asks nothing of any network."""
+"""Turn a notebook or Markdown into HTML that asks nothing of any network.
+
+Run folders and reports get whole pages. The manual's site takes its code cells and its formulas from here.
+"""
 
 import base64
 import re
-from html import escape
+import unicodedata
+from collections.abc import Mapping
+from contextlib import suppress
+from html import escape, unescape
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
+from xml.etree.ElementTree import Element, tostring
 
 import pygments
 from bs4 import BeautifulSoup
+from latex2mathml.converter import convert_to_element
 from nbconvert.filters import ansi2html
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from nbconvert.preprocessors import CoalesceStreamsPreprocessor
@@ -16,8 +24,7 @@ from nbformat import NotebookNode
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from helpers.base.files import atomic
-from helpers.runner.maths import mathml
+from helpers.base.files import write_bytes
 
 # An output of a user's own notebook may name a script or a picture on the web. The browser then does not fetch it.
 _POLICY = "default-src 'self' file: data: blob: 'unsafe-inline' 'unsafe-eval'"
@@ -38,6 +45,118 @@ mtd { padding: .2em .3em } mtd[columnalign=left] { text-align: left; text-align:
 mtd[columnalign=right] { text-align: right; text-align: -webkit-right }
 """
 _PICTURES = ("image/svg+xml", "image/png", "image/jpeg", "image/gif")
+
+
+def write_notebook_page(notebook: NotebookNode, page: Path) -> None:
+    was_run = any("injected-parameters" in tags_of(cell) for cell in notebook.cells)
+    _write(page, [cell_html(cell, was_run) for cell in notebook.cells])
+
+
+def write_markdown_page(text: str, page: Path) -> None:
+    _write(page, [_markdown_html(text)])
+
+
+def _write(page: Path, parts: list[str]) -> None:
+    lines = [
+        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><title>{escape(page.stem)}</title>',
+        f"<style>{HtmlFormatter().get_style_defs('.highlight')}{_STYLE}</style><main>",
+        *parts,
+        "</main></html>\n",
+    ]
+    write_bytes(page, "\n".join(lines).encode(errors="replace"))
+
+
+# Cells
+
+
+def cell_html(cell: NotebookNode, was_run: bool = False) -> str:
+    """A cell's source, folded if Jupyter hides it, and its outputs. `was_run` says that a run set the parameters."""
+    if cell.cell_type == "markdown":
+        source = _with_attachments(_markdown_html(cell.source), cell.get("attachments", {}))
+    elif cell.cell_type == "code":
+        source = code_html(cell.source)
+    else:
+        source = f"<pre>{escape(cell.source)}</pre>"
+    if label := _label_if_folded(cell, was_run):
+        source = folded(label, source)
+
+    if cell.get("outputs"):
+        cell, _ = CoalesceStreamsPreprocessor().preprocess_cell(cell, {}, 0)  # a progress bar leaves only its last line
+    outputs = [f'<div class="output">{_output_html(output)}</div>' for output in cell.get("outputs", [])]
+    return source + "".join(outputs)
+
+
+def code_html(code: str) -> str:
+    return pygments.highlight(code, PythonLexer(), HtmlFormatter())
+
+
+def folded(label: str, content: str) -> str:
+    return f"<details><summary>{label}</summary>{content}</details>"
+
+
+def tags_of(cell: Mapping[str, Any]) -> list[str]:
+    return cell["metadata"].get("tags", [])
+
+
+def _label_if_folded(cell: NotebookNode, was_run: bool) -> str | None:
+    tags = tags_of(cell)
+    if "injected-parameters" in tags:
+        return "The settings that this run used"
+    if "parameters" in tags and was_run:
+        return "The default settings, which the next cell replaces"
+    if not cell.metadata.get("jupyter", {}).get("source_hidden"):
+        return None
+    if "parameters" in tags:
+        return "The settings"
+    return "The code" if cell.cell_type == "code" else "The text"
+
+
+def _output_html(output: NotebookNode) -> str:
+    if output.output_type == "stream":
+        return f'<pre class="{escape(output.name)}">{ansi2html(output.text)}</pre>'
+    if output.output_type == "error":
+        traceback = "\n".join(output.traceback)
+        return f'<pre class="error">{ansi2html(traceback)}</pre>'
+
+    # An output comes in several forms, of which the richest is shown.
+    forms = output.data
+    if "text/html" in forms:
+        return forms["text/html"]
+    for kind in ("text/markdown", "text/latex"):
+        if kind in forms:
+            return _markdown_html(forms[kind])
+    if address := _picture_address(forms):
+        widths = [output.metadata[kind].get("width") for kind in _PICTURES if kind in output.metadata]
+        width = f' width="{escape(str(widths[0]))}"' if any(widths) else ""
+        return f'<img src="{address}" alt="A figure that the code above drew"{width}>'
+    return f"<pre>{ansi2html(forms.get('text/plain', ''))}</pre>"
+
+
+def _with_attachments(html: str, attachments: dict[str, dict[str, str]]) -> str:
+    def embedded(found: re.Match[str]) -> str:
+        forms = attachments.get(unquote(found[1]), {})
+        return f'src="{_picture_address(forms) or "data:,"}"'
+
+    return re.sub('src="attachment:(.*?)"', embedded, html)
+
+
+def _picture_address(forms: dict[str, str]) -> str | None:
+    """An address that holds the picture itself."""
+    for kind in _PICTURES:
+        if kind in forms:
+            # A notebook stores SVG as text, and the others in base 64, perhaps over several lines.
+            stored = forms[kind]
+            encoded = base64.b64encode(stored.encode()).decode() if "<" in stored else "".join(stored.split())
+            return f"data:{kind};base64,{quote(encoded, safe='+/=')}"
+    return None
+
+
+# Markdown
+
+
+def _markdown_html(text: str) -> str:
+    return f'<div class="text">{MarkdownWithMath(_Renderer(escape=False)).render(text)}</div>'
 
 
 class _Renderer(IPythonRenderer):
@@ -66,86 +185,80 @@ class _Renderer(IPythonRenderer):
         return f'<img src="{escape(url)}" alt="{words}">'
 
 
-def write_notebook_page(notebook: NotebookNode, page: Path) -> None:
-    was_run = any("injected-parameters" in cell.metadata.get("tags", []) for cell in notebook.cells)
-    _write(page, [_cell(cell, was_run) for cell in notebook.cells])
+# Formulas, as MathML, which a browser draws with no script
+
+# What the converter lacks or draws badly, and another way to write it.
+_SYNONYMS = {
+    r"\{aligned\}": "{align*}",
+    r"\\(arg|Pr)(?![a-zA-Z])": r"\\operatorname{\1}",
+    r"\\[lr]Vert(?![a-zA-Z])": r"\\|",
+    r"\\[lr]vert(?![a-zA-Z])": "|",
+    r"\\mathrm\{(\w)\}": r"\\text{\1}",
+}
+# Unicode's words for each of MathML's fonts.
+_FONTS = {
+    "bold": "BOLD",
+    "bold-italic": "BOLD ITALIC",
+    "double-struck": "DOUBLE-STRUCK",
+    "fraktur": "FRAKTUR",
+    "monospace": "MONOSPACE",
+    "sans-serif": "SANS-SERIF",
+    "script": "SCRIPT",
+}
 
 
-def write_markdown_page(text: str, page: Path) -> None:
-    _write(page, [_markdown(text)])
+def mathml(latex: str, block: bool = False) -> str:
+    """A formula that cannot be converted is shown as it was written."""
+    source = latex
+    for pattern, synonym in _SYNONYMS.items():
+        source = re.sub(pattern, synonym, source)
+    try:
+        formula = convert_to_element(source, display="block" if block else "inline")
+    except Exception:  # the converter's errors share no narrower class
+        return _as_written(latex)
+    for element in list(formula.iter()):
+        element.text = unescape(element.text or "")  # the converter writes symbols as &#x3B1;
+        if element.tag != "mtext" and element.text.startswith("\\") and len(element.text) > 1:  # an unknown command
+            return _as_written(latex)
+        _adjust(element)
+        _set_font(element)
+    formula.set("alttext", latex)
+    return tostring(formula, encoding="unicode", short_empty_elements=False)
 
 
-def _write(page: Path, parts: list[str]) -> None:
-    head = [
-        '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><title>{escape(page.stem)}</title>',
-        f"<style>{HtmlFormatter().get_style_defs('.highlight')}{_STYLE}</style><main>",
-    ]
-    with atomic(page) as partial:
-        partial.write_bytes("\n".join([*head, *parts, "</main></html>\n"]).encode(errors="replace"))
+def _as_written(latex: str) -> str:
+    return f'<code class="latex">{escape(latex)}</code>'
 
 
-def _cell(cell: NotebookNode, was_run: bool) -> str:
-    if cell.cell_type == "markdown":
-        source = _with_attachments(_markdown(cell.source), cell.get("attachments", {}))
-    elif cell.cell_type == "code":
-        source = pygments.highlight(cell.source, PythonLexer(), HtmlFormatter())
-    else:
-        source = f"<pre>{escape(cell.source)}</pre>"
-    if label := _label_if_folded(cell, was_run):
-        source = f"<details><summary>{label}</summary>{source}</details>"
-    if cell.get("outputs"):
-        cell, _ = CoalesceStreamsPreprocessor().preprocess_cell(cell, {}, 0)
-    return source + "".join(f'<div class="output">{_output(output)}</div>' for output in cell.get("outputs", []))
+def _adjust(element: Element) -> None:
+    """Where a browser's own spacing or stretching would mislead."""
+    text = element.text or ""
+    if element.tag == "mo" and text in ("|", "‖", "/", "∇"):  # otherwise |a| + |b| reads as |a | + | b|
+        element.attrib |= {"lspace": "0", "rspace": "0"}
+    elif element.tag in ("mi", "mo") and re.fullmatch("[a-zA-Z]{2,}", text) and "mathvariant" not in element.attrib:
+        element.tag = "mo"  # a function such as log, which needs a little room on each side
+        element.attrib |= {"lspace": "0.1em", "rspace": "0.15em"}
+    elif element.tag in ("msup", "msub", "msubsup") and len(element) and "minsize" in element[0].attrib:
+        row = Element("mrow")  # a \Big) with a power stays small in Chromium, unless it has a neighbour
+        row.extend([Element("mi"), element[0]])
+        element[0] = row
+    elif element.tag == "munder" and len(element) == 2 and unescape(element[-1].text or "") == "⏟":
+        element[-1].text = ""  # Chromium stretches a brace under only part of what it spans
+        element[0].set("style", "border-bottom: 1px solid; border-radius: 0 0 .4em .4em; padding: 0 .2em .3em")
 
 
-def _label_if_folded(cell: NotebookNode, was_run: bool) -> str | None:
-    tags = cell.metadata.get("tags", [])
-    if "injected-parameters" in tags:
-        return "The settings that this run used"
-    if "parameters" in tags and was_run:
-        return "The default settings, which the next cell replaces"
-    if not cell.metadata.get("jupyter", {}).get("source_hidden"):
-        return None
-    if "parameters" in tags:
-        return "The settings"
-    return "The code" if cell.cell_type == "code" else "The text"
+def _set_font(element: Element) -> None:
+    """Chromium ignores `mathvariant`, so a bold x has to be the character that Unicode has for it."""
+    if font := _FONTS.get(element.get("mathvariant", "")):
+        element.text = "".join(_styled(letter, font) for letter in element.text or "")
+        del element.attrib["mathvariant"]
 
 
-def _output(output: NotebookNode) -> str:
-    if output.output_type == "stream":
-        return f'<pre class="{escape(output.name)}">{ansi2html(output.text)}</pre>'
-    if output.output_type == "error":
-        traceback = "\n".join(output.traceback)
-        return f'<pre class="error">{ansi2html(traceback)}</pre>'
-    data = output.data
-    if "text/html" in data:
-        return data["text/html"]
-    for kind in ("text/markdown", "text/latex"):
-        if kind in data:
-            return _markdown(data[kind])
-    if address := _picture(data):
-        widths = [output.metadata[kind].get("width") for kind in _PICTURES if kind in output.metadata]
-        width = f' width="{escape(str(widths[0]))}"' if any(widths) else ""
-        return f'<img src="{address}" alt="A figure that the code above drew"{width}>'
-    return f"<pre>{ansi2html(data.get('text/plain', ''))}</pre>"
-
-
-def _markdown(text: str) -> str:
-    return f'<div class="text">{MarkdownWithMath(_Renderer(escape=False)).render(text)}</div>'
-
-
-def _with_attachments(html: str, attachments: dict[str, dict[str, str]]) -> str:
-    def embedded(found: re.Match[str]) -> str:
-        return f'src="{_picture(attachments.get(unquote(found[1]), {})) or "data:,"}"'
-
-    return re.sub('src="attachment:(.*?)"', embedded, html)
-
-
-def _picture(data: dict[str, str]) -> str | None:
-    """An address that holds the picture itself. A notebook stores SVG as text, and the others in base 64."""
-    for kind in _PICTURES:
-        if kind in data:
-            encoded = base64.b64encode(data[kind].encode()).decode() if "<" in data[kind] else data[kind]
-            return f"data:{kind};base64,{quote(''.join(encoded.split()), safe='+/=')}"
-    return None
+def _styled(letter: str, font: str) -> str:
+    # For example, a bold GREEK SMALL LETTER MU is MATHEMATICAL BOLD SMALL MU.
+    words = unicodedata.name(letter, "").split()
+    name = " ".join(word for word in words if word not in ("LATIN", "GREEK", "LETTER"))
+    for styled in (f"MATHEMATICAL {font} {name}", f"{font} {name}"):  # older ones, such as the reals' R, lack the word
+        with suppress(KeyError):
+            return unicodedata.lookup(styled)
+    return letter

@@ -4,7 +4,6 @@ import nbformat
 import pytest
 
 from helpers.base.files import PROJECT
-from helpers.notebook import check
 from helpers.runner.catalog import notebooks
 from helpers.runner.cli import main
 
@@ -68,12 +67,6 @@ def test_each_folder_has_the_whole_manual(course):
     for folder in ("docs", "student/docs", "instructor/docs"):
         assert files(course / folder) == files(PROJECT / "docs")
     assert (course / "student/docs/stripes.jpg").read_bytes() == (PROJECT / "docs/stripes.jpg").read_bytes()
-
-
-@pytest.mark.parametrize("answer", [0.6, [0.5, 0.5], float("nan"), "0.5", ...])
-def test_a_wrong_answer_gets_the_hint(answer):
-    with pytest.raises(AssertionError, match="Hint: halve it"):
-        check(answer, 0.5, "halve it")
 
 
 @pytest.mark.parametrize(("command", "folder"), [("init", "."), ("course", "student")])

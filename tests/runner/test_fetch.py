@@ -2,12 +2,13 @@ import hashlib
 import io
 import tarfile
 import threading
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from helpers.runner.cli import main
-from helpers.runner.fetch import SOURCES, Download, Source
+from helpers.runner.fetch import SOURCES, DataSet, Download
 
 
 def archive(files):
@@ -45,7 +46,7 @@ def serve(tmp_path, monkeypatch):
         replies.extend(planned)
         md5 = hashlib.md5(GOOD).hexdigest() if checksum else None
         download = Download(f"http://127.0.0.1:{server.server_port}/set.tgz", md5, top="top")
-        monkeypatch.setitem(SOURCES, "dtd", Source("terms", (download,)))
+        monkeypatch.setitem(SOURCES, "dtd", DataSet("terms", (download,)))
         return replies
 
     yield set_up
@@ -60,10 +61,11 @@ def serve(tmp_path, monkeypatch):
         (404, b"", None),
         (200, GOOD[:50], len(GOOD)),
         (200, GOOD[:-6], None),
+        (200, GOOD[:-8] + b"\0" * 4 + GOOD[-4:], None),
         (200, b"<html>", None),
         (200, archive({}), None),
     ],
-    ids=["missing", "dropped", "cut", "not an archive", "empty"],
+    ids=["missing", "dropped", "cut", "wrong sum", "not an archive", "empty"],
 )
 def test_a_bad_download_leaves_nothing_and_the_next_one_works(serve, tmp_path, capsys, bad, checksum):
     serve(bad, (200, GOOD, None), checksum=checksum)
@@ -92,3 +94,22 @@ def test_an_archive_that_unpacks_to_too_much_is_refused(serve, monkeypatch, caps
     monkeypatch.setattr("helpers.runner.fetch.MAX_UNPACKED_BYTES", 500)
     serve((200, GOOD, None))
     assert main(["fetch", "dtd"]) == 2 and "500 bytes" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "inner", "expected"),
+    [
+        ("waterbirds", "waterbird_complete95_forest2water2/001.Albatross/a.jpg", ["001.Albatross/a.jpg"]),
+        ("cub", "CUB_200_2011/images.txt", ["CUB_200_2011/images.txt"]),
+        ("openi", "./a.png", ["NLMCXR_reports.tgz", "images/a.png"]),
+    ],
+)
+def test_each_archive_lands_where_its_reader_looks(serve, tmp_path, monkeypatch, name, inner, expected):
+    real = SOURCES[name]
+    serve(*[(200, archive({inner: b"a"}), None)] * len(real.downloads))
+    server = SOURCES["dtd"].downloads[0].url.removesuffix("set.tgz")
+    local = [replace(x, url=server + x.url.rpartition("/")[2], md5=None) for x in real.downloads]
+    monkeypatch.setitem(SOURCES, name, replace(real, downloads=tuple(local)))
+    assert main(["fetch", name]) == 0
+    assert (tmp_path / name / ".fetched").read_text().splitlines() == expected
+    assert (tmp_path / name / expected[-1]).read_bytes() == b"a"

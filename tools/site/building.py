@@ -28,7 +28,8 @@ def gather(source: Path) -> None:
     pages = {path.name: with_site_links(path.read_text(encoding="utf-8")) for path in source.glob("*.md")}
     pages["index.md"] += sidebar(pages["index.md"])
     pages["api.md"] = reference.overview(pages["api.md"])
-    for name, content in (pages | lessons.files(notebooks()) | reference.files()).items():
+    files = pages | lessons.files(notebooks()) | reference.files()
+    for name, content in files.items():
         (source / name).parent.mkdir(exist_ok=True)
         (source / name).write_bytes(content.encode() if isinstance(content, str) else content)
 

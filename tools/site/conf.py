@@ -7,7 +7,7 @@ from sphinx.application import Sphinx
 from sphinx.util import logging
 from sphinx.writers.html5 import HTML5Translator
 
-from helpers.runner.maths import mathml
+from helpers.runner.pages import mathml
 
 project = html_title = "conceptbook"
 release = metadata.version("conceptbook")

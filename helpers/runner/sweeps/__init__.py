@@ -1,1 +1,1 @@
-"""Many runs of one notebook, on Dask."""
+"""TEMPORARY: the names that scorecard/ imports."""

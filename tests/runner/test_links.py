@@ -1,26 +1,25 @@
 """Every relative link, picture and anchor leads somewhere, in the repository and in each kind of copy."""
 
+import json
 import re
 import shutil
 from functools import cache
 from urllib.parse import unquote, urlsplit
 
-import nbformat
 import pytest
-from bs4 import BeautifulSoup
+from bs4 import BeautifulSoup, SoupStrainer
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 
 from helpers.base.files import PROJECT
 from helpers.runner import links, run
 from helpers.runner.catalog import notebooks
 from helpers.runner.cli import main
-from helpers.scorecard import judging as scorecard
-from helpers.scorecard import report
 
 
-def rendered(text, attachments=None):
-    """By nbconvert, which raises if an attachment is missing."""
-    renderer = IPythonRenderer(escape=False, exclude_anchor_links=True, attachments=attachments)
+@cache
+def rendered(text, attachments="{}"):
+    """By nbconvert, which raises if an attachment is missing. Most texts are the same in every copy."""
+    renderer = IPythonRenderer(escape=False, exclude_anchor_links=True, attachments=json.loads(attachments))
     return MarkdownWithMath(renderer).render(text)
 
 
@@ -28,11 +27,13 @@ def rendered(text, attachments=None):
 def parsed(path):
     text = path.read_text(encoding="utf-8")
     if path.suffix == ".ipynb":
-        cells = [cell for cell in nbformat.reads(text, 4).cells if cell.cell_type == "markdown"]
-        text = "".join(rendered(cell.source, cell.get("attachments")) for cell in cells)
-    return BeautifulSoup(rendered(text) if path.suffix == ".md" else text, "html.parser")
+        cells = [cell for cell in json.loads(text)["cells"] if cell["cell_type"] == "markdown"]
+        text = "".join(rendered("".join(x["source"]), json.dumps(x.get("attachments", {}))) for x in cells)
+    wanted = SoupStrainer(re.compile("^(a|img|h[1-6])$"))
+    return BeautifulSoup(rendered(text) if path.suffix == ".md" else text, "html.parser", parse_only=wanted)
 
 
+@cache
 def anchors(path, on_github):
     """For "## Real data", GitHub's is real-data and JupyterLab's is Real-data. A browser makes none."""
     headings = [] if path.suffix == ".html" else [x.text for x in parsed(path).find_all(re.compile("^h[1-6]$"))]
@@ -74,16 +75,11 @@ def test_in_each_folder_of_a_course(tmp_path):
     assert dead_links(tmp_path, list(tmp_path.glob("docs/*.md"))) == []
 
 
-def test_in_a_report(tmp_path):
-    report.write_report(scorecard.judge([]), tmp_path)
-    assert dead_links(tmp_path) == []
-
-
 def test_in_a_run_folder(tmp_path):
     for notebook in notebooks():
         (folder := tmp_path / notebook.name).mkdir()
         shutil.copy(notebook.path, folder)  # its committed outputs stand in for a run's
-        run._present(notebook, {}, folder / notebook.path.name)
+        run.present(notebook, {}, folder / notebook.path.name)
         assert len(list(folder.iterdir())) == 2 and dead_links(folder) == []
 
 

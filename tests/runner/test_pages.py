@@ -1,4 +1,4 @@
-"""Our HTML pages, and the slow tests of them in Chromium. Screenshots are left in pytest's temporary folder."""
+"""Our HTML pages, and the slow tests of them in Chromium."""
 
 import io
 import re
@@ -9,15 +9,13 @@ import pytest
 from bs4 import BeautifulSoup
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from helpers.runner.catalog import notebooks
 from helpers.runner.cli import main
-from helpers.runner.maths import mathml
-from helpers.runner.pages import write_notebook_page
-from tests.test_widgets import BROWSER, lab  # noqa: F401 (a fixture)
-
-needs_browser = pytest.mark.skipif(not BROWSER, reason="needs Chromium or Chrome on PATH")
+from helpers.runner.pages import mathml, write_markdown_page, write_notebook_page
+from tests.browser import browser  # noqa: F401 (a fixture)
+from tests.runner.test_links import dead_links
 
 
 def written(tmp_path, *cells):
@@ -35,7 +33,7 @@ def raw_latex(page):
     found = [formula.text for formula in page.select(".latex")]
     for code in page.select("pre, code, .output"):
         code.extract()
-    return found + re.findall(r".{0,20}(?:\$|\\[a-zA-Z]).{0,20}", page.text)
+    return found + re.findall(r"(?:\$|\\[a-zA-Z]).{0,20}", page.text)
 
 
 @pytest.mark.parametrize(
@@ -90,10 +88,21 @@ def test_attachments_are_embedded_and_a_missing_one_is_no_error(tmp_path):
     assert (shown["src"], shown["alt"], lost["alt"]) == (f"data:image/png;base64,{png()}", 'a "b" & c', "lost")
 
 
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    out = tmp_path_factory.mktemp("report")
+    assert main(["report", "--out", str(out)]) == 0
+    return out
+
+
+def test_every_link_in_a_report_leads_somewhere(report):
+    assert dead_links(report) == []
+
+
 @pytest.fixture
-def tab():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER).new_page(viewport={"width": 1100, "height": 900})
+def tab(browser):  # noqa: F811
+    with browser.new_page(viewport={"width": 1100, "height": 900}) as page:
+        yield page
 
 
 def faults(tab, path):
@@ -106,7 +115,6 @@ def faults(tab, path):
 
     tab.route(re.compile("^(?!file:)"), stop)
     tab.goto(path.as_uri())
-    tab.screenshot(path=path.with_suffix(".screenshot.png"))
     tab.evaluate("document.querySelectorAll('details').forEach(x => x.open = true)")
     found += tab.evaluate("[...document.images].filter(x => !x.naturalWidth).map(x => 'broken picture: ' + x.alt)")
     found += tab.evaluate("[...document.querySelectorAll('math')].filter(x => !x.clientWidth).map(x => x.outerHTML)")
@@ -117,19 +125,22 @@ def faults(tab, path):
 
 
 @pytest.mark.slow
-@needs_browser
-def test_the_reports_pages_work_offline(tmp_path, tab):
-    assert main(["report", "--out", str(tmp_path)]) == 0
-    found = {path.name: faults(tab, path) for path in sorted(tmp_path.rglob("*.html"))}
-    assert {"scorecard.html", *(f"{notebook.name}.html" for notebook in notebooks())} <= found.keys()
-    assert {name: own for name, own in found.items() if own} == {}
-    assert faults(tab, tmp_path / "scorecard.html") == []  # the manual has a page of this name too
-    tab.locator("a[href*='%5Cpsi']").first.click()
+def test_the_reports_pages_work_offline(report, tab):
+    found = {path: faults(tab, path) for path in sorted(report.rglob("*.html"))}
+    assert {"scorecard", *(notebook.name for notebook in notebooks())} <= {path.stem for path in found}
+    assert {path: own for path, own in found.items() if own} == {}
+
+
+@pytest.mark.slow
+def test_a_page_shows_a_picture_beside_it_and_links_to_a_heading_with_a_formula(tmp_path, tab):
+    Image.new("RGB", (3, 2000)).save(tmp_path / "tall.png")
+    write_markdown_page("[Down](#Heads-and-$%5Cpsi$)\n\n![a](tall.png)\n\n## Heads and $\\psi$", tmp_path / "page.html")
+    assert faults(tab, tmp_path / "page.html") == []
+    tab.get_by_text("Down").click()
     expect(tab.locator(":target math")).to_be_in_viewport()
 
 
 @pytest.mark.slow
-@needs_browser
 def test_a_users_wide_outputs_scroll_and_fetch_nothing(tmp_path, tab):
     remote = "https://example.invalid/a"
     html = f'<table><tr>{"<td>number</td>" * 80}</tr></table><script src="{remote}.js"></script>'
@@ -141,19 +152,3 @@ def test_a_users_wide_outputs_scroll_and_fetch_nothing(tmp_path, tab):
 
     (tmp_path / "bad.html").write_text(f'<img src="{remote}.png" alt="a"><p style="width: 2000px">$x$')
     assert len(faults(tab, tmp_path / "bad.html")) == 4
-
-
-@pytest.mark.slow
-@needs_browser
-def test_in_jupyterlab_a_students_link_opens_the_manual_at_its_section(tmp_path, tmp_path_factory, lab, tab):  # noqa: F811
-    assert main(["course", str(course := tmp_path_factory.mktemp("course"))]) == 0
-    for path in (course / "student").iterdir():
-        path.rename(tmp_path / path.name)
-    link = new_markdown_cell("[Follow me](docs/running.md#stored-formats)")
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(new_notebook(cells=[link], metadata=kernel), tmp_path / "start.ipynb")
-    tab.set_default_timeout(120_000)
-    tab.goto(f"{lab['url']}lab/tree/start.ipynb?token={lab['token']}")
-    tab.locator("a[href*='/files/']", has_text="Follow me").click()
-    expect(tab.locator(".jp-MarkdownViewer h2", has_text="Stored formats")).to_be_in_viewport(timeout=60_000)
-    tab.screenshot(path=tmp_path / "manual.png")
