@@ -1,4 +1,4 @@
-"""Shows `MSE`, `DMSF` and `CRAM`."""
+"""Shows `MSE`, `DMSF`, `CRAM` and `loss`."""
 
 import torch
 
@@ -16,3 +16,7 @@ assert fused.shape == patches.shape
 head = acam.CRAM(32, n_concepts=5, n_classes=3)
 contributions = head.contributions(head.attend(fused))  # (2 images, 5 concepts, 3 classes)
 assert torch.allclose(contributions.sum(1), head(fused))  # the concepts' votes add up to the logits
+
+output = {"logits": head(fused), "spatial": head.attend(fused).mean(1)}
+targets = {"label": torch.tensor([0, 2]), "spatial": torch.eye(5)[torch.randint(5, (2, 16))]}  # a concept a patch
+print(acam.loss(output, targets, concept_weight=10))

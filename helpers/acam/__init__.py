@@ -1,17 +1,17 @@
-"""ACAM: heads that classify by attending to named concepts, on any vision transformer."""
+"""ACAM: heads that classify by attending to named concepts, on any vision transformer.
 
-from helpers.acam.alignment import CRAM
+Start with `modules`, which is the paper's method. Then read `heads`, `model`, `fitting` and `evaluation`.
+"""
+
+from helpers.acam.annotations import ConceptData, View
 from helpers.acam.backbone import Backbone
-from helpers.acam.comparison import compare
-from helpers.acam.data.annotated import ConceptData
-from helpers.acam.data.sources import load_dataset
-from helpers.acam.data.views import View
+from helpers.acam.datasets import load_dataset
 from helpers.acam.evaluation import evaluate
 from helpers.acam.feed import Tokens
-from helpers.acam.fitting import fit
-from helpers.acam.fusion import DMSF
+from helpers.acam.fitting import fit, loss
 from helpers.acam.model import ConceptModel, Explanation
-from helpers.acam.pyramid import MSE
+from helpers.acam.modules import CRAM, DMSF, MSE
+from helpers.base.comparison import compare
 
 __all__ = [
     "CRAM",
@@ -27,4 +27,5 @@ __all__ = [
     "evaluate",
     "fit",
     "load_dataset",
+    "loss",
 ]

@@ -1,20 +1,22 @@
 """How well a model classifies, and how well its attention matches the annotations. docs/acam.md defines each figure."""
 
 import math
-from collections import Counter, defaultdict
-from typing import Any
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 import torch
+from torch.nn.functional import one_hot
 
-from helpers.acam.data.annotated import BACKGROUND, ConceptData
+from helpers.acam.annotations import BACKGROUND, ConceptData
 from helpers.acam.feed import Feed, Tokens
-from helpers.acam.fitting import attention_error
 from helpers.acam.model import ConceptModel
 from helpers.base.messages import check_count, progress
 from helpers.network.hooks import evaluating
 from helpers.training.batches import Batches
+
+Counts = dict[str, torch.Tensor]  # each has a row for each image
+REPORTED = ("right", "repaired", "hits", "marked", "cells_right", "cells")  # the counts that `compare` reads
 
 
 def evaluate(
@@ -26,76 +28,99 @@ def evaluate(
     image's predicted class, and `.attrs["images"]` its counts, for `compare`. The model runs on the device where it is.
     """
     check_count("batch_size", batch_size)
-    feed = Feed.of(model, data, split)
+    feed = Feed(model, data, split)
     if not len(feed):
         raise ValueError(f"The {split!r} split is empty.")
-    dense = model.vocabulary.spatial_concepts[-1:] == (BACKGROUND,)
-    device = next(model.head.parameters()).device
-    model.to(device)  # another model may have moved a shared backbone
-    sums: Any = Counter()
-    images: dict[str, list[int]] = defaultdict(list)
-    predictions = []
+    counts = _count(model, feed, batch_size)
+
+    def share(part: str, whole: str) -> float:
+        if part not in counts or not counts[whole].any():
+            return math.nan
+        return float(counts[part].sum() / counts[whole].sum())
+
+    iou = math.nan
+    if "intersection" in counts and counts["occurs"].any():
+        occurs = counts["occurs"].any(0)  # (concepts,)
+        iou = np.mean(counts["intersection"].sum(0)[occurs] / counts["union"].sum(0)[occurs])
+
+    figures = pd.Series(
+        {
+            "accuracy": share("right", "images"),
+            "px_tpr": share("hits", "marked"),
+            "px_tpr_chance": share("hits_by_chance", "marked"),
+            "pixel_accuracy": share("cells_right", "cells"),
+            "iou": iou,
+            "attention_error": share("squared_error", "annotated"),
+            "concept_error": share("concepts_wrong", "concepts"),
+            "accuracy_corrected": share("right_if_corrected", "images"),
+            "errors_repaired": share("repaired", "wrong"),
+        }
+    )
+    by_image = {name: counts[name].astype(int).tolist() for name in REPORTED if name in counts}
+    figures.attrs["predictions"] = counts["prediction"].astype(int).tolist()
+    figures.attrs["images"] = {"image": list(range(len(feed)))} | by_image
+    return figures
+
+
+def _count(model: ConceptModel, feed: Feed, batch_size: int) -> dict[str, np.ndarray]:
+    """Run the model on every image, and count what it gets right in each."""
+    has_masks = model.vocabulary.spatial_concepts[-1:] == (BACKGROUND,)
+    batches = Batches(feed, batch_size, seed=0, workers=0, device=model._gather())
+    parts = defaultdict(list)
     with evaluating(model), progress("Evaluating", len(feed)) as bar:
-        for inputs, targets in Batches(feed, batch_size, 0, 0, device).in_order():
-            inputs = inputs if feed.tokens else (model.backbone(inputs), inputs)
+        for inputs, targets in batches.in_order():
+            if not feed.tokens:
+                inputs = (model.backbone(inputs), inputs)
             output = model.head(inputs)
-            chosen = output["logits"].argmax(1)
-            each, counts = {"right": chosen == targets["label"]}, {"images": len(chosen)}
+            prediction = output["logits"].argmax(1)
+            right = prediction == targets["label"]
+            counts = {"prediction": prediction, "images": torch.ones_like(right), "right": right, "wrong": ~right}
+
             if "global" in output:
-                told = model.head(inputs, targets["global"].where(targets["global"].any(1, keepdim=True), math.nan))
-                now_right = told["logits"].argmax(1) == targets["label"]
-                each["repaired"], counts["right if told"] = now_right & ~each["right"], now_right.sum()
-                counts |= _global_counts(output["global"], targets["global"] > 0)
+                # Classify again with the true global concepts, where an image has any.
+                truth = targets["global"]
+                corrections = torch.where(truth.any(1, keepdim=True), truth, math.nan)
+                corrected = model.head(inputs, corrections)["logits"].argmax(1)
+                counts["right_if_corrected"] = corrected == targets["label"]
+                counts["repaired"] = counts["right_if_corrected"] & ~right
+                counts |= _global_counts(output["global"], truth > 0)
             if "spatial" in output:
-                each |= _hits(output["spatial"], targets["spatial"] > 0, dense)
-                counts |= _spatial_counts(output["spatial"], targets["spatial"] > 0, dense)
-            for key, values in each.items():
-                images[key] += values.int().tolist()
-                counts[key] = values.sum()
-            sums.update({key: torch.as_tensor(value).cpu().double().numpy() for key, value in counts.items()})
-            predictions += chosen.tolist()
-            bar.update(len(chosen))
+                counts |= _spatial_counts(output["spatial"], targets["spatial"] > 0, has_masks)
 
-    def share(part: str, whole: Any) -> float:
-        with np.errstate(invalid="ignore"):
-            return float(pd.Series(np.ravel(np.divide(sums[part], whole))).mean()) if part in sums else math.nan
+            for name, values in counts.items():
+                parts[name].append(values.cpu().double().numpy())
+            bar.update(len(prediction))
+    return {name: np.concatenate(values) for name, values in parts.items()}
 
-    figures = {
-        "accuracy": share("right", sums["images"]),
-        "px_tpr": share("hits", sums["marked"]),
-        "px_tpr_chance": share("lucky hits", sums["marked"]),
-        "pixel_accuracy": share("cells_right", sums["cells"]),
-        "iou": share("both", np.where(sums["true"], sums["either"], np.nan)),  # over the concepts that occur
-        "attention_error": share("squares", sums["annotated"]),
-        "concept_error": share("concepts wrong", sums["concepts"]),
-        "accuracy_corrected": share("right if told", sums["images"]),
-        "errors_repaired": share("repaired", sums["images"] - sums["right"]),
+
+def _global_counts(scores: torch.Tensor, truth: torch.Tensor) -> Counts:
+    """Both are (n, concepts). Attention has no threshold, so as many concepts are called present as truly are."""
+    ranks = scores.argsort(1, descending=True).argsort(1)
+    called = ranks < truth.sum(1, keepdim=True)
+    return {"concepts_wrong": (called != truth).sum(1), "concepts": truth.any(1) * truth.shape[1]}
+
+
+def _spatial_counts(attention: torch.Tensor, truth: torch.Tensor, has_masks: bool) -> Counts:
+    """Both are (n, cells, concepts). With masks, the last concept is the background."""
+    n_concepts = truth.shape[-1]
+    n_true = truth.sum(-1)  # (n, cells)
+    annotated = n_true > 0
+    marked = annotated & ~truth[..., -1] if has_masks else annotated
+    strongest = one_hot(attention.argmax(-1), n_concepts).bool() & annotated[..., None]
+    hit = (strongest & truth).any(-1)
+    errors = (attention - truth / n_true.clamp(min=1)[..., None]).square().sum(-1)
+    counts = {
+        "annotated": annotated.sum(1),
+        "marked": marked.sum(1),
+        "hits": (hit & marked).sum(1),
+        "hits_by_chance": (n_true * marked).sum(1) / n_concepts,
+        "squared_error": (errors * annotated).sum(1),
     }
-    result = pd.Series(figures)
-    result.attrs = {"predictions": predictions, "images": {"image": list(range(len(feed))), **images}}
-    return result
-
-
-def _global_counts(scores: torch.Tensor, truth: torch.Tensor) -> dict[str, Any]:
-    """Attention has no threshold, so as many concepts are called present as truly are."""
-    scores, truth = scores[truth.any(1)], truth[truth.any(1)]
-    called = scores.argsort(1, descending=True).argsort(1) < truth.sum(1, keepdim=True)
-    return {"concepts wrong": (called != truth).sum(), "concepts": truth.numel()}
-
-
-def _hits(attention: torch.Tensor, truth: torch.Tensor, dense: bool) -> dict[str, torch.Tensor]:
-    """For each image, the cells that count, and those of them whose strongest concept is a true one."""
-    hit, annotated = truth.gather(-1, attention.argmax(-1, keepdim=True))[..., 0], truth.any(-1)
-    marked = annotated & ~truth[..., -1] if dense else annotated
-    counts = {"hits": (hit & marked).sum(1), "marked": marked.sum(1)}
-    return counts | ({"cells_right": hit.sum(1), "cells": annotated.sum(1)} if dense else {})
-
-
-def _spatial_counts(attention: torch.Tensor, truth: torch.Tensor, dense: bool) -> dict[str, Any]:
-    attention, truth = attention[truth.any(-1)], truth[truth.any(-1)]  # (annotated cells, concepts)
-    counts = {"lucky hits": truth[~truth[:, -1] | (not dense)].sum() / truth.shape[1], "annotated": len(truth)}
-    counts["squares"] = len(truth) * attention_error(attention, truth.float())
-    if dense:
-        top = torch.nn.functional.one_hot(attention.argmax(1), truth.shape[1]).bool()
-        counts |= {"both": (top & truth).sum(0)[:-1], "either": (top | truth).sum(0)[:-1], "true": truth.sum(0)[:-1]}
+    if has_masks:
+        counts["cells"] = annotated.sum(1)
+        counts["cells_right"] = hit.sum(1)
+        # These three are (n, concepts), without the background.
+        counts["intersection"] = (strongest & truth).sum(1)[:, :-1]
+        counts["union"] = (strongest | truth).sum(1)[:, :-1]
+        counts["occurs"] = truth.any(1)[:, :-1]
     return counts

@@ -1,22 +1,24 @@
 """Annotated images as a model's inputs and targets, with a frozen backbone's tokens computed once."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from helpers.acam.annotations import ConceptData, View
 from helpers.acam.backbone import Backbone
-from helpers.acam.data.annotated import ConceptData
-from helpers.acam.data.views import View
 from helpers.acam.model import ConceptModel
-from helpers.base.digests import weights_digest
+from helpers.base.digests import differences, sketch, weights_digest
 from helpers.base.matrices import Budget, Rows
 from helpers.data.images import items_of
+from helpers.network.hooks import evaluating
 from helpers.network.models import Device, DType
 from helpers.network.probe import Probe, check_finite
 
 DROPOUT = 0.3  # the share of a frozen backbone's channels that each training image loses, in place of augmentation
+Targets = dict[str, torch.Tensor]  # "label"; "global" (global concepts); and "spatial" (patches, spatial concepts)
 
 
 class Tokens:
@@ -35,9 +37,11 @@ class Tokens:
         dtype: DType = None,
         batch_size: int | None = None,
     ) -> None:
-        self.data, self._made_by = data, (weights_digest(backbone), backbone.size)
-        self._shape = (1 + backbone.grid[0] * backbone.grid[1], backbone.width)
-        self._store = Budget(memory_gb).allocate(len(data), self._shape[0] * self._shape[1])
+        self.data = data
+        self._made_by = self._key(backbone)
+        self._was_on_cpu = next(backbone.parameters()).is_cpu
+        self._shape = (1 + math.prod(backbone.grid), backbone.width)
+        self._store = Budget(memory_gb).allocate(len(data), math.prod(self._shape))
         probe = Probe(backbone, ..., device=device, dtype=dtype, batch_size=batch_size, preprocess=backbone.preprocess)
         items = items_of(data.images)
         for start, batch in probe.batches(items, "Tokens"):
@@ -45,45 +49,69 @@ class Tokens:
             check_finite("tokens", items[start:], backbone.name, rows.sum(1))
             self._store[np.arange(start, start + len(rows))] = rows
 
+    def _key(self, backbone: Backbone) -> dict[str, Any]:
+        """What the tokens depend on. A few images' own tokens show a hook or a switch, which no weight does."""
+        weight = next(backbone.parameters())
+        rows = {0, len(self.data) // 2, len(self.data) - 1}
+        pictures = [self.data.view.picture(self.data.examples[row].load()) for row in sorted(rows)]
+        with evaluating(backbone):
+            tokens = backbone(torch.stack([backbone.preprocess(picture) for picture in pictures]).to(weight))
+        files = [example.path.stat() for example in self.data.examples if example.path]
+        return {
+            "weights": weights_digest(backbone),
+            "size": backbone.size,
+            "image files": [(file.st_size, file.st_mtime_ns) for file in files],
+            "outputs": sketch(tokens),
+        }
 
-@dataclass(frozen=True)
+    def _check(self, backbone: Backbone) -> None:
+        # The backbone may have moved to a GPU since, which rounds otherwise.
+        tolerance = 1e-4 if self._was_on_cpu and next(backbone.parameters()).is_cpu else 1e-2
+        if changed := differences(self._key(backbone), self._made_by, tolerance):
+            raise ValueError(
+                f"These tokens came from another backbone than the model's, or from other images: they differ in the "
+                f"{changed[0]}. Make them again."
+            )
+
+    def _read(self, row: int) -> torch.Tensor:
+        return Rows(self._store, np.array([row])).read().reshape(self._shape)
+
+
 class Feed(torch.utils.data.Dataset):
-    """One split, as pairs of input and targets: for the whole model, or with `tokens`, for its head.
+    """One split, as pairs of input and targets: for the whole model or, from `Tokens`, for its head.
 
     On macOS and Windows each worker is sent a copy every epoch, so it holds no weights, and no other split.
     """
 
-    data: ConceptData
-    rows: np.ndarray  # where its examples are in `tokens`
-    backbone: Backbone
-    tokens: Tokens | None
-    needs_images: bool
-    augment: bool
-
-    @classmethod
-    def of(cls, model: ConceptModel, source: ConceptData | Tokens, split: str, augment: bool = False) -> "Feed":
-        tokens, data = (source, source.data) if isinstance(source, Tokens) else (None, source)
+    def __init__(self, model: ConceptModel, source: ConceptData | Tokens, split: str, *, augment: bool = False) -> None:
+        data = source.data if isinstance(source, Tokens) else source
         if data.vocabulary != model.vocabulary:
             raise ValueError("The model was built for other classes or concepts than these data have.")
-        if tokens and tokens._made_by != (weights_digest(model.backbone), model.backbone.size):
-            raise ValueError("These tokens came from another backbone than the model's, or at another size.")
-        needs_images = not tokens or getattr(model.head, "pyramid", None) is not None
-        rows = data.rows(split)
-        own = replace(data, examples=[data.examples[row] for row in rows])
-        return cls(own, rows, model.backbone._without_network(), tokens, needs_images, augment)
+        self.tokens = source if isinstance(source, Tokens) else None
+        if self.tokens:
+            self.tokens._check(model.backbone)
+        self.rows = data.rows(split)
+        self.data = replace(data, examples=[data.examples[row] for row in self.rows])
+        self.backbone = model.backbone._without_network()
+        self.needs_images = not self.tokens or getattr(model.head, "pyramid", None) is not None
+        self.augment = augment
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, i: int) -> tuple[Any, dict[str, torch.Tensor]]:
+    def __getitem__(self, i: int) -> tuple[Any, Targets]:
         example = self.data.examples[i]
+        # Stored tokens cannot be cropped or turned.
         view = View.random(self.data.mirrors) if self.augment and not self.tokens else self.data.view
-        targets = {"label": torch.tensor(example.label), "global": torch.tensor(example.present, dtype=torch.float32)}
         cells = example.cells(len(self.data.vocabulary.spatial_concepts), self.backbone.grid, view)
-        targets["spatial"] = torch.tensor(cells, dtype=torch.float32)
+        targets = {
+            "label": torch.tensor(example.label),
+            "global": torch.tensor(example.present, dtype=torch.float32),
+            "spatial": torch.tensor(cells, dtype=torch.float32),
+        }
         image = self.backbone.preprocess(view.picture(example.load())) if self.needs_images else torch.empty(0)
         if not self.tokens:
             return image, targets
-        tokens = Rows(self.tokens._store, self.rows[i : i + 1]).read().reshape(self.tokens._shape)
-        kept = torch.nn.functional.dropout(torch.ones(tokens.shape[1]), DROPOUT, self.augment)
+        tokens = self.tokens._read(self.rows[i])  # (1 + patches, width)
+        kept = torch.nn.functional.dropout(torch.ones(tokens.shape[1]), DROPOUT, training=self.augment)
         return (tokens * kept, image), targets

@@ -1,22 +1,23 @@
-"""The training objective: the paper's Eq. 10, as the Concept Transformer (Rigotti et al., 2022) completes it."""
+"""Training a head, by the paper's Eq. 10 as the Concept Transformer (Rigotti et al., 2022) completes it."""
 
-import copy
 import math
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import pandas as pd
 import torch
 from torch import nn
-from torch.nn import functional
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
-from helpers.acam.data.annotated import ConceptData
-from helpers.acam.feed import Feed, Tokens
-from helpers.acam.heads import Output
+from helpers.acam.annotations import ConceptData
+from helpers.acam.backbone import Backbone
+from helpers.acam.feed import Feed, Targets, Tokens
+from helpers.acam.heads import HeadOutput
 from helpers.acam.lookalikes import warn_of_lookalikes
 from helpers.acam.model import ConceptModel
 from helpers.base.files import StrPath
-from helpers.network.models import Device
+from helpers.network.models import Device, independent_copy
 from helpers.training.loop import accuracy, train
 from helpers.training.recipe import Recipe
 
@@ -54,59 +55,95 @@ def fit(
     if isinstance(data, Tokens):
         if n_blocks is not None:
             raise ValueError("Tokens come from a frozen backbone. To fine-tune n_blocks, give the data itself.")
-        network, workers = model.head, 0  # tokens on disk are one open file, which processes cannot share
+        network = model.head
+        workers = 0  # tokens on disk are one open file, which processes cannot share
     else:
-        network, model.backbone = model, copy.deepcopy(model.backbone)
-    training, held = Feed.of(model, data, "train", augment=True), Feed.of(model, data, "validate")
-    if model.settings["head"] != "linear":
+        # Other models may share the backbone that was given.
+        model.backbone = cast(Backbone, independent_copy(model.backbone))
+        network = model
+
+    training = Feed(model, data, "train", augment=True)
+    validation = Feed(model, data, "validate")
+    is_linear = model.settings["head"] == "linear"
+    if not is_linear:
         warn_of_lookalikes(training.data)
-    objective, score = partial(loss, concept_weight=concept_weight), _accuracy
-    if converge and len(held):
-        rate = 7e-4 if model.settings["head"] == "linear" else 3e-3  # both were chosen on splits of training photos
-        patient = {"schedule": "constant", "learning_rate": rate, "patience": 20, "keep": "best"}
-        recipe, score = replace(recipe, epochs=25 * recipe.epochs, **patient), _likelihood  # type: ignore[arg-type]
-    options = {"path": path, "seed": seed, "workers": workers, "device": device}
-    frozen = [] if n_blocks is None else [x for x in model.backbone._before_last_blocks(n_blocks) if x.requires_grad]
+
+    score = _accuracy
+    if converge and len(validation):
+        rate = 7e-4 if is_linear else 3e-3  # both were chosen on splits of training photos
+        epochs = 25 * recipe.epochs
+        recipe = replace(recipe, epochs=epochs, schedule="constant", learning_rate=rate, patience=20, keep="best")
+        score = _likelihood
+
+    earlier = [] if n_blocks is None else model.backbone._before_last_blocks(n_blocks)
+    frozen = nn.ParameterList(weight for weight in earlier if weight.requires_grad)
+    frozen.requires_grad_(False)
     try:
-        nn.ParameterList(frozen).requires_grad_(False)
-        history = train(network, training, recipe, held or None, loss=objective, score=score, **options)  # type: ignore[arg-type]
+        history = train(
+            network,
+            training,
+            recipe,
+            validation if len(validation) else None,
+            loss=partial(loss, concept_weight=concept_weight),
+            score=score,
+            path=path,
+            seed=seed,
+            workers=workers,
+            device=device,
+        )
     finally:
-        nn.ParameterList(frozen).requires_grad_(True)
-    model.to(next(model.head.parameters()).device)
+        frozen.requires_grad_(True)
+    model._gather()
     history.attrs["converged"] = bool(history.epoch.max() < recipe.epochs)
     return history
 
 
-def loss(output: Output, targets: dict[str, torch.Tensor], concept_weight: float = 1.0) -> torch.Tensor:
-    total = functional.cross_entropy(output["logits"], targets["label"])
+def loss(output: HeadOutput, targets: Targets, concept_weight: float = 1.0) -> torch.Tensor:
+    """What `fit` minimises: the class's cross-entropy, the concepts' error, and the spatial attention's entropy.
+
+    output: what a `ConceptModel` returns.
+    targets: the "label" (n,), and ones and zeros for the "global" (n, concepts) and "spatial" (n, patches, concepts).
+    """
+    total = cross_entropy(output["logits"], targets["label"])
     if "bottleneck" in output:
-        present = torch.cat([targets["global"], targets["spatial"].amax(1)], 1)
-        parts = (targets["global"], targets["spatial"].flatten(1))
-        sizes = (targets["global"].shape[1], targets["spatial"].shape[2])
-        known = torch.cat([x.any(1, keepdim=True).expand(-1, n) for x, n in zip(parts, sizes, strict=True)], 1)
-        errors = functional.binary_cross_entropy_with_logits(output["bottleneck"], present, reduction="none")
-        return total + concept_weight * (errors * known).sum() / known.sum().clamp(min=1)
-    for stream in filter(output.__contains__, ("global", "spatial")):
-        total = total + concept_weight * attention_error(output[stream], targets[stream])
+        return total + _bottleneck_loss(output["bottleneck"], targets, concept_weight)
+    for stream in ("global", "spatial"):
+        if stream in output:
+            total = total + concept_weight * attention_error(output[stream], targets[stream])
     if "anywhere" in output:
         total = total + concept_weight * attention_error(output["anywhere"], targets["spatial"].amax(1))
     if "spatial" in output:
         attention = output["spatial"].float()
-        total = total - SPARSITY * (attention * attention.clamp(min=1e-12).log()).mean()
+        entropy = -(attention * attention.clamp(min=1e-12).log()).mean()
+        total = total + SPARSITY * entropy
     return total
 
 
 def attention_error(attention: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
     """The squared distance from the true concepts, scaled to sum to 1, averaged over the rows that have any."""
-    counts = truth.sum(-1, keepdim=True)
-    errors = (attention - truth / counts.clamp(min=1)).square() * (counts > 0)
-    return errors.sum() / (counts > 0).sum().clamp(min=1)
+    n_true = truth.sum(-1, keepdim=True)
+    is_annotated = n_true > 0
+    wanted = truth / n_true.clamp(min=1)
+    errors = (attention - wanted).square() * is_annotated
+    return errors.sum() / is_annotated.sum().clamp(min=1)
 
 
-def _accuracy(logits: torch.Tensor, targets: dict[str, torch.Tensor]) -> float:
+def _bottleneck_loss(scores: torch.Tensor, targets: Targets, concept_weight: float) -> torch.Tensor:
+    """Binary cross-entropy over the concepts. Where an image has none of one kind, that kind is not annotated."""
+    kinds = [targets["global"], targets["spatial"].amax(1)]  # each (n, concepts)
+    present = torch.cat(kinds, dim=1)
+    is_annotated = torch.cat([kind.any(1, keepdim=True).expand_as(kind) for kind in kinds], dim=1)
+    errors = binary_cross_entropy_with_logits(scores, present, reduction="none") * is_annotated
+    return concept_weight * errors.sum() / is_annotated.sum().clamp(min=1)
+
+
+# A checkpoint holds the names of `loss` and of these two, so renaming one stops stored trainings from resuming.
+
+
+def _accuracy(logits: torch.Tensor, targets: Targets) -> float:
     return accuracy(logits, targets["label"])
 
 
-def _likelihood(logits: torch.Tensor, targets: dict[str, torch.Tensor]) -> float:
+def _likelihood(logits: torch.Tensor, targets: Targets) -> float:
     """Rounded, or else it would creep up for ever once every answer is right."""
-    return round(-float(functional.cross_entropy(logits, targets["label"])), 2)
+    return round(-float(cross_entropy(logits, targets["label"])), 2)

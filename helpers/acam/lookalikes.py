@@ -6,13 +6,12 @@ from functools import cache
 
 import numpy as np
 
-from helpers.acam.data.annotated import BACKGROUND, ConceptData, Example
-from helpers.acam.data.views import View
+from helpers.acam.annotations import BACKGROUND, ConceptData, Example, View
 
 OVERLAP = 0.5  # at this, the true global concepts leave a quarter of two classes' images wrong, at best
 GAP = 0.5  # a spatial concept separates two classes if its shares of their images differ by this much
 N_NAMED = 10
-NONE = b""  # the pattern of a class that has no global concept
+NO_CONCEPT = b""  # the pattern of a class that has no global concept
 
 
 def warn_of_lookalikes(data: ConceptData) -> None:
@@ -32,48 +31,59 @@ def lookalikes(data: ConceptData) -> list[list[str]]:
     by_class: list[list[Example]] = [[] for _ in names.classes]
     for example in data.examples:
         by_class[example.label].append(example)
+
+    # A pattern is a set of global concepts. Find each class's patterns, and each pattern's classes.
     patterns = [_pattern_shares(examples) for examples in by_class]
-    holders: dict[bytes, dict[int, float]] = defaultdict(dict)
+    classes_with: dict[bytes, dict[int, float]] = defaultdict(dict)
     for label, shares in enumerate(patterns):
         for pattern, share in shares.items():
-            holders[pattern][label] = share
+            classes_with[pattern][label] = share
 
     @cache  # and only on demand, since it reads every mask
     def rates(label: int) -> np.ndarray | None:
         return _spatial_rates(by_class[label], names.spatial_concepts)
 
-    def alike_in_space(a: int, b: int) -> bool:
-        first, second = rates(a), rates(b)
-        if first is None or second is None:  # the global concepts decide, unless only the other class has concepts
-            return first is second or NONE not in patterns[a]
+    def alike_in_space(label: int, other: int) -> bool:
+        first, second = rates(label), rates(other)
+        if first is None or second is None:  # the global concepts decide, unless only one class has any concept
+            return first is second or NO_CONCEPT not in patterns[label]
         return bool(np.abs(first - second).max() < GAP)
 
-    groups, left = [], np.array([bool(examples) for examples in by_class])
+    groups = []
+    ungrouped = np.array([bool(examples) for examples in by_class])
     for label, shares in enumerate(patterns):
-        if not left[label]:
+        if not ungrouped[label]:
             continue
-        left[label], overlap = False, np.zeros(len(left))
+        ungrouped[label] = False
+        # The share of this class's images that can be paired with each other class's, pattern for pattern.
+        overlap = np.zeros(len(by_class))
         for pattern, share in shares.items():
-            overlap[list(holders[pattern])] += np.minimum(share, list(holders[pattern].values()))
-        alike_globally: list[int] = np.flatnonzero(left & (overlap >= OVERLAP)).tolist()
-        if others := [x for x in alike_globally if alike_in_space(label, x)]:
-            left[others] = False
-            groups.append([names.classes[x] for x in (label, *others)])
+            theirs = classes_with[pattern]
+            overlap[list(theirs)] += np.minimum(share, list(theirs.values()))
+        alike_globally: list[int] = np.flatnonzero(ungrouped & (overlap >= OVERLAP)).tolist()
+        if others := [other for other in alike_globally if alike_in_space(label, other)]:
+            ungrouped[others] = False
+            groups.append([names.classes[member] for member in (label, *others)])
     return groups
 
 
 def _pattern_shares(examples: list[Example]) -> dict[bytes, float]:
     """The share of the annotated images that has each set of global concepts."""
-    flags = [np.asarray(x.present, bool) for x in examples]
-    counts = Counter(own.tobytes() for own in flags if own.any())
-    return {pattern: n / counts.total() for pattern, n in counts.items()} or {NONE: 1}
+    flags = [np.asarray(example.present, bool) for example in examples]
+    counts = Counter(present.tobytes() for present in flags if present.any())
+    total = counts.total()
+    return {pattern: n / total for pattern, n in counts.items()} or {NO_CONCEPT: 1}
 
 
 def _spatial_rates(examples: list[Example], concepts: tuple[str, ...]) -> np.ndarray | None:
     """The share of the annotated images in which each spatial concept is anywhere."""
-    present = [x.cells(len(concepts), (1, 1), View())[0] for x in examples] if concepts else []
-    annotated = [own for own in present if own.any()]
-    return np.mean(annotated, 0)[[name != BACKGROUND for name in concepts]] if annotated else None
+    if not concepts:
+        return None
+    anywhere = [example.cells(len(concepts), (1, 1), View())[0] for example in examples]
+    annotated = [present for present in anywhere if present.any()]
+    if not annotated:
+        return None
+    return np.mean(annotated, axis=0)[[name != BACKGROUND for name in concepts]]
 
 
 def _listed(names: list[str]) -> str:

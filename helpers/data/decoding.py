@@ -257,9 +257,3 @@ def _is_padding(stored: np.ndarray, scan: Any) -> np.ndarray:
     # A signed value is often written as unsigned, which the cast undoes.
     ends = np.array([limit for limit in limits if limit is not None], int).astype(stored.dtype)
     return (ends.min() <= stored) & (stored <= ends.max()) if ends.size else np.zeros(stored.shape, bool)
-
-
-def decode_mask(path: Path) -> np.ndarray:  # TEMPORARY, until acam/ uses masks.read_mask
-    from helpers.data.masks import read_mask
-
-    return read_mask(path, soft=True)

@@ -59,7 +59,7 @@ def from_masks(name: str, images: Images, masks: StrPath | Sequence[Any], *, val
         if orientation in (2, 3, 4) or (orientation > 4 and _same_shape((width, height), (height, width))):
             maybe_turned.append(items[i])
         if value is None and region.any() and not region.all():
-            look_inverted.append(_looks_inverted(mask, region))
+            look_inverted.append(looks_inverted(mask, region))
         regions[i] = _on_grid(Image.fromarray(region).convert("L"))
 
     if sum(look_inverted) > len(look_inverted) / 2:
@@ -152,7 +152,7 @@ def _mask_values(mask: Image.Image, value: Any) -> np.ndarray:
     return colours
 
 
-def _looks_inverted(mask: Any, region: np.ndarray) -> bool:
+def looks_inverted(mask: Any, region: np.ndarray) -> bool:
     """Whether the region runs all round the edge. Booleans and probabilities leave no doubt about what they mark."""
     if not isinstance(mask, str | PathLike | Image.Image) and np.asarray(mask).dtype.kind in "bf":
         return False

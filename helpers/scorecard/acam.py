@@ -76,7 +76,7 @@ def _least_gain(run: Run, column: str, steps: list[tuple[str, str]]) -> Estimate
         return None
     if not run.has("by_image") or len(wide) < 2:
         return least([mean_of(wide[after] - wide[before], len(steps)) for before, after in steps])
-    from helpers.acam.comparison import compare  # and with it PyTorch, which the other claims do not need
+    from helpers.base.comparison import compare
 
     images = run.table("by_image", *{"head", "seed", "image", "right", *run.columns("by_image")})
     gains = [compare(images, after, before, column, level=1 - 0.05 / len(steps)) for before, after in steps]

@@ -19,15 +19,15 @@ from helpers.network.hooks import unwrapped
 
 @dataclass(frozen=True)
 class Batches:
-    """The share of process `rank`, of `world`, in a Dataset of (input, target) pairs."""
+    """One process's share of a Dataset, as batches of (inputs, targets) on the device."""
 
     data: Any
-    batch_size: int
+    batch_size: int  # over all processes together
     seed: int
     workers: int
     device: torch.device
     rank: int = 0
-    world: int = 1
+    n_processes: int = 1
 
     @property
     def steps(self) -> int:
@@ -36,29 +36,31 @@ class Batches:
     def shuffled(self, epoch: int) -> Iterator[tuple[Any, Any]]:
         """Whole batches only, since a last batch of one or two images upsets batch normalisation."""
         order = np.random.default_rng([self.seed, epoch]).permutation(len(self.data))
-        size = min(self.batch_size, len(order)) // self.world
-        shares = order[: self.steps * self.world * size].reshape(self.steps, self.world, size)[:, self.rank]
-        return (to_device(batch, self.device) for batch in self._load(shares.tolist(), epoch))
+        size = min(self.batch_size, len(order)) // self.n_processes
+        shares = order[: self.steps * self.n_processes * size].reshape(self.steps, self.n_processes, size)
+        for batch in self._load(shares[:, self.rank].tolist(), epoch):
+            yield to_device(batch, self.device)
 
     def in_order(self) -> Iterator[tuple[Any, Any]]:
         """Every example once: this process takes one unbroken stretch of them."""
-        return (to_device(batch, self.device) for batch in self._stretch())
+        for batch in self._stretch():
+            yield to_device(batch, self.device)
 
     def digest(self) -> str:
         """Of this process's examples as the model would see them, so the transforms count too."""
         digest = hashlib.sha256()
-        with progress("Identifying the data", len(self.data) // self.world) as bar:
+        with progress("Identifying the data", len(self.data) // self.n_processes) as bar:
             for batch in self._stretch():
-                tensors = list(_tensors(batch))
+                tensors = all_tensors(batch)
                 for tensor in tensors:
                     digest.update(bytes_of(tensor))
                 bar.update(len(tensors[0]))
         return digest.hexdigest()
 
     def _stretch(self) -> DataLoader:
-        own = np.array_split(np.arange(len(self.data)), self.world)[self.rank].tolist()
-        size = self.batch_size // self.world
-        return self._load([own[start : start + size] for start in range(0, len(own), size)], 0)
+        rows = np.array_split(np.arange(len(self.data)), self.n_processes)[self.rank].tolist()
+        size = self.batch_size // self.n_processes
+        return self._load([rows[start : start + size] for start in range(0, len(rows), size)], epoch=0)
 
     def _load(self, batches: list[list[int]], epoch: int) -> DataLoader:
         return DataLoader(
@@ -72,6 +74,8 @@ class Batches:
 
 @dataclass(frozen=True)
 class _Seeded(torch.utils.data.Dataset):
+    """Each example as a pair, loaded under a seed of its own."""
+
     data: Any
     seed: int
     epoch: int
@@ -79,31 +83,33 @@ class _Seeded(torch.utils.data.Dataset):
     def __getitem__(self, i: int) -> Any:
         with seeded(self.seed, self.epoch, i, 1):
             example = self.data[i]
-        if isinstance(example, Mapping) and (labels := [key for key in LABEL_KEYS if key in example]):
-            inputs = {key: value for key, value in example.items() if key not in LABEL_KEYS}
-            return Named({key: x for key, value in inputs.items() if (x := as_numbers(value)) is not None}), example[
-                labels[0]
-            ]
-        if not isinstance(example, tuple | list) or len(example) != 2:
+        if isinstance(example, tuple | list) and len(example) == 2:
+            return example
+        labels = [key for key in LABEL_KEYS if key in example] if isinstance(example, Mapping) else []
+        if not labels:
             raise TypeError(
                 f"Each example must be a pair of input and target, or a dict with a 'label', but example {i} is not."
             )
-        return example
+        numbers = {key: as_numbers(value) for key, value in example.items() if key not in LABEL_KEYS}
+        inputs = NamedInputs({key: value for key, value in numbers.items() if value is not None})
+        return inputs, example[labels[0]]
 
 
-class Named(dict[str, Any]):
+class NamedInputs(dict[str, Any]):
     """The inputs of a dict that also held the label. They reach the model as they do in `predict`."""
 
 
 def call(model: Callable[..., Any], network: torch.nn.Module, inputs: Any) -> Any:
-    """`model` is `network`, or a wrapper of it."""
-    if not isinstance(inputs, Named):
+    """Run `model`, which is `network` or a wrapper of it."""
+    if not isinstance(inputs, NamedInputs):
         return model(inputs)
-    key = main_key(inputs, "A training example")
-    others = {name: value for name, value in inputs.items() if name != key}
-    keyword, taken = keywords(unwrapped(network), key, {name: value[0] for name, value in others.items()})
-    named = {name: others[name].float() if others[name].dtype == torch.float64 else others[name] for name in taken}
-    return model(**{keyword: inputs[key]}, **named) if keyword else model(inputs[key], **named)
+    image_key = main_key(inputs, "A training example")
+    others = {name: value[0] for name, value in inputs.items() if name != image_key}
+    image_keyword, accepted = keywords(unwrapped(network), image_key, others)
+    named = {name: inputs[name].float() if inputs[name].dtype == torch.float64 else inputs[name] for name in accepted}
+    if image_keyword:
+        return model(**{image_keyword: inputs[image_key]}, **named)
+    return model(inputs[image_key], **named)
 
 
 def to_device(value: Any, device: torch.device | str) -> Any:
@@ -112,9 +118,10 @@ def to_device(value: Any, device: torch.device | str) -> Any:
     return send_to_device(value, device, non_blocking=torch.device(device).type == "cuda")
 
 
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
+def all_tensors(value: Any) -> list[torch.Tensor]:
+    """Those in any nest of dicts, tuples and lists."""
     if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, Mapping | tuple | list):
-        for part in value.values() if isinstance(value, Mapping) else value:
-            yield from _tensors(part)
+        return [value]
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    return [tensor for part in value for tensor in all_tensors(part)] if isinstance(value, tuple | list) else []

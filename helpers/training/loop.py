@@ -1,9 +1,12 @@
-"""One training loop, on Accelerate: on any device, or on several under `accelerate launch`."""
+"""One training loop: on any device, or on several under `accelerate launch`."""
 
+import hashlib
 import math
-from collections.abc import Callable
-from contextlib import nullcontext
-from dataclasses import asdict
+import platform
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,18 +14,19 @@ from typing import Any
 import pandas as pd
 import torch
 from torch import nn
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, Subset, TensorDataset
 
-from helpers.base.digests import weights_digest, without_addresses
+from helpers.base.digests import bytes_of, differences, sketch, weights_digest, without_addresses
 from helpers.base.files import StrPath
 from helpers.base.locks import locked
 from helpers.base.messages import check_count, progress
 from helpers.base.randomness import seeded
-from helpers.data.labelled import numbered_like
+from helpers.data.labelled import numbered_like, source_digests
+from helpers.network.hooks import evaluating, forget_caches
 from helpers.network.models import Device, card_of, choose_device
 from helpers.network.outputs import logits_of
 from helpers.training import checkpoints
-from helpers.training.batches import Batches, call, to_device
+from helpers.training.batches import Batches, all_tensors, call, to_device
 from helpers.training.recipe import Recipe, learning_rate, make_optimiser
 
 Loss = Callable[[Any, Any], torch.Tensor]
@@ -58,165 +62,333 @@ def train(
 
     loss: from the model's output and the targets to one number.
     score: from all the validation logits and targets to one number; higher is better.
-    after_epoch: called with each epoch's number, 0 included, in the main process.
+    after_epoch: called with each epoch's number, 0 included, in the main process and in evaluation mode.
     path: a folder for checkpoints. The same call resumes from it, and ends with the weights of an unbroken run.
     save_epochs: also keep every epoch's weights there.
     workers: processes that load data. The result does not depend on them.
     """
-    from accelerate import Accelerator, DistributedDataParallelKwargs
-    from accelerate.utils import gather_object
+    # Not an Accelerator, whose precision is set once for a whole process, and may be the user's own.
+    from accelerate import PartialState
+    from accelerate.utils import gather_object, parse_flag_from_env
 
-    card_of(model)
-    if not all(hasattr(x, "__getitem__") and hasattr(x, "__len__") for x in (data, validation or data)):
-        raise TypeError("Give train a Dataset with a length, and not a DataLoader: it makes its own batches.")
-    if any(isinstance(x, str | Path) for x in (data, validation)):
-        raise TypeError(
-            "Give train a Dataset, and not a path. For a folder of classes, use data.Labelled.from_classes."
-        )
-    if any(x is not None and not len(x) for x in (data, validation)):  # type: ignore[arg-type]
-        raise ValueError("The training or the validation data is empty. To train without validation, leave it out.")
-    if not isinstance(recipe, Recipe):
-        raise TypeError(f"recipe must be such as helpers.Recipe(epochs=10), not a {type(recipe).__name__}.")
-    check_count("seed", seed, 0)
-    check_count("workers", workers, 0)
-    validation = numbered_like(data, validation)
-    if recipe.patience and validation is None or save_epochs and path is None:
-        raise ValueError("patience needs validation data, and save_epochs needs a path.")
-    # Accelerate fixes its precision once a process, so autocast is ours: a notebook may change it between calls.
-    sharing = DistributedDataParallelKwargs(find_unused_parameters=True)  # such as a ViT's mask token
-    accelerator = Accelerator(device_placement=False, mixed_precision="no", kwargs_handlers=[sharing])
-    rank, world, is_main = accelerator.process_index, accelerator.num_processes, accelerator.is_main_process
-    device = accelerator.device if world > 1 else choose_device(device)
-    batches, held = (
-        None if x is None else Batches(x, recipe.batch_size, seed, workers, device, rank, world)
-        for x in (data, validation)
-    )
-    if batches is None or any(x and len(x.data) < world for x in (batches, held)) or recipe.batch_size % world:
-        raise ValueError(f"Each of the {world} processes needs examples, and an equal share of batch_size.")
+    _check_model(model)
+    _check_arguments(data, recipe, validation, seed, workers)
+    if save_epochs and path is None:
+        raise ValueError("save_epochs needs a path.")
+    folder = None if path is None else Path(path).expanduser()
+    processes = PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU"))
+    is_main = processes.is_main_process
+    device = processes.device if processes.num_processes > 1 else choose_device(device)
 
-    folder, key, state = None if path is None else Path(path).expanduser(), {}, None
+    def batches_of(dataset: Any) -> Batches:
+        n_processes = processes.num_processes
+        if len(dataset) < n_processes or recipe.batch_size % n_processes:
+            raise ValueError(f"Each of the {n_processes} processes needs examples, and an equal share of batch_size.")
+        return Batches(dataset, recipe.batch_size, seed, workers, device, processes.process_index, n_processes)
+
+    batches = batches_of(data)
+    renumbered = numbered_like(data, validation)
+    held_out = None if validation is None else batches_of(Subset(renumbered, _unseen_rows(validation, data)))
+
     with locked(folder, "training") if folder and is_main else nullcontext():
+        state = checkpoints.load_state(folder) if folder else None
         if folder:
-            key = _key(model, recipe, seed, world, loss, score)
-            key["data"] = gather_object([x.digest() for x in (batches, held) if x])
-            state = checkpoints.load_state(folder, key)
             epochs_left = recipe.epochs + 1 - (len(state["history"]) if state else 0)
             checkpoints.check_disk(folder, model, (1 if state else 2) + save_epochs * epochs_left)
-            accelerator.wait_for_everyone()
-        run = _Run(model.to(device), recipe, loss, device, accelerator)
-        history, best = run.restore(state) if state else ([], None)
+        trainer = Trainer(model.to(device), recipe, loss, score, batches, held_out)
+        key: dict[str, Any] = {}
+        if folder:
+            key = _key(trainer)
+            key["data"] = gather_object([batches_of(own).digest() for own in (data, renumbered) if own is not None])
+        if folder and state:
+            _check_key(key, state["key"], folder)
+            trainer.restore(state)
+        processes.wait_for_everyone()
+        if folder and is_main and not state:  # claim the folder, or a crash would leave files that nothing vouches for
+            checkpoints.save_state(folder, trainer.state() | {"key": key})
 
-        with progress("Training", recipe.epochs * batches.steps, "step") as bar:
-            bar.disable = bar.disable or not is_main
-            bar.update(max(0, len(history) - 1) * batches.steps)
-            while len(history) <= recipe.epochs and not _has_stalled(history, recipe.patience):
-                epoch = len(history)
-                with seeded(seed, epoch, rank, 2, device=device):
-                    rate, mean = run.epoch(batches, epoch, bar) if epoch else (math.nan, math.nan)
-                    result = float(score(*run.predict(held))) if held else math.nan
-                history.append({"epoch": epoch, "learning_rate": rate, "loss": mean, "score": result})
-                bar.set_postfix(epoch=epoch, loss=mean, score=result, refresh=False)
-                if recipe.keep == "best" and _best_epoch(history) == epoch:
-                    best = checkpoints.snapshot(model)
-                if is_main and after_epoch:  # before the checkpoint, so that a crash never skips the call
-                    after_epoch(epoch)
-                if is_main and folder:
-                    if not epoch:  # claim the folder first, or a crash would leave weights that nothing vouches for
-                        checkpoints.save_state(folder, run.state() | {"key": key, "history": [], "best": None})
-                    if save_epochs:
-                        checkpoints.save_weights(folder / f"epoch-{epoch:03}.safetensors", checkpoints.snapshot(model))
-                    checkpoints.save_state(folder, run.state() | {"key": key, "history": history, "best": best})
-        if best:
-            model.load_state_dict(best)
+        for epoch in trainer.epochs():
+            if is_main and after_epoch:  # before the checkpoint, so that a crash never skips the call
+                after_epoch(epoch)
+            if is_main and folder:
+                if save_epochs:
+                    checkpoints.save_weights(folder / f"epoch-{epoch:03}.safetensors", model)
+                (folder / checkpoints.FINAL).unlink(missing_ok=True)  # those of a shorter run, which this has passed
+                checkpoints.save_state(folder, trainer.state() | {"key": key})
+
+        if trainer.best_weights:
+            model.load_state_dict(trainer.best_weights)
+        forget_caches(model)
         if is_main and folder:
-            checkpoints.save_weights(folder / checkpoints.FINAL, checkpoints.snapshot(model))
-    accelerator.wait_for_everyone()
+            checkpoints.save_history(folder, trainer.history)
+            checkpoints.save_weights(folder / checkpoints.FINAL, model)
+    processes.wait_for_everyone()
     model.eval().zero_grad()
-    return pd.DataFrame(history)
+    return pd.DataFrame(trainer.history)
 
 
-class _Run:
+class Trainer:
     """The model, with all that changes as it trains."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, loss: Loss, device: torch.device, accelerator: Any) -> None:
-        self.model, self.recipe, self.loss, self.device, self.accelerator = model, recipe, loss, device, accelerator
+    def __init__(
+        self, model: nn.Module, recipe: Recipe, loss: Loss, score: Score, batches: Batches, held_out: Batches | None
+    ) -> None:
+        self.model = model
+        self.recipe = recipe
+        self.loss = loss
+        self.score = score
+        self.batches = batches
+        self.held_out = held_out
         self.optimiser = make_optimiser(recipe, [weight for weight in model.parameters() if weight.requires_grad])
-        self.scaler = torch.amp.GradScaler(device.type, enabled=recipe.precision == "float16")
-        self.shared = accelerator.prepare_model(model) if accelerator.num_processes > 1 else model
+        self.scaler = torch.amp.GradScaler(batches.device.type, enabled=recipe.precision == "float16")
+        self.history: list[dict[str, float]] = []
+        self.best_weights: checkpoints.Weights | None = None
+        with self.seeded(epoch=0):
+            self.first_score = self.validate()
 
-    def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name).state_dict() for name in ("model", "optimiser", "scaler")}
+    def epochs(self) -> Iterator[int]:
+        """Train to the end, and pause after each epoch with its number."""
+        network = self.model
+        if self.batches.n_processes > 1:  # some weights may go unused, such as a ViT's mask token
+            network = nn.parallel.DistributedDataParallel(self.model, find_unused_parameters=True)
 
-    def restore(self, state: dict[str, Any]) -> tuple[list[dict[str, float]], checkpoints.Weights | None]:
-        if (done := len(state["history"]) - 1) > self.recipe.epochs:
-            raise ValueError(f"The run in that folder is at epoch {done}, past epochs={self.recipe.epochs}.")
-        for name in ("model", "optimiser", "scaler"):
-            getattr(self, name).load_state_dict(state[name])
-        return state["history"], state["best"]
+        with progress("Training", self.recipe.epochs * self.batches.steps, "step") as bar:
+            bar.disable = bar.disable or self.batches.rank > 0
+            bar.update(max(0, len(self.history) - 1) * self.batches.steps)
+            while len(self.history) <= self.recipe.epochs and not self._has_stalled():
+                epoch = len(self.history)
+                row = {"epoch": epoch, "learning_rate": math.nan, "loss": math.nan, "score": self.first_score}
+                if epoch > 0:
+                    with self.seeded(epoch):
+                        row["loss"] = self._one_epoch(network, epoch, bar)
+                        row["learning_rate"] = self.optimiser.param_groups[0]["lr"]
+                        row["score"] = self.validate()
+                self.history.append(row)
+                bar.set_postfix(epoch=epoch, loss=row["loss"], score=row["score"], refresh=False)
+                if self.recipe.keep == "best" and self._best_epoch() == epoch:
+                    self.best_weights = checkpoints.snapshot(self.model)
+                self.model.eval()  # so that `after_epoch` cannot move batch normalisation's statistics
+                yield epoch
 
-    def epoch(self, batches: Batches, epoch: int, bar: Any) -> tuple[float, float]:
-        """The last learning rate, and the mean loss."""
-        self.shared.train()
-        total = torch.zeros((), device=self.device)
-        for step, (inputs, targets) in enumerate(batches.shuffled(epoch), (epoch - 1) * batches.steps):
-            rate = self.optimiser.param_groups[0]["lr"] = learning_rate(self.recipe, step, batches.steps)
+    def _one_epoch(self, network: nn.Module, epoch: int, bar: Any) -> float:
+        """One pass over the training data. Returns the mean loss."""
+        batches = self.batches
+        network.train()
+        total = torch.zeros((), device=batches.device)
+        for step, (inputs, targets) in enumerate(batches.shuffled(epoch), start=(epoch - 1) * batches.steps):
+            self.optimiser.param_groups[0]["lr"] = learning_rate(self.recipe, step, batches.steps)
             self.optimiser.zero_grad()
-            with self._precision():
-                value = self.loss(call(self.shared, self.model, inputs), targets)
+            with self.precision():
+                value = self.loss(call(network, self.model, inputs), targets)
             self.scaler.scale(value).backward()
             self.scaler.step(self.optimiser)
             self.scaler.update()
             total += value.detach()
             bar.update()
-        mean = float(self.accelerator.reduce(total, "sum")) / batches.steps / batches.world
-        if not math.isfinite(mean):
-            raise ValueError(f"The loss became {mean} in epoch {epoch}. Lower the learning rate, or check the data.")
-        if batches.world > 1:  # each process saw other images, and the main one's statistics are those that are saved
+
+        if batches.n_processes > 1:
+            torch.distributed.all_reduce(total)
+            # Each process saw other images, and the main one's statistics are those that are saved.
             for buffer in self.model.buffers():
                 torch.distributed.broadcast(buffer, 0)
-        return rate, mean
+        mean = float(total) / batches.steps / batches.n_processes
+        if not math.isfinite(mean):
+            raise ValueError(f"The loss became {mean} in epoch {epoch}. Lower the learning rate, or check the data.")
+        return mean
 
-    @torch.no_grad()
-    def predict(self, batches: Batches) -> tuple[torch.Tensor, Any]:
-        """Every process's logits and targets, in the data's order."""
+    def validate(self) -> float:
+        """The score of every process's logits together, in the data's order."""
         from accelerate.utils import concatenate, gather_object
 
-        self.model.eval()
-        with self._precision():
-            outputs = ((call(self.model, self.model, x), y) for x, y in batches.in_order())
-            parts = [to_device((logits_of(output).float(), y), "cpu") for output, y in outputs]
-        return concatenate(gather_object(parts))
+        if self.held_out is None:
+            return math.nan
+        parts = []
+        with evaluating(self.model.eval()), self.precision():
+            for inputs, targets in self.held_out.in_order():
+                logits = logits_of(call(self.model, self.model, inputs))
+                parts.append(to_device((logits.float(), targets), "cpu"))
+        return float(self.score(*concatenate(gather_object(parts))))
 
-    def _precision(self) -> torch.autocast:
-        mixed = self.recipe.precision != "float32"
-        return torch.autocast(self.device.type, getattr(torch, self.recipe.precision) if mixed else None, mixed)
+    def _best_epoch(self) -> int | None:
+        """The first trained epoch with the highest score."""
+        scores = {int(row["epoch"]): row["score"] for row in self.history[1:] if not math.isnan(row["score"])}
+        return max(scores, key=scores.__getitem__, default=None)
+
+    def _has_stalled(self) -> bool:
+        epochs_since_best = len(self.history) - 1 - (self._best_epoch() or 0)
+        return self.recipe.patience is not None and epochs_since_best >= self.recipe.patience
+
+    def seeded(self, epoch: int) -> AbstractContextManager[None]:
+        return seeded(self.batches.seed, epoch, self.batches.rank, 2, device=self.batches.device)
+
+    def precision(self) -> torch.autocast:
+        is_mixed = self.recipe.precision != "float32"
+        dtype = getattr(torch, self.recipe.precision) if is_mixed else None
+        return torch.autocast(self.batches.device.type, dtype, enabled=is_mixed)
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "model": self.model.state_dict(),
+            "optimiser": self.optimiser.state_dict(),
+            "scaler": self.scaler.state_dict(),
+            "history": self.history,
+            "best": self.best_weights,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        last_epoch = len(state["history"]) - 1
+        if last_epoch > self.recipe.epochs:
+            raise ValueError(f"The run in that folder is at epoch {last_epoch}, past epochs={self.recipe.epochs}.")
+        self.model.load_state_dict(state["model"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.scaler.load_state_dict(state["scaler"])
+        self.history = state["history"]
+        self.best_weights = state["best"]
 
 
-def _key(model: nn.Module, recipe: Recipe, seed: int, world: int, loss: Loss, score: Score) -> dict[str, Any]:
-    """All but the data that a checkpoint depends on. Unless the schedule depends on it, `epochs` may grow."""
-    settings = asdict(recipe) | {"seed": seed, "number of processes": world}
-    if recipe.schedule != "cosine":
+# Before training
+
+
+def _check_model(model: nn.Module) -> None:
+    card_of(model)  # refuses what is not a model
+    for name, weight in model.named_parameters():
+        if weight.requires_grad and weight.dtype in (torch.float16, torch.bfloat16):
+            raise ValueError(
+                f"The model's {name} is {weight.dtype}, in which small steps are rounded away. Call model.float() "
+                "first. For mixed precision, set the recipe's precision."
+            )
+
+
+def _check_arguments(data: Any, recipe: Recipe, validation: Any, seed: int, workers: int) -> None:
+    for dataset in [data] if validation is None else [data, validation]:
+        if isinstance(dataset, str | Path):
+            raise TypeError(
+                "Give train a Dataset, and not a path. For a folder of classes, use data.Labelled.from_classes."
+            )
+        if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
+            raise TypeError("Give train a Dataset with a length, and not a DataLoader: it makes its own batches.")
+        if not len(dataset):
+            raise ValueError("The training or the validation data is empty. To train without validation, leave it out.")
+    if not isinstance(recipe, Recipe):
+        raise TypeError(f"recipe must be such as helpers.Recipe(epochs=10), not a {type(recipe).__name__}.")
+    if recipe.patience and validation is None:
+        raise ValueError("patience needs validation data.")
+    check_count("seed", seed, 0)
+    check_count("workers", workers, 0)
+
+
+def _unseen_rows(validation: Any, data: Any) -> list[int]:
+    """The validation examples that are not also trained on, unless the training data itself was asked for."""
+    if validation is data:
+        return list(range(len(data)))
+    trained_on = set(_identities(data))
+    rows = [row for row, identity in enumerate(_identities(validation)) if identity not in trained_on]
+    if not rows:
+        raise ValueError("Every validation image is in the training data too. The two must not overlap.")
+    if n_shared := len(validation) - len(rows):
+        warnings.warn(
+            f"{n_shared} of the {len(validation)} validation images are in both sets, and do not count in the score.",
+            stacklevel=3,
+        )
+    return rows
+
+
+def _identities(data: Any) -> list[Any]:
+    """A value for each example, which its copies share. Where images are out of reach, it is the example's place."""
+    if isinstance(data, Subset):
+        whole = _identities(data.dataset)
+        return [whole[row] for row in data.indices]
+    if isinstance(data, TensorDataset):
+        return [hashlib.sha256(bytes_of(image)).digest() for image in data.tensors[0]]
+    return source_digests(data) or [(id(data), row) for row in range(len(data))]
+
+
+# Whether a folder holds this training
+
+
+def _key(trainer: Trainer) -> dict[str, Any]:
+    """All but the data that a checkpoint depends on."""
+    model = trainer.model
+    settings = asdict(trainer.recipe)
+    if trainer.recipe.schedule != "cosine":  # no other schedule depends on it, so it may grow
         del settings["epochs"]
-    settings |= {"loss": _identity(loss), "score": _identity(score), "architecture": repr(model).partition("(")[2]}
-    settings["frozen layers"] = [name for name, weight in model.named_parameters() if not weight.requires_grad]
-    settings["initial weights"] = weights_digest(model)
-    return {name: without_addresses(value) for name, value in settings.items()}
+    settings |= {
+        "seed": trainer.batches.seed,
+        "number of processes": trainer.batches.n_processes,
+        "loss": _described(trainer.loss),
+        "score": _described(trainer.score),
+        "architecture": repr(model).partition("(")[2],
+        "frozen layers": [name for name, weight in model.named_parameters() if not weight.requires_grad],
+        "initial weights": weights_digest(model),
+    }
+    return {name: without_addresses(value) for name, value in settings.items()} | _behaviour(trainer)
 
 
-def _identity(function: Any) -> str:
+def _described(function: Any) -> str:
     """A function's name, or a loss module's or a partial's settings."""
     if isinstance(function, partial):
-        return f"{_identity(function.func)} {function.args} {function.keywords}"
+        return f"{_described(function.func)} {function.args} {function.keywords}"
     if isinstance(function, nn.Module):
-        return f"{function} {[x for x in vars(function).items() if x[0][0] != '_']} {weights_digest(function)}"
+        settings = [(name, value) for name, value in vars(function).items() if not name.startswith("_")]
+        return f"{function} {settings} {weights_digest(function)}"
     return getattr(function, "__name__", type(function).__name__)
 
 
-def _best_epoch(history: list[dict[str, float]]) -> int | None:
-    """The first trained epoch with the highest score."""
-    scores = {int(row["epoch"]): row["score"] for row in history[1:] if not math.isnan(row["score"])}
-    return max(scores, key=scores.__getitem__, default=None)
+def _behaviour(trainer: Trainer) -> dict[str, Any]:
+    """What the model, the loss and the score do, since no name shows a hook, a switch or the body of a lambda."""
+    model = trainer.model
+    first_share = replace(trainer.batches, workers=0, rank=0)
+    device = first_share.device
+    inputs, targets = next(first_share.shuffled(epoch=1))
+    with keeping_buffers(model), seeded(0, device=device):
+        with evaluating(model), trainer.precision():
+            outputs = [torch.atleast_1d(tensor)[:4] for tensor in all_tensors(call(model, model, inputs))]
+        # A trial step, which changes no weight. Its gradients tell two losses apart even where their values agree.
+        model.train().zero_grad()
+        with trainer.precision():
+            value = trainer.loss(call(model, model, inputs), targets)
+        value.backward()
+    sizes = [float(weight.grad.norm()) for weight in model.parameters() if weight.grad is not None]
+    model.zero_grad()
+
+    hardware = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{device.type} {platform.machine()}"
+    behaviour = {
+        "hardware": f"{hardware}, PyTorch {torch.__version__}",
+        "model's outputs": sketch(*outputs),
+        "first step's loss or gradients": sketch(value, torch.tensor([sizes])),
+    }
+    if trainer.score is not accuracy:
+        behaviour["score before training"] = sketch(torch.tensor(trainer.first_score))
+    return behaviour
 
 
-def _has_stalled(history: list[dict[str, float]], patience: int | None) -> bool:
-    return patience is not None and len(history) - 1 - (_best_epoch(history) or 0) >= patience
+def _check_key(key: dict[str, Any], stored: dict[str, Any], folder: Path) -> None:
+    is_exact = key["hardware"].startswith("cpu") and key["precision"] == "float32"
+    if key["hardware"] != stored.get("hardware"):
+        # Another device draws other dropout masks, and rounds otherwise, so only the outputs can be compared.
+        skipped = ("hardware", "first step's loss or gradients", "score before training")
+        key = {name: value for name, value in key.items() if name not in skipped}
+        is_exact = False
+    changed = differences(key, stored, tolerance=1e-3 if is_exact else 5e-2)
+    # Other settings, weights or data change the behaviour too, and are then the cause to name.
+    changed = [name for name in changed if not isinstance(key[name], dict)] or changed
+    if changed:
+        advice = "Choose another folder."
+        if changed == ["initial weights"]:
+            advice = "To resume it, build the model anew, with the seed that it had. Or choose another folder."
+        raise ValueError(f"{folder} holds a run that differs in its {', '.join(changed)}. {advice}")
+
+
+@contextmanager
+def keeping_buffers(model: nn.Module) -> Iterator[None]:
+    """Afterwards, the model's buffers are as they were, such as batch normalisation's statistics."""
+    kept = []
+    for module in model.modules():
+        kept += [(module, name, buffer, buffer.clone()) for name, buffer in module.named_buffers(recurse=False)]
+    try:
+        yield
+    finally:
+        for module, name, buffer, values in kept:
+            setattr(module, name, buffer)
+            if not torch.equal(buffer, values):
+                buffer.data = values

@@ -1,25 +1,33 @@
 """CAV accuracy through a training run, measured without touching the run."""
 
-import copy
 import hashlib
 import json
+import re
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import nn
 
-from helpers.base.digests import bytes_of, differences, weights_digest
-from helpers.base.files import StrPath, check_format, csv_bytes, json_bytes, make_folder, write_with_copies
+from helpers.base.digests import bytes_of, differences, sketch, weights_digest
+from helpers.base.files import (
+    StrPath,
+    check_folder_is_ours,
+    check_format,
+    csv_bytes,
+    json_bytes,
+    make_folder,
+    write_with_copies,
+)
 from helpers.base.locks import hold
 from helpers.base.matrices import Budget, Rows
-from helpers.base.messages import check_count, progress
+from helpers.base.messages import check_count, check_file, check_folder, progress
 from helpers.base.randomness import seeded
 from helpers.cavs.bank import concept_pairs, distinct_pairs, from_means
 from helpers.cavs.summary import Summary, summarise
@@ -27,17 +35,21 @@ from helpers.data.images import Item
 from helpers.data.sampling import Concepts, Groups, Random, make_plan
 from helpers.network.feeding import Batch
 from helpers.network.hooks import unwrapped
-from helpers.network.models import Device, DType, Preprocess, card_of
+from helpers.network.models import Device, DType, Preprocess, card_of, independent_copy
 from helpers.network.probe import Layers, Probe
 from helpers.network.weights import load_weights, read_weights
-from helpers.training.checkpoints import numbered
+from helpers.training.loop import keeping_buffers
 
-FORMAT, VERSION = "conceptbook concept history", 1
-_COLUMNS = {"step": int, "layer": str, "concept": str, "accuracy": float}
-_BATCH = 32  # activations are summed this many at a time, since every addition touches most sets' means
+FORMAT = "conceptbook concept history"
+VERSION = 1
+RECORD = "concepts.json"
+TABLE = "concepts.csv"
+COLUMNS = {"step": int, "layer": str, "concept": str, "accuracy": float}
+WEIGHT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin")
+SUMMED_AT_ONCE = 32  # images, since every addition touches most sets' means
 _SAVING = threading.Lock()
 
-Steps = dict[int, dict[str, Any]]
+Steps = dict[int, dict[str, Any]]  # for each step, its "rows", and the "weights" and "activations" that gave them
 
 
 class ConceptTracker:
@@ -69,29 +81,35 @@ class ConceptTracker:
         batch_size: int | None = None,
         preprocess: Preprocess | None = None,
     ) -> None:
-        preprocess = preprocess or card_of(model).preprocess
-        self._model, self._device, self._memory_gb = unwrapped(model), device, memory_gb
+        self._model = unwrapped(model)
+        self._device = device
+        self._memory_gb = memory_gb
         self._options: dict[str, Any] = {"layers": layers, "pool": pool, "dtype": dtype, "batch_size": batch_size}
-        self._folder = None if path is None else Path(path).expanduser()
         self._steps: Steps = {}
-        self._saved, self._holds = b"", False  # the file as this tracker last saw it, and whether it has the lock
+        self._folder = None if path is None else Path(path).expanduser()
+        self._last_seen = b""  # the record, as this tracker last read or wrote it
+        self._has_lock = False
         if self._folder:
             make_folder(self._folder)
-        budget, notices = Budget(memory_gb), []  # type: ignore[var-annotated]
+            check_folder_is_ours(self._folder / RECORD, FORMAT, [self._folder / TABLE])
+
+        # Draw the sets once, so that the steps can be compared.
+        budget = Budget(memory_gb)
+        notices: list[str] = []
         with _undisturbed(self._model):
-            probe = self._probe(self._model, preprocess)
-            self._plan = make_plan(
-                concepts, random, notices, n_sets=n_sets, set_size=set_size, seed=seed, groups=groups
-            )
-            if not any(len(c.held_out) for c in self._plan.contrasts):
+            probe = self._probe(self._model, preprocess or card_of(model).preprocess)
+            plan = make_plan(concepts, random, notices, n_sets=n_sets, set_size=set_size, seed=seed, groups=groups)
+            if not any(len(contrast.held_out) for contrast in plan.contrasts):
                 raise ValueError(f"set_size={set_size} leaves no concept image to measure accuracy on. Lower it.")
-            self._images = _Decoded(probe, self._plan.images, budget)
-        self._options["layers"] = probe.layers
-        self._key = {"layers": probe.layers, "pool": pool, "images": self._images.digest, "sampling": self._plan.digest}
+            self._images = _DecodedImages(probe, plan.images, budget)
         for notice in notices:
             warnings.warn(notice, stacklevel=2)
-        if self._folder:
-            self._resume(self._folder / "concepts.json")
+
+        self._plan = plan
+        self._options["layers"] = probe.layers
+        self._key = {"layers": probe.layers, "pool": pool, "images": self._images.digest, "sampling": plan.digest}
+        if self._folder and (self._folder / RECORD).exists():
+            self._load(self._folder / RECORD)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -100,14 +118,18 @@ class ConceptTracker:
 
     def record(self, step: int) -> pd.DataFrame:
         """Measure the model as it is now, and return that step's rows."""
-        return self._record(self._model, step)
+        self._record(self._model, step)
+        rows = _table({step: self._steps[step]})
+        rows.index += sum(len(entry["rows"]) for other, entry in self._steps.items() if other < step)  # as in `history`
+        return rows
 
     def record_checkpoints(self, checkpoints: StrPath | Mapping[int, StrPath]) -> pd.DataFrame:
         """Measure a copy of the model with each file's weights, and return the whole history.
 
         Give a folder of files whose names end in their step, such as epoch-3.pt, or a mapping of step to file.
         """
-        files, model = numbered(checkpoints), copy.deepcopy(self._model)
+        files = files_by_step(checkpoints)
+        model = independent_copy(self._model)
         with progress("Checkpoints", len(files), "file") as bar:
             for step, path in files.items():
                 load_weights(model, read_weights(path), path)
@@ -115,68 +137,85 @@ class ConceptTracker:
                 bar.update()
         return self.history
 
-    def _record(self, model: nn.Module, step: int) -> pd.DataFrame:
+    def _record(self, model: nn.Module, step: int) -> None:
         check_count("step", step, 0)
-        weights, known = weights_digest(model), self._steps.get(step)
-        if not known or known["weights"] != weights:
-            with _undisturbed(model):
-                source = self._images.through(self._probe(model))
-                summaries = summarise(source, self._plan, Budget(self._memory_gb))
-                rows = [row for layer, summary in summaries.items() for row in self._accuracies(layer, summary, step)]
-            if known:
-                later = ", but the later steps may be another run's" * (max(self._steps) > step)
-                warnings.warn(
-                    f"Step {step} was recorded before, with other weights. It is replaced{later}.", stacklevel=3
-                )
-            steps = self._steps | {int(step): {"weights": weights, "rows": rows}}
-            if self._folder:
-                self._save(self._folder, steps)
-            self._steps = steps
-        start = sum(len(entry["rows"]) for other, entry in self._steps.items() if other < step)
-        table = _table({step: self._steps[step]})
-        return table.set_axis(table.index + start)
+        made_by: dict[str, Any] = {"weights": weights_digest(model)}
+        with _undisturbed(model):
+            self._images.run_through(self._probe(model))
+            made_by["activations"] = self._sketch()
+            known = self._steps.get(step)
+            changed = differences(made_by, known) if known else []
+            if known and "activations" in known and not changed:
+                return
+            steps = self._steps_before(step, changed[0]) if changed else self._steps
+            rows = []
+            for layer, summary in summarise(self._images, self._plan, Budget(self._memory_gb)).items():
+                rows += self._accuracies(layer, summary, step)
 
-    def _save(self, folder: Path, steps: Steps) -> None:
-        """The first to write keeps other processes out. Within one, a tracker that has been overtaken is refused."""
-        if not self._holds:
-            hold(folder, "tracker", self)
-            self._holds = True
-        path = folder / "concepts.json"
-        content = json_bytes({"format": FORMAT, "format_version": VERSION, "key": self._key, "steps": steps})
-        with _SAVING:
-            if path.exists() and path.read_bytes() != self._saved:
-                raise FileExistsError(
-                    f"Another tracker has written to {folder} since this one read it. Give each its own path, or "
-                    "build a new tracker there to carry on."
-                )
-            write_with_copies(path, content, {folder / "concepts.csv": csv_bytes(_table(steps))})
-            self._saved = content
+        steps = steps | {int(step): made_by | {"rows": rows}}
+        if self._folder:
+            self._save(self._folder, steps)
+        self._steps = steps
+
+    def _steps_before(self, step: int, changed: str) -> Steps:
+        """A training that went back to a checkpoint has left the later steps behind. Another training has no claim."""
+        earlier = {other: entry for other, entry in self._steps.items() if other < step}
+        found = f"Step {step} was recorded before, with other {changed}"
+        if not earlier and len(self._steps) > 1:
+            raise ValueError(f"{found}, so the history is another run's. Build a new tracker, with a path of its own.")
+        warnings.warn(f"{found}. It is replaced, and any later steps are dropped.", stacklevel=4)
+        return earlier
 
     def _probe(self, model: nn.Module, preprocess: Preprocess | None = None) -> Probe:
-        device = self._device or next((weight.device for weight in model.parameters()), "cpu")
-        return Probe(model, device=device, preprocess=preprocess, **self._options)
+        return Probe(model, device=self._device or _device_of(model), preprocess=preprocess, **self._options)
+
+    def _sketch(self) -> dict[str, Any]:
+        """What the layers make of two images of each concept, and two random ones. It shows a hook or a switch."""
+        sets = [0, *(contrast.positive for contrast in self._plan.contrasts)]
+        rows = np.concatenate([self._plan.sets[i][:2] for i in sets])
+        totals: dict[str, torch.Tensor] = {}
+        for _, by_layer in self._images.activations_of(rows):
+            for layer, values in by_layer.items():
+                totals[layer] = totals.get(layer, 0) + values.sum(0, keepdim=True)
+        return sketch(*totals.values())
 
     def _accuracies(self, layer: str, summary: Summary, step: int) -> list[tuple[str, str, float]]:
         """A diverged or dead layer is no reason to stop someone's training, so it gives NaN and a warning."""
-        pairs, spans = concept_pairs(self._plan)
+        plan = self._plan
+        pairs, spans = concept_pairs(plan)
         try:
             if not summary.is_finite:
                 raise ValueError(f"Layer {layer!r} has NaN or infinite activations.")
             bank = from_means(summary, distinct_pairs(summary, layer, pairs))
         except ValueError as error:
             warnings.warn(f"Accuracy is NaN at step {step}. {error}", stacklevel=4)
-            return [(layer, contrast.concept, np.nan) for contrast in self._plan.contrasts]
-        return [
-            (layer, contrast.concept, float(pd.Series(bank.accuracy(self._plan, contrast, span)).mean()))
-            for contrast, span in zip(self._plan.contrasts, spans, strict=True)
-        ]
+            return [(layer, contrast.concept, np.nan) for contrast in plan.contrasts]
+        rows = []
+        for contrast, span in zip(plan.contrasts, spans, strict=True):
+            by_random_set = pd.Series(bank.accuracy(plan, contrast, span))
+            rows.append((layer, contrast.concept, float(by_random_set.mean())))
+        return rows
 
-    def _resume(self, path: Path) -> None:
-        if not path.exists():
-            return
-        self._saved = path.read_bytes()
+    def _save(self, folder: Path, steps: Steps) -> None:
+        """The first to write keeps other processes out. Within one, a tracker that has been overtaken is refused."""
+        if not self._has_lock:
+            hold(folder, "tracker", self)
+            self._has_lock = True
+        path = folder / RECORD
+        content = json_bytes({"format": FORMAT, "format_version": VERSION, "key": self._key, "steps": steps})
+        with _SAVING:
+            if path.exists() and path.read_bytes() != self._last_seen:
+                raise FileExistsError(
+                    f"Another tracker has written to {folder} since this one read it. Give each its own path, or "
+                    "build a new tracker there to carry on."
+                )
+            write_with_copies(path, content, {folder / TABLE: csv_bytes(_table(steps))}, FORMAT)
+            self._last_seen = content
+
+    def _load(self, path: Path) -> None:
+        self._last_seen = path.read_bytes()
         try:
-            content = json.loads(self._saved)
+            content = json.loads(self._last_seen)
         except ValueError as error:
             raise ValueError(f"{path} is damaged: {error}") from error
         check_format(path, content, FORMAT, VERSION)
@@ -186,49 +225,53 @@ class ConceptTracker:
 
 
 def _table(steps: Steps) -> pd.DataFrame:
-    rows = [(step, *row) for step, entry in sorted(steps.items()) for row in entry["rows"]]
-    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    rows = [(step, *row) for step in sorted(steps) for row in steps[step]["rows"]]
+    return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
 
 
-class _Decoded:
-    """A source whose images are decoded once. Unlike a probe's own, its activations may hold NaN."""
+class _DecodedImages:
+    """Images that are decoded once, and run through a model many times. Their activations may hold NaN."""
 
     def __init__(self, probe: Probe, items: Sequence[Item], budget: Budget) -> None:
-        self.probe, digest = probe, hashlib.sha256()
-        self._feeder = probe.feeder
+        self._probe = probe
+        digest = hashlib.sha256()
         for start, batch in probe.batches(items, "Decoding"):
-            if not start:
+            if start == 0:
                 probe.capture(batch[:2])  # so that a bad layer shows now, and not after the first epoch
-                self._like = batch[:1].map(lambda x: x.cpu().clone()).tensors
-                self._stores = {name: budget.allocate(len(items), x.numel()) for name, x in self._like.items()}
-            for name, like in self._like.items():
-                if name not in batch.tensors or batch.tensors[name].shape[1:] != like.shape[1:]:
+                # An input may be several named tensors. The first image gives each one's shape and type.
+                self._first = batch[:1].map(lambda tensor: tensor.cpu().clone()).tensors
+                self._stores = {name: budget.allocate(len(items), one.numel()) for name, one in self._first.items()}
+            for name, first in self._first.items():
+                if name not in batch.tensors or batch.tensors[name].shape[1:] != first.shape[1:]:
                     raise ValueError(f"{items[start]} has another size than the images before it.")
                 rows = batch.tensors[name].reshape(len(batch), -1).cpu().float().contiguous()
                 self._stores[name][np.arange(start, start + len(batch))] = rows
                 digest.update(bytes_of(rows))
         self.digest = digest.hexdigest()
+        self._feeder = probe.feeder  # which has learned how the model takes its inputs
 
-    def through(self, probe: Probe) -> Self:
+    def run_through(self, probe: Probe) -> None:
         probe.feeder.call_as(self._feeder)
-        self.probe = probe
-        return self
+        self._probe = probe
 
     def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
-        probe, n = self.probe, len(items)
-        size = probe.batch_size * max(1, _BATCH // probe.batch_size)
-        with progress("Tracking", n) as bar:
-            for start in range(0, n, size):
-                rows = np.arange(start, min(n, start + size))
-                batch = Batch({name: self._read(name, rows) for name in self._like}).map(probe.feeder.placed)
-                parts = [part for _, part in probe.in_parts(probe.capture, batch)]
+        """As `Probe.activations`, for all the images."""
+        return self.activations_of(np.arange(len(items)))
+
+    def activations_of(self, rows: np.ndarray) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+        probe = self._probe
+        size = probe.batch_size * max(1, SUMMED_AT_ONCE // probe.batch_size)
+        with progress("Tracking", len(rows)) as bar:
+            for start in range(0, len(rows), size):
+                batch = Batch({name: self._read(name, rows[start : start + size]) for name in self._first})
+                parts = [part for _, part in probe.in_parts(probe.capture, batch.map(probe.feeder.placed))]
                 yield start, {layer: torch.cat([part.pop(layer) for part in parts]) for layer in probe.layers}
-                bar.update(len(rows))
+                bar.update(len(batch))
 
     def _read(self, name: str, rows: np.ndarray) -> torch.Tensor:
-        like = self._like[name]
-        values = Rows(self._stores[name], rows).read().reshape(len(rows), *like.shape[1:])
-        return values if like.is_floating_point() else values.to(like.dtype)
+        first = self._first[name]
+        values = Rows(self._stores[name], rows).read().reshape(len(rows), *first.shape[1:])
+        return values if first.is_floating_point() else values.to(first.dtype)
 
 
 @contextmanager
@@ -236,14 +279,40 @@ def _undisturbed(model: nn.Module) -> Iterator[None]:
     """A probe restores modes and PyTorch's generators. This covers what else a training loop could notice."""
     if any(map(nn.parameter.is_lazy, model.parameters())):
         raise ValueError("The model has lazy layers, which the tracker would initialise. Run a batch through it first.")
-    buffers = [(x, name, old, old.clone()) for x in model.modules() for name, old in x.named_buffers(recurse=False)]
-    kind = next((weight.device.type for weight in model.parameters()), "cpu")
     try:
-        with seeded(0), torch.autocast(kind, enabled=False):
+        # Some modules, such as quantisers, change their buffers in evaluation mode too.
+        with keeping_buffers(model), seeded(0), torch.autocast(_device_of(model).type, enabled=False):
             yield
     finally:
         torch.clear_autocast_cache()  # weights cast without a gradient would be used again by the caller's autocast
-        for module, name, buffer, values in buffers:  # some modules, such as quantisers, learn in evaluation too
-            setattr(module, name, buffer)
-            if not torch.equal(buffer, values):
-                buffer.data = values
+
+
+def _device_of(model: nn.Module) -> torch.device:
+    return next((weight.device for weight in model.parameters()), torch.device("cpu"))
+
+
+def files_by_step(source: StrPath | Mapping[int, StrPath]) -> dict[int, Path]:
+    """Weight files in the order of their steps. In a folder, a file's step is the number that ends its name."""
+    if isinstance(source, Mapping):
+        if not source:
+            raise ValueError("Give at least one checkpoint: a folder, or a mapping of step to file.")
+        by_step = {step: Path(source[step]).expanduser() for step in sorted(source)}
+        for step, path in by_step.items():
+            check_file(path, f"the weights at step {step}")
+        return by_step
+
+    folder = Path(source).expanduser()
+    check_folder(folder, "checkpoints, or a mapping of step to file")
+    files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in WEIGHT_SUFFIXES]
+    files = [path for path in files if path.stem[-1].isdecimal() and not path.name.startswith(".")]
+    by_step = {int(re.findall(r"\d+", path.stem)[-1]): path for path in files}
+    # `loss=0.35.ckpt` ends in a number too, but not in a step.
+    patterns = {re.sub(r"\d+", "", path.name) for path in files if not re.search(r"\d\.\d+$", path.stem)}
+    if len(patterns) != 1 or len(by_step) < len(files):
+        names = ", ".join(path.name for path in files[:4])
+        problem = f"the steps of {names} are unclear" if files else "there are none"
+        raise ValueError(
+            f"Checkpoints in {source} need names that end in their step and are otherwise alike, such as epoch-3.pt, "
+            f"but {problem}. Or give a mapping of step to file."
+        )
+    return dict(sorted(by_step.items()))

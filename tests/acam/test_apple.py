@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from helpers.acam import apple
-from helpers.acam.data.annotated import Vocabulary
+from helpers.acam import modules
+from helpers.acam.annotations import Vocabulary
 from helpers.acam.heads import AttentionHead
 
 LACKING = ("grid_sampler_2d_backward", "_adaptive_avg_pool2d", "_upsample_bilinear2d_aa")
@@ -22,25 +22,35 @@ class AppleGPU(TorchDispatchMode):
         return operation(*args, **kwargs)
 
 
-def gradients(kind, device):
+def gradients(kind, device, dtype=torch.float32):
     torch.manual_seed(0)
-    head = AttentionHead(kind, 8, (3, 3), Vocabulary(("x", "y"), ("a", "b"), ("c", "d")), 1.0, 2, 32).to(device)
-    inputs = torch.randn(2, 10, 8).to(device), torch.randn(2, 3, 40, 40).to(device).requires_grad_()
-    head(inputs)["logits"][:, 0].sum().backward()
-    return [inputs[1].grad, *(weight.grad for weight in head.parameters())]
+    pyramid_size = 32 if dtype == torch.float32 else None  # images are shrunk in float32
+    head = AttentionHead(kind, 8, (3, 3), Vocabulary(("x", "y"), ("a", "b"), ("c", "d")), 1.0, 2, pyramid_size)
+    for weight in head.fusion.parameters():  # some start at zero, and would pass no gradient on
+        torch.nn.init.normal_(weight, std=0.3)
+    head.to(device, dtype)
+    tokens = torch.randn(2, 10, 8).to(device, dtype)
+    images = torch.randn(2, 3, 40, 40).to(device, dtype).requires_grad_()
+    head((tokens, images))["logits"][:, 0].sum().backward()
+    return {"images": images.grad} | {name: weight.grad for name, weight in head.named_parameters()}
 
 
 @pytest.mark.parametrize("kind", ["acam", "cram_mse"])
 def test_a_head_trains_without_the_operations_that_apple_lacks(kind, monkeypatch):
     with AppleGPU(), pytest.raises(NotImplementedError):
         gradients(kind, "meta")
-    monkeypatch.setattr(apple, "APPLE", "meta")
+    monkeypatch.setattr(modules, "APPLE", "meta")
     with AppleGPU():
-        assert all(gradient.is_meta for gradient in gradients(kind, "meta"))
+        assert all(gradient.is_meta for gradient in gradients(kind, "meta").values())
 
 
 @pytest.mark.parametrize("kind", ["acam", "cram_mse"])
 def test_the_detour_gives_the_same_gradients(kind, monkeypatch):
-    expected = gradients(kind, "cpu")
-    monkeypatch.setattr(apple, "APPLE", "cpu")
-    torch.testing.assert_close(gradients(kind, "cpu"), expected)
+    """In float64, the detour's float32 leaves a trace, which shows that it was taken."""
+    expected = gradients(kind, "cpu", torch.float64)
+    monkeypatch.setattr(modules, "APPLE", "cpu")
+    found = gradients(kind, "cpu", torch.float64)
+    assert not torch.equal(found["pyramid.levels"], expected["pyramid.levels"])
+    for name, gradient in expected.items():
+        # Some gradients are tiny, so each is judged against its own size.
+        assert (found[name] - gradient).norm() < 1e-4 * gradient.norm(), name

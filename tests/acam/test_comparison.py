@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from helpers import acam
-from tests.acam.test_model import backbone
+from tests.acam.backbones import backbone
 
 
 def table(**heads):

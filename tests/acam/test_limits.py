@@ -10,9 +10,9 @@ from torchvision.transforms.functional import to_tensor
 
 import helpers
 from helpers import acam
-from helpers.acam.data.annotated import Vocabulary
+from helpers.acam.annotations import Vocabulary
 from helpers.acam.model import FORMAT
-from tests.acam.test_model import VIT, backbone
+from tests.acam.backbones import VIT, backbone
 
 NAMES = Vocabulary(("x", "y"), ("a", "b"))
 
@@ -30,17 +30,17 @@ def model(names=NAMES, head="acam", **settings):
 
 
 REFUSALS = {
-    "size must be at most 2,048, not 22,400": lambda: acam.Backbone("never looked up", 22_400),
+    "size is 22,400, and the limit is 2,048": lambda: acam.Backbone("never looked up", 22_400),
     "smaller than one of .* patches": lambda: acam.Backbone(coarse_vit(), 16),
-    "pyramid_size must be at most 2,048": lambda: model(pyramid_size=10**6),
+    "pyramid_size is .* limit is 2,048": lambda: model(pyramid_size=10**6),
     "psi must be a finite": lambda: model(psi=math.nan),
     "seed must be": lambda: model(seed=-1),
     "n_heads=5 must divide": lambda: model(n_heads=5),
     "2 concepts for 10,001 classes": lambda: model(many(10_001, 2), "linear"),
     "4,000 concepts for 3,000 classes": lambda: model(many(3000, 4000), "cbm"),
     "n_heads must be": lambda: acam.DMSF(32, n_heads=0),
-    "n_points must be at most 64": lambda: acam.DMSF(32, n_points=10**9),
-    "width must be at most": lambda: acam.MSE(10**9),
+    "n_points is .* limit is 64": lambda: acam.DMSF(32, n_points=10**9),
+    "width is .* limit is 8,192": lambda: acam.MSE(10**9),
     "n_concepts must be": lambda: acam.CRAM(32, 0, 2),
     "1,000,000,000 concepts": lambda: acam.CRAM(32, 10**9, 2),
     "concept_weight must be": lambda: acam.fit(model(), None, helpers.Recipe(epochs=1), concept_weight=-1),
@@ -61,7 +61,7 @@ def test_ten_times_the_classes_and_concepts_of_cub_are_taken():
 def test_a_file_cannot_claim_a_larger_size(tmp_path):
     content = json.dumps({"backbone": "test_vit", "size": 10**6})
     save_file({}, tmp_path / "m", {"format": FORMAT, "format_version": "1", "model": content})
-    with pytest.raises(ValueError, match="size must be at most"):
+    with pytest.raises(ValueError, match="size is 1,000,000, and the limit"):
         acam.ConceptModel.load(tmp_path / "m")
 
 

@@ -7,10 +7,10 @@ import pytest
 import helpers
 from helpers import acam
 from helpers.acam import fitting
-from helpers.acam.data.annotated import ConceptData, Example, Vocabulary
-from helpers.acam.data.attributes import STROKES
+from helpers.acam.annotations import ConceptData, Example, Vocabulary
 from helpers.acam.lookalikes import lookalikes, warn_of_lookalikes
-from tests.acam.test_model import backbone
+from helpers.acam.published import STROKES
+from tests.acam.backbones import backbone
 
 
 def described(classes):

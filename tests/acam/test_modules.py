@@ -1,14 +1,12 @@
 import itertools
 import math
 
-import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers.acam import CRAM, DMSF, MSE
-from helpers.acam.fitting import attention_error
-from helpers.acam.fusion import deformable_attention
+from helpers.acam.modules import deformable_attention
 
 
 def problem(seed=0, n=2, queries=3, heads=2, channels=2, sizes=((3, 4), (2, 1)), points=2, dtype=torch.float64):
@@ -70,9 +68,3 @@ def test_cram_is_multi_head_attention():
     q, k, v = cram.query(tokens), cram.key(cram.concepts), cram.value(cram.concepts)
     halves = [(q[..., h] @ k[:, h].T / math.sqrt(4)).softmax(-1) @ v[:, h] for h in (slice(4), slice(4, 8))]
     torch.testing.assert_close(cram(tokens), cram.out(torch.cat(halves, -1)).mean(1))
-
-
-def test_only_annotated_rows_count_in_the_loss():
-    attention = torch.tensor([[0.5, 0.5, 0], [1, 0, 0], [0, 0, 1]])
-    assert attention_error(attention, torch.tensor([[1.0, 1, 0], [0, 1, 0], [0, 0, 0]])) == pytest.approx(1)
-    assert attention_error(attention, torch.zeros(3, 3)) == 0

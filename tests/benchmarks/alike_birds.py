@@ -26,7 +26,7 @@ from PIL import Image
 from sklearn.model_selection import StratifiedKFold
 
 from helpers import acam
-from helpers.acam.data.annotated import with_splits
+from helpers.acam.datasets import with_splits
 from helpers.data.images import locate
 from tests.benchmarks.birds import BACKBONE, by_class, marked, with_concepts, with_data
 from tests.benchmarks.recording import record

@@ -5,7 +5,7 @@ import time
 import pandas as pd
 import torch
 
-from helpers.acam.fusion import deformable_attention
+from helpers.acam.modules import deformable_attention
 from tests.acam.test_modules import problem
 from tests.benchmarks.recording import record
 

@@ -13,7 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from helpers import acam
-from helpers.acam.data.annotated import Vocabulary
+from helpers.acam.annotations import Vocabulary
 from tests.benchmarks.recording import record
 
 BACKBONES = {"ViT-Base": "vit_base_patch16_224", "ViT-Large": "vit_large_patch16_224"}

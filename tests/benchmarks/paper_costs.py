@@ -14,7 +14,7 @@ import torch
 
 import helpers
 from helpers import acam
-from helpers.acam.data.annotated import Vocabulary
+from helpers.acam.annotations import Vocabulary
 from helpers.network.outputs import logits_of
 from helpers.notebook import recorded
 from helpers.runner.catalog import find_notebook

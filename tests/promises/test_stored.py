@@ -119,7 +119,7 @@ def test_a_training_resumes():
     resumed.register_forward_hook(lambda module, *_: epochs.append(0.5 * module.training))
     pd.testing.assert_frame_equal(jobs.train(resumed, 3, "v1/training"), jobs.train(unbroken, 3), atol=1e-5)
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
-    assert sum(epochs) == 1
+    assert sum(epochs) == 1.5  # one epoch of two steps, and the trial step
 
 
 def test_weights():

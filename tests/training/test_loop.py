@@ -1,4 +1,5 @@
 import os
+import resource
 import shutil
 import socket
 import subprocess
@@ -7,16 +8,17 @@ import sys
 import pandas as pd
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.optim import lr_scheduler
+from torch.utils.data import Subset, TensorDataset
 
 import helpers
 from helpers.base.files import PROJECT
 from helpers.data import Labelled
 from helpers.training.recipe import learning_rate
 from tests import toys
-from tests.training.jobs import examples, fit, network, recipe
+from tests.training.jobs import caching_network, examples, fit, network, recipe
 
 
 def same(a, b, atol=0.0):
@@ -101,6 +103,121 @@ def test_a_folder_is_tied_to_its_run_but_epochs_may_grow(tmp_path):
         fit(network(), long, path=tmp_path)
 
 
+def scaled(factor, when=(True, False)):
+    """A hook, which no weight and no `repr` shows, and which acts in the given modes."""
+    model = network()
+    model[-1].register_forward_hook(lambda layer, inputs, output: output * (factor if layer.training in when else 1))
+    return model
+
+
+def smoothed(share):
+    return lambda output, targets: nn.functional.cross_entropy(output, targets, label_smoothing=share)
+
+
+def shifted(step):
+    return lambda logits, targets: float(logits.mean()) + step
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model": scaled(1.1, when=[False])}, "model's outputs"),
+        ({"model": scaled(1.1, when=[True])}, "first step"),
+        ({"loss": smoothed(0.1)}, "first step"),
+        ({"score": shifted(2)}, "score before training"),
+    ],
+)
+def test_a_folder_is_tied_to_what_its_model_loss_and_score_do(change, cause, tmp_path):
+    def run(model=None, **changes):
+        options = {"loss": smoothed(0), "score": shifted(1)} | changes
+        return fit(model or network(), recipe(epochs=1), path=tmp_path, **options)
+
+    pd.testing.assert_frame_equal(run(), run())
+    with pytest.raises(ValueError, match=f"differs in its {cause}"):
+        run(**change)
+
+
+def test_a_run_resumes_on_other_hardware(tmp_path):
+    expected = fit(network(), recipe(epochs=1), path=tmp_path)
+    state = torch.load(tmp_path / "resume.pt", weights_only=True)
+    state["key"] |= {"hardware": "a GPU", "first step's loss or gradients": {"sketch": []}}
+    torch.save(state, tmp_path / "resume.pt")
+    pd.testing.assert_frame_equal(fit(network(), recipe(epochs=1), path=tmp_path), expected)
+
+
+def test_a_users_files_are_spared(tmp_path):
+    (tmp_path / "training.csv").write_text("mine")
+    with pytest.raises(FileExistsError, match="training.csv"):
+        fit(network(), path=tmp_path)
+    assert (tmp_path / "training.csv").read_text() == "mine"
+
+    fit(network(), recipe(epochs=1, schedule="constant"), path=tmp_path / "run")
+    save_file({"mine": torch.ones(1)}, tmp_path / "run/model.safetensors")
+    with pytest.raises(FileExistsError, match="model.safetensors"):
+        fit(network(), recipe(epochs=2, schedule="constant"), path=tmp_path / "run")
+    assert "mine" in load_file(tmp_path / "run/model.safetensors")
+
+
+def test_final_weights_go_once_a_longer_run_has_passed_them(tmp_path):
+    final, seen = tmp_path / "model.safetensors", []
+    fit(network(), recipe(epochs=1, schedule="constant"), path=tmp_path)
+    longer = recipe(epochs=3, schedule="constant")
+    fit(network(), longer, path=tmp_path, after_epoch=lambda epoch: seen.append(final.exists()))
+    assert seen == [True, False] and final.exists()
+
+
+def test_a_checkpoint_that_cannot_be_written_or_read_is_named(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="resume.pt could not be written"):
+            fit(network(), path=tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    for content in bytes(1000), b"text":
+        (tmp_path / "resume.pt").write_bytes(content)
+        with pytest.raises(ValueError, match="resume.pt is damaged"):
+            fit(network(), path=tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["Labelled", "TensorDataset", "Subset"])
+def test_validation_images_that_are_trained_on_do_not_count(kind):
+    images, labels = toys.noise(12, 0), torch.arange(12) % 2
+    pairs = list(zip(images, labels, strict=True))
+    make = {
+        "Labelled": lambda rows: Labelled(images[rows], labels[rows].numpy(), torch.clone),
+        "TensorDataset": lambda rows: TensorDataset(images[rows], labels[rows]),
+        "Subset": lambda rows: Subset(pairs, rows),
+    }[kind]
+
+    def n_scored(rows):
+        options = {"score": lambda logits, targets: len(targets), "device": "cpu"}
+        return helpers.train(network(), make(list(range(8))), recipe(epochs=1), make(rows), **options).score[1]
+
+    with pytest.warns(UserWarning, match="2 of the 5 validation images are in both"):
+        assert n_scored([6, 7, 8, 9, 10]) == 3
+    with pytest.raises(ValueError, match="Every validation image"):
+        n_scored([6, 7])
+
+
+def test_a_network_that_caches_its_weights_ends_with_its_best_epoch():
+    images, scores = torch.randn(8, 3, 64, 64), iter([0, 1, 0])
+    model, data = caching_network(0), TensorDataset(images, torch.arange(8) % 2)
+    helpers.train(model, data, recipe(epochs=2), data, score=lambda *_: next(scores), device="cpu")
+    torch.testing.assert_close(model(images), model.train().eval()(images))
+
+
+def test_the_users_own_accelerator_may_have_any_precision():
+    from accelerate import Accelerator
+    from accelerate.state import AcceleratorState
+
+    try:
+        Accelerator(mixed_precision="bf16", cpu=True)
+        assert len(fit(network(), recipe(epochs=1))) == 2
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+
+
 def test_checkpoints_that_would_fill_the_disk_are_refused_before_the_first_step(tmp_path, monkeypatch):
     size = sum(x.numel() * x.element_size() for x in network().state_dict().values())
     usage = shutil.disk_usage(tmp_path)._replace(free=6 * size)  # five epochs' weights, the state and the final: seven
@@ -108,6 +225,30 @@ def test_checkpoints_that_would_fill_the_disk_are_refused_before_the_first_step(
     with pytest.raises(OSError, match="The checkpoints need at least"):
         fit(network(), path=tmp_path, save_epochs=True, after_epoch=lambda epoch: pytest.fail("it began"))
     assert len(fit(network(), path=tmp_path)) == 5
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_weights_that_would_round_their_steps_away_are_refused(dtype):
+    with pytest.raises(ValueError, match=r"0.weight is torch.b?float16.*model.float\(\)"):
+        fit(network().to(dtype), recipe(precision="bfloat16"))
+
+
+def test_running_the_model_between_epochs_changes_nothing(tmp_path):
+    plain, watched = network(), network()
+    helpers.train(plain, examples(8, 1), recipe(epochs=1), device="cpu")
+    options = {"after_epoch": lambda epoch: watched(toys.noise(4, 0)), "path": tmp_path, "device": "cpu"}
+    helpers.train(watched, examples(8, 1), recipe(epochs=1), **options)
+    same(plain.state_dict(), watched.state_dict())
+
+
+def test_validation_classes_are_paired_by_name():
+    def classes(*names):
+        return Labelled.from_classes({name: toys.noise(4, 9 * len(names) + ord(name)) for name in names}, torch.clone)
+
+    options = {"score": lambda logits, targets: targets.float().mean(), "device": "cpu"}
+    assert helpers.train(network(), classes("a", "b"), recipe(epochs=1), classes("b"), **options).score[1] == 1
+    with pytest.raises(ValueError, match="'c'"):
+        helpers.train(network(), classes("a", "b"), recipe(epochs=1), classes("a", "c"), **options)
 
 
 def test_bad_settings_and_divergence_are_named():
@@ -132,9 +273,8 @@ def test_a_killed_process_resumes_to_the_same_weights(tmp_path):
         return subprocess.run([sys.executable, "-m", "tests.training.jobs", *arguments], cwd=PROJECT).returncode
 
     assert job(tmp_path, "11") == 9 and not (tmp_path / "epoch-003.safetensors").exists()
-    assert job(tmp_path) == 0
-    # In a process too: rounding depends on how threads were set, and Adam magnifies it in a bias before a norm.
-    assert job(tmp_path / "whole") == 0
+    # The unbroken run is in that process too: rounding depends on how threads were set, and Adam magnifies it.
+    assert job(tmp_path, "0", tmp_path / "whole") == 0
     same(load_file(tmp_path / "epoch-004.safetensors"), load_file(tmp_path / "whole/epoch-004.safetensors"))
 
 

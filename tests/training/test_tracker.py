@@ -9,7 +9,7 @@ from torch import nn
 import helpers
 from helpers.data import decoding
 from helpers.data.sampling import make_plan
-from helpers.training.checkpoints import numbered
+from helpers.training.tracker import files_by_step
 from tests import toys
 
 PROBES = {"concepts": {"warm": toys.noise(24, 1, 0.1), "cool": toys.noise(30, 2, -0.2)}, "random": toys.noise(70, 3)}
@@ -108,6 +108,39 @@ def test_history_survives_and_belongs_to_its_settings(cnn, tmp_path):
             tracker(cnn, path=tmp_path, **changes)
 
 
+def test_a_step_is_measured_again_only_if_the_model_has_changed(cnn, tmp_path):
+    tracker(cnn, path=tmp_path).record(0)
+    written = (tmp_path / "concepts.json").stat().st_ino
+    tracker(cnn, path=tmp_path).record(0)
+    assert (tmp_path / "concepts.json").stat().st_ino == written
+    cnn.one.register_forward_hook(lambda module, inputs, output: output.square())
+    with pytest.warns(UserWarning, match="with other activations"):
+        rows = tracker(cnn, path=tmp_path).record(0)
+    pd.testing.assert_frame_equal(rows, tracker(cnn).record(0))
+
+
+def test_a_history_never_mixes_two_trainings(cnn, tmp_path):
+    first = tracker(cnn, path=tmp_path)
+    for step in range(3):
+        first.record(step)
+    cnn.one.weight.data.mul_(-1)
+    with pytest.raises(ValueError, match="another run's"):
+        tracker(cnn, path=tmp_path).record(0)
+    resumed = tracker(cnn, path=tmp_path)
+    pd.testing.assert_frame_equal(resumed.history, first.history)
+    with pytest.warns(UserWarning, match="later steps are dropped"):
+        resumed.record(1)
+    assert set(pd.read_csv(tmp_path / "concepts.csv").step) == {0, 1}
+
+
+@pytest.mark.parametrize("name", ["concepts.csv", "concepts.json"])
+def test_a_users_file_is_spared(name, cnn, tmp_path):
+    (tmp_path / name).write_text('["mine"]')
+    with pytest.raises(FileExistsError, match=name):
+        tracker(cnn, path=tmp_path)
+    assert (tmp_path / name).read_text() == '["mine"]'
+
+
 def test_checkpoints_give_the_live_history_and_leave_the_model(cnn, tmp_path):
     live = tracker(nn.DataParallel(cnn))
     for step in (2, 10):
@@ -127,7 +160,7 @@ def test_unclear_steps_are_refused(names, tmp_path):
     for name in names:
         (tmp_path / name).touch()
     with pytest.raises(ValueError, match="names that end in their step"):
-        numbered(tmp_path)
+        files_by_step(tmp_path)
 
 
 @pytest.mark.parametrize("factor", [0, torch.nan])

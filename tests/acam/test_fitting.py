@@ -1,7 +1,5 @@
-"""The loss and the measures, against plain loops over their definitions."""
-
+import copy
 import math
-from dataclasses import replace
 from statistics import mean
 
 import numpy as np
@@ -10,9 +8,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import helpers
 from helpers import acam
-from helpers.acam.fitting import loss
-from tests.acam.test_model import backbone
+from helpers.acam import loss
+from helpers.acam.fitting import attention_error
+from tests.acam.backbones import backbone
 
 seeds, weights = st.integers(0, 10**6), st.sampled_from([0, 1, 10])
 
@@ -65,47 +65,48 @@ def test_the_loss_of_a_bottleneck(seed, weight):
     assert loss(output, targets, weight).item() == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.fixture(scope="module")
-def data():
-    scenes = acam.load_dataset("scenes", n_images=24)
-    return replace(scenes, examples=[replace(x, split="test") for x in scenes.examples])
+def test_only_annotated_rows_count_in_the_loss():
+    attention = torch.tensor([[0.5, 0.5, 0], [1, 0, 0], [0, 0, 1]])
+    assert attention_error(attention, torch.tensor([[1.0, 1, 0], [0, 1, 0], [0, 0, 0]])) == pytest.approx(1)
+    assert attention_error(attention, torch.zeros(3, 3)) == 0
 
 
-def test_iou_is_the_mean_over_the_concepts_that_occur(data):
-    data = replace(data, examples=[x for x in data.examples if x.label < 4][:8])  # no plain coat
-    model, both, either, true = acam.ConceptModel(backbone(), data, "cram"), {}, {}, set()
-    with torch.no_grad():
-        model.head.spatial.concepts *= 10
-    for row, image in enumerate(data.images):
-        maps, truth = model.explain(image).maps, data.truth(row, (4, 4))[1]
-        for cell in np.ndindex(4, 4):
-            top = max(maps, key=lambda name: maps[name][cell])
-            for name in truth:
-                both[name] = both.get(name, 0) + (name == top and truth[name][cell])
-                either[name] = either.get(name, 0) + (name == top or truth[name][cell])
-        true |= {name for name, cells in truth.items() if cells.any()}
-    overlaps = [both[name] / either[name] for name in true - {"background"}]
-    assert "plain coat" not in true and either["plain coat"] and len(set(overlaps)) > 2
-    assert acam.evaluate(model, data, batch_size=3).iou == pytest.approx(np.mean(overlaps))
+@pytest.mark.parametrize(
+    ("name", "block"),
+    [("timm deit", "blocks.0."), ("timm swin", "layers.1.blocks.0."), ("hf dino", ".0."), ("hf swin", "1.blocks.0.")],
+)
+def test_only_the_last_blocks_are_tuned(name, block, data):
+    shared = backbone(name)
+    model = acam.ConceptModel(shared, data, "cram")
+    acam.fit(model, data, helpers.Recipe(epochs=1, batch_size=12), n_blocks=1)
+    changed = {key for key, x in model.backbone.named_parameters() if not torch.equal(x, shared.get_parameter(key))}
+    inside = {key for key, x in shared.named_parameters() if block in key}
+    assert inside >= {key for key in changed if "norm" not in key.split(".")[-2]} and len(inside - changed) <= 1
+    assert all(weight.requires_grad for weight in model.parameters())
 
 
-@pytest.mark.parametrize("head", ["cbm", "cram"])
-def test_corrections_are_counted_image_by_image(data, head):
-    blanks = [replace(x, present=np.zeros(6, bool)) for x in data.examples[:6]]  # these are told nothing
-    data = replace(data, examples=[*blanks, *data.examples[6:]])
-    model, classes, examples, outcomes = acam.ConceptModel(backbone(), data, head), data.vocabulary.classes, [], []
-    with torch.no_grad():  # so that the global concepts decide
-        if head == "cbm":
-            model.head.out.weight.copy_(torch.eye(6, 12))
-        else:
-            model.head.whole.out.weight *= 100
-    for row, image in enumerate(data.images):
-        told = data.truth(row, (4, 4))[0] if row >= 6 else None
-        before, after = (classes.index(model.explain(image, x).prediction) for x in (None, told))
-        label = (before, after, min({0, 1, 2} - {before, after}))[row % 3]  # so that every outcome occurs
-        examples.append(replace(data.examples[row], label=label))
-        outcomes.append((before == label, after == label))
-    assert {(False, True), (True, False), (False, False)} <= set(outcomes)  # repaired, spoilt and still wrong
-    figures = acam.evaluate(model, replace(data, examples=examples), batch_size=5)
-    assert figures.accuracy_corrected == pytest.approx(mean(after for _, after in outcomes))
-    assert figures.errors_repaired == pytest.approx(mean(after for before, after in outcomes if not before))
+def test_blocks_that_cannot_be_tuned_are_refused(data):
+    model, recipe = acam.ConceptModel(backbone(), data, "cram"), helpers.Recipe(epochs=1)
+    with pytest.raises(ValueError, match="n_blocks is 2, and the limit is 1"):
+        acam.fit(model, data, recipe, n_blocks=2)
+    with pytest.raises(ValueError, match="give the data itself"):
+        acam.fit(model, acam.Tokens(model.backbone, data), recipe, n_blocks=1)
+
+
+def test_a_baseline_trains_until_its_validation_likelihood_stops_rising(data):
+    model = acam.ConceptModel(backbone(), data, "cbm")
+    tokens = acam.Tokens(model.backbone, data)
+    assert not acam.fit(copy.deepcopy(model), tokens, helpers.Recipe(epochs=2)).attrs["converged"]
+    history = acam.fit(model, tokens, helpers.Recipe(epochs=40, schedule="cosine", keep="last"), converge=True)
+    assert history.attrs["converged"] and history.epoch.max() == history.score[1:].idxmax() + 20
+    chances = [model.explain(data.images[i]).probabilities.iloc[data.labels[i]] for i in data.rows("validate")]
+    assert history.score[1:].max() == pytest.approx(np.log(chances).mean(), abs=0.0051)
+
+
+@pytest.mark.parametrize("setting", [{"psi": 2}, {"pyramid_size": 24}])
+def test_a_checkpoint_is_tied_to_the_heads_settings(data, setting, tmp_path):
+    vit, recipe = backbone(), helpers.Recipe(epochs=1, batch_size=8)
+    tokens = acam.Tokens(vit, data)
+    acam.fit(acam.ConceptModel(vit, data), tokens, recipe, path=tmp_path)
+    with pytest.raises(ValueError, match="architecture"):
+        acam.fit(acam.ConceptModel(vit, data, **setting), tokens, recipe, path=tmp_path)

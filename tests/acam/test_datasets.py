@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from helpers.acam import View, load_dataset
-from helpers.acam.data.annotated import Example
-from helpers.acam.data.attributes import STROKES
+from helpers.acam.annotations import Example
+from helpers.acam.published import STROKES
 from tests import toys
 
 inner = st.floats(0.25, 0.75)
@@ -83,7 +83,6 @@ def test_a_folder_of_ones_own(tmp_path):
     ("rows", "message"),
     [
         ("0001.png,a,dev", "line 2: 'split' is 'dev'"),
-        ("0001.png,a,train\n0001.png,a,test", "two splits"),
         ("0001.png,a,train\nimages/0001.png,a,test", "line 3.*earlier row"),
         ("0001.png,a,test", "train split"),
     ],
@@ -102,12 +101,24 @@ def test_a_mask_may_be_painted_on_transparency(paint, tmp_path):
     assert data.truth(0, (2, 2))[1]["spot (region)"].tolist() == [[0, 1], [0, 0]]
 
 
+def test_black_on_white_is_refused_and_transparency_leaves_no_doubt(tmp_path):
+    own(tmp_path, "image,label\n0001.png,a\n0002.png,b\n")
+    surroundings = Image.fromarray(np.pad(np.zeros((4, 4), np.uint8), 2, constant_values=255))
+    for mode in "L", "RGBA":
+        surroundings.convert(mode).save(tmp_path / "masks/spot/0001.png")
+        with pytest.raises(ValueError, match="'spot' are bright all round"):
+            load_dataset("own", tmp_path)
+    Image.merge("LA", [surroundings, surroundings]).save(tmp_path / "masks/spot/0001.png")
+    data = load_dataset("own", tmp_path)
+    np.testing.assert_array_equal(data.truth(0, (8, 8))[1]["spot (region)"], np.asarray(surroundings) > 0)
+
+
 def test_doubtful_folders_are_named_at_once(tmp_path):
-    with pytest.warns(UserWarning, match="'splits' is not read. Did you mean 'split'"):
-        own(tmp_path, "image,label,splits\n0001.png,a,test\n")
+    with pytest.warns(UserWarning, match="'concept' is not read. Did you mean 'concepts'"):
+        own(tmp_path, "image,label,concept\n0001.png,a,red\n")
     (tmp_path / "labels.csv").write_text("image,label\n0001.png,a\n")
     Image.new("L", (8, 16)).save(mask := tmp_path / "masks/spot/0001.png")
-    with pytest.warns(UserWarning, match="not turned"):
+    with pytest.raises(ValueError, match="its mask is 8 x 16"):
         load_dataset("own", tmp_path)
     mask.write_bytes(mask.read_bytes()[:45])
     with pytest.raises(ValueError, match="0001.png"):
@@ -128,7 +139,7 @@ def test_flags_never_pass_for_concepts_in_silence(tmp_path):
 def test_a_workbook_with_other_spellings_of_its_files(tmp_path):
     for i, name in enumerate(["Images/Ze\u0300bre.PNG", "Images/b.png", "Masks/spot/zèbre.png"]):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        toys.picture(i).save(tmp_path / name)
+        Image.fromarray(np.eye(8, k=i, dtype=bool)).save(tmp_path / name)
     rows = {"image": ["images\\zèbre.png", "B.png"], "label": [1, "1.0"], "concepts": ["NA", "NA|EU"]}
     pd.DataFrame(rows).to_excel(tmp_path / "Labels.xlsx", index=False)
     for source in tmp_path, tmp_path / "Labels.xlsx":
@@ -140,7 +151,7 @@ def test_a_workbook_with_other_spellings_of_its_files(tmp_path):
 def test_sizes_past_a_limit_are_refused(tmp_path):
     with pytest.raises(ValueError, match="'label' holds 200 different names"):
         own(tmp_path, "image,label\n" + "".join(f"{i}.png,case {i}\n" for i in range(200)))
-    with pytest.raises(ValueError, match="limit of 10,000"):
+    with pytest.raises(ValueError, match="limit is 10,000"):
         load_dataset("scenes", n_images=10**9)
 
 
@@ -153,6 +164,65 @@ def test_a_scan_that_claims_more_than_it_holds(side, message, tmp_path):
         (tmp_path / f"case_00000/{name}.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(100)))
     with pytest.raises(ValueError, match=f"imaging.nii.gz: .*{message}"):
         load_dataset("kits", tmp_path)
+
+
+def scans(folder, change):
+    """Two cases, stored slices first. Three slices show a kidney, and one of those a tumour."""
+    codes = np.zeros((5, 16, 16), np.uint8)
+    codes[1:4, 2:9, 4:14] = 1
+    codes[2, 3:5, 5:8] = 2
+    codes[3, 8, 8] = 3
+    affine = np.array([[0, 0, -1, 0], [0, -1, 0, 0], [-3, 0, 0, 0], [0, 0, 0, 1.0]])
+    for i in range(2):
+        (case := folder / f"case_{i:05}").mkdir(parents=True)
+        nibabel.save(change(nibabel.Nifti1Image(60.0 * codes, affine)), case / "imaging.nii.gz")
+        nibabel.save(change(nibabel.Nifti1Image(codes, affine)), case / "segmentation.nii.gz")
+    return load_dataset("kits", folder)
+
+
+def test_slices_follow_the_header(tmp_path):
+    def turned_and_scaled(scan):
+        scan = nibabel.as_closest_canonical(scan)
+        return nibabel.Nifti1Image(scan.get_fdata(), scan.affine, dtype=np.int16)
+
+    usual, other = scans(tmp_path / "usual", lambda scan: scan), scans(tmp_path / "other", turned_and_scaled)
+    assert usual.labels.tolist() == other.labels.tolist() == [0, 1, 0] * 2
+    assert np.argwhere(usual.truth(1, (16, 16))[1]["tumour"])[0].tolist() == [3, 5]
+    for row in range(3):
+        np.testing.assert_allclose(np.asarray(other.images[row], int), np.asarray(usual.images[row], int), atol=1)
+        np.testing.assert_equal(other.truth(row, (16, 16)), usual.truth(row, (16, 16)))
+    with pytest.raises(ValueError, match="no orientation"):
+        scans(tmp_path / "bare", lambda scan: nibabel.Nifti1Image(scan.dataobj, None))
+
+
+def listed(folder, pictures, columns):
+    """A folder with an image for each seed in `pictures`, and a table with these further columns."""
+    for i, seed in enumerate(pictures):
+        toys.picture(seed).save(folder / f"{i}.png")
+    table = pd.DataFrame({"image": [f"{i}.png" for i in range(len(pictures))], "label": "a", "concepts": "red|big"})
+    table.assign(**columns).to_csv(folder / "labels.csv", index=False)
+    return load_dataset("own", folder)
+
+
+@pytest.mark.parametrize("link", ["copies", "patient", "Subject ID"])
+def test_copies_and_patients_share_a_split(link, tmp_path):
+    kin = np.arange(40) % 10
+    data = listed(tmp_path, kin, {}) if link == "copies" else listed(tmp_path, range(40), {link: kin})
+    assert sorted(len(set(kin[data.rows(split)])) for split in ("train", "validate", "test")) == [1, 2, 7]
+
+
+def test_a_tables_own_split_is_kept_unless_it_leaks(tmp_path):
+    splits = {"partition": ["test", "val", "train", "train"]}
+    assert [x.split for x in listed(tmp_path, range(4), splits).examples] == ["test", "validate", "train", "train"]
+    with pytest.raises(ValueError, match="0.png and .*3.png .* two splits"):
+        listed(tmp_path, [0, 1, 2, 0], splits)
+    with pytest.raises(ValueError, match="two splits"):
+        listed(tmp_path, range(4), splits | {"group": [1, 2, 3, 1]})
+
+
+def test_classes_of_letters_are_not_merged(tmp_path):
+    with pytest.raises(ValueError, match="'A' and 'a'"):
+        listed(tmp_path, range(2), {"label": ["A", "a"]})
 
 
 def test_mnist_keeps_its_split(tmp_path):
@@ -196,6 +266,16 @@ def test_cub(annotations, real_data):
         assert "per-image" in data.description and [x.present.tolist() for x in data.examples[:2]] == [[True], [False]]
 
 
+def test_shrunken_photos_do_not_fit_their_boxes(annotations):
+    root = annotations("cub") / "CUB_200_2011"
+    root.chmod(0o755)
+    for name in (root / "images.txt").read_text().split()[1:40:2]:
+        (root / "images" / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (224, 224)).save(root / "images" / name)
+    with pytest.raises(ValueError, match="boxes reach far outside .* published size"):
+        load_dataset("cub", root)
+
+
 def test_awa2(annotations):
     root = annotations("awa2") / "Animals_with_Attributes2"
     root.chmod(0o755)
@@ -229,7 +309,7 @@ def test_kits(annotations, tmp_path):
             "segmentation": tissue,
             "imaging": np.choose(tissue, [-1000, 50, 900]).astype(np.int16),
         }.items():
-            nibabel.save(nibabel.Nifti1Image(values, np.eye(4)), case / f"{name}.nii.gz")
+            nibabel.save(nibabel.Nifti1Image(values, nibabel.load(path).affine), case / f"{name}.nii.gz")
     data = load_dataset("kits", tmp_path / "small")
     assert {(x.group, x.split) for x in data.examples} in (
         {("case_00000", a), ("case_00001", b)} for a, b in (("train", "test"), ("test", "train"))

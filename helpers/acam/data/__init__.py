@@ -1,1 +1,0 @@
-"""Images with class labels and annotated concepts."""
