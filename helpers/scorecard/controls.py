@@ -4,33 +4,30 @@ The scorecard prints each docstring. Its first line names what a run that fails 
 Where a claim compares a method with a baseline, the control asks the baseline, so that the method is free to fail.
 """
 
-from helpers.scorecard import acam, fastcav
-from helpers.scorecard.fastcav import READABLE
-from helpers.scorecard.runs import Run
+from helpers.scorecard import measures
+from helpers.scorecard.runs import RunTables
 
 
-def svm_reads_concepts(run: Run) -> bool:
-    """SVM-CAVs whose accuracy has an interval above 0.6.
+def svm_reads_concepts(run: RunTables) -> bool:
+    """Concepts that an SVM can read.
 
-    Near chance, any two methods are equally accurate, and FastCAV is the more stable even on a fake concept.
+    Its accuracy must have an interval above 0.6. Near chance, any two methods are equally accurate, and FastCAV is the
+    more stable even on a fake concept.
     """
-    return fastcav.cav_accuracy(run, "svm").low > READABLE
+    accuracy = measures.mean(run.only(method="svm"), "grid", "accuracy", per="concept")
+    return accuracy is not None and accuracy.low > measures.READABLE
 
 
-def sgd_stops_early(run: Run) -> bool:
+def sgd_stops_early(run: RunTables) -> bool:
     """SGD that stops as early as the paper's did.
 
     scikit-learn's present rule can take hundreds of epochs, which inflates SGD's time. Runs that used it do not count.
     """
-    if run.notebook == "01":  # its table has no epochs, but a run folder keeps the code that ran
-        if run.page is None:  # one of our records
-            return True
-        code = run.page.with_suffix(".ipynb")
-        return code.is_file() and b"tol=None" in code.read_bytes()
-    return "epochs" in run.columns("grid") and run.table("grid", "epochs").epochs.max() <= 41  # see docs/cavs.md
+    table = "solvers" if run.notebook == "01" else "grid"
+    return run.table(table, "epochs").epochs.max() <= 41  # see docs/cavs.md
 
 
-def ten_concepts(run: Run) -> bool:
+def ten_concepts(run: RunTables) -> bool:
     """Ten concepts or more.
 
     The paper's figure is a mean over all its textures, for which a few chosen ones cannot stand.
@@ -38,15 +35,25 @@ def ten_concepts(run: Run) -> bool:
     return run.table("grid", "concept").concept.nunique() >= 10
 
 
-def stretched_clouds_differ(run: Run) -> bool:
+def svm_has_ten_sets(run: RunTables) -> bool:
+    """SVM-CAVs for ten random sets or more.
+
+    A mean of fewer is mostly the noise of SGD.
+    """
+    return run.only(method="svm").table("grid", "random_set").random_set.nunique() >= 10
+
+
+def stretched_clouds_differ(run: RunTables) -> bool:
     """A cosine that falls under 0.9 when the clouds are stretched.
 
     That shows that the simulation can tell the two directions apart.
     """
-    return fastcav.cosine_with_fisher(run, run.table("isotropy", "stretch").stretch.max()).high < 0.9
+    where = "stretch == stretch.max() and `Fisher with the` == 'true covariance'"
+    cosine = measures.mean(run, "isotropy", "cosine", where)
+    return cosine is not None and cosine.high < 0.9
 
 
-def few_support_vectors_in_low_dimensions(run: Run) -> bool:
+def few_support_vectors_in_low_dimensions(run: RunTables) -> bool:
     """A share of support vectors under one half in the simulation's lowest dimension.
 
     That shows that the SVM's settings do not make a support vector of every point.
@@ -55,7 +62,7 @@ def few_support_vectors_in_low_dimensions(run: Run) -> bool:
     return table.share[table.d == table.d.min()].mean() < 0.5
 
 
-def times_grow_with_dimension(run: Run) -> bool:
+def times_grow_with_dimension(run: RunTables) -> bool:
     """Solvers that take five times as long in the highest dimension as in the lowest.
 
     Otherwise the times are those of calling a solver, and not of its work.
@@ -65,23 +72,23 @@ def times_grow_with_dimension(run: Run) -> bool:
     return (times.iloc[-1] > 5 * times.iloc[0])[["SGD", "SMO (dual)", "liblinear (primal)"]].all()
 
 
-def classifier_has_learned(run: Run) -> bool:
-    """An X-ray classifier that learns some finding, with an AUROC whose interval lies above 0.6.
+def classifier_has_learned(run: RunTables) -> bool:
+    """An X-ray classifier that learns some finding.
 
-    The paper's reaches 0.77. One that has learned nothing has no concepts to read.
+    Its AUROC must have an interval above 0.6. The paper's reaches 0.77. One that has learned nothing has no concepts to read.
     """
     return run.table("auroc", "low").low.max() > 0.6
 
 
-def scores_leave_one_half(run: Run) -> bool:
+def scores_leave_one_half(run: RunTables) -> bool:
     """SVM scores that lie over 0.1 from one half, on average.
 
     Otherwise a meaningless direction would agree with them too.
     """
-    return (fastcav.texture_scores(run).svm - 0.5).abs().mean() > 0.1
+    return (measures.texture_scores(run).svm - 0.5).abs().mean() > 0.1
 
 
-def class_is_recognised(run: Run) -> bool:
+def class_is_recognised(run: RunTables) -> bool:
     """A network that recognises most of the class's pictures.
 
     The gradients of an answer that it does not give explain nothing.
@@ -89,25 +96,26 @@ def class_is_recognised(run: Run) -> bool:
     return run.table("tcav" if run.notebook == "04" else "ace", "input_accuracy").input_accuracy.min() > 0.5
 
 
-def ace_finds_a_concept(run: Run) -> bool:
-    """A discovered concept that the SVM scores above one half, for each class.
+def ace_finds_a_concept(run: RunTables) -> bool:
+    """A concept that the SVM scores above one half.
 
-    If all score lower, being a patch may have set the sign, and the scores say little about the concepts.
+    Each class needs one. If all score lower, being a patch may have set the sign, and the scores say little
+    about the concepts.
     """
     best = run.only(method="svm").table("ace", "target", "score").groupby("target").score.max()
     return best.min() > 0.5
 
 
-def few_images_are_too_few(run: Run) -> bool:
+def few_images_are_too_few(run: RunTables) -> bool:
     """An accuracy that is lower by over 0.05 with the smallest sets than with sixty images.
 
     That shows that the run can see a shortage of images.
     """
-    accuracy = fastcav.accuracy_by_size(run).mean()
+    accuracy = measures.accuracy_by_size(run).mean()
     return accuracy[60] - accuracy.iloc[0] > 0.05
 
 
-def network_learns(run: Run) -> bool:
+def network_learns(run: RunTables) -> bool:
     """A network whose validation accuracy gains 20 points in training.
 
     Otherwise a change in the CAVs is not one of learning.
@@ -116,7 +124,7 @@ def network_learns(run: Run) -> bool:
     return score.iloc[-1] - score.iloc[0] >= 0.2
 
 
-def network_is_trained(run: Run) -> bool:
+def network_is_trained(run: RunTables) -> bool:
     """A network trained to a validation accuracy of 70%.
 
     The paper's recipe is the standard one for ImageNet. In a half-trained network, the blocks may not have specialised.
@@ -124,44 +132,46 @@ def network_is_trained(run: Run) -> bool:
     return run.table("training", "score").score.iloc[-1] >= 0.7
 
 
-def validation_jumps(run: Run) -> bool:
-    """A validation accuracy that itself jumps, by a point, when the learning rate falls.
+def validation_jumps(run: RunTables) -> bool:
+    """A validation accuracy that itself jumps.
 
-    The paper ties the CAVs' jumps to the network's.
+    It must gain a point more than usual when the learning rate falls. The paper ties the CAVs' jumps to the network's.
     """
     change = run.table("training", "epoch", "score").set_index("epoch").score.diff().iloc[2:]
-    after = change.index.isin(fastcav.epochs_after_a_fall(run))
+    after = change.index.isin(measures.epochs_after_a_fall(run))
     return change[after].mean() - change[~after].mean() >= 0.01
 
 
-def ranking_is_repeatable(run: Run) -> bool:
-    """Rankings from the odd and the even epochs that correlate above 0.9, in each block.
+def ranking_is_repeatable(run: RunTables) -> bool:
+    """Rankings that repeat.
 
-    Otherwise noise alone would change the ranking from block to block.
+    Those from the odd and the even epochs must correlate above 0.9 in each block. Otherwise noise alone would
+    change the ranking from block to block.
     """
-    wide = fastcav.history(run)
-    odd, even = (fastcav.by_block(wide.iloc[:, start::2].mean(axis=1)) for start in (1, 2))
+    accuracy = measures.history(run)
+    odd = measures.by_block(accuracy.iloc[:, 1::2].mean(axis=1))
+    even = measures.by_block(accuracy.iloc[:, 2::2].mean(axis=1))
     return (odd.corrwith(even, method="spearman") > 0.9).all()
 
 
-def a_head_learns(run: Run) -> bool:
+def a_head_learns(run: RunTables) -> bool:
     """A head with a test accuracy above 0.55.
 
     That is above chance for any number of balanced classes.
     """
-    return acam.heads(run, "head", "accuracy").groupby("head").accuracy.mean().max() > 0.55
+    return run.heads("head", "accuracy").groupby("head").accuracy.mean().max() > 0.55
 
 
-def a_head_places_concepts(run: Run) -> bool:
+def a_head_places_concepts(run: RunTables) -> bool:
     """A head whose Px. TPR is 20 points above chance.
 
     Maps that mean nothing cannot be compared, and have nothing to lose.
     """
-    means = acam.heads(run, "head", "px_tpr", "px_tpr_chance").groupby("head").mean()
+    means = run.heads("head", "px_tpr", "px_tpr_chance").groupby("head").mean()
     return (means.px_tpr - means.px_tpr_chance).max() >= 0.2
 
 
-def backbone_is_tuned(run: Run) -> bool:
+def backbone_is_tuned(run: RunTables) -> bool:
     """A fine-tuned backbone.
 
     A frozen one cannot adapt to the head, which may hide a gain. It also leaves ACAM's pyramid as the only part that
@@ -170,37 +180,34 @@ def backbone_is_tuned(run: Run) -> bool:
     return run.setting("fine_tune") or run.notebook == "08" and run.setting("tuned_blocks") > 0
 
 
-def images_are_paired(run: Run) -> bool:
-    """A result for each test image.
+def images_are_paired(run: RunTables) -> bool:
+    """Results for each image.
 
     All seeds share one test set, so an interval over seeds alone leaves out the luck of that set.
     """
     return run.has("by_image")
 
 
-def pyramid_is_whole(run: Run) -> bool:
-    """A pyramid at the image's full size.
+def pyramid_is_whole(run: RunTables) -> bool:
+    """A full-size pyramid.
 
     A smaller one loses the fine scale, to which the paper credits its gains.
     """
-    return (run.setting("pyramid_size") or run.setting("size")) >= run.setting("size")
+    return run.setting("pyramid_size") is None or run.setting("pyramid_size") >= run.setting("image_size")
 
 
-def training_stops_on_validation(run: Run) -> bool:
-    """A bottleneck that is trained until its validation score stops rising.
+def training_stops_on_validation(run: RunTables) -> bool:
+    """A converged bottleneck.
 
-    It learns more slowly than attention does, so a short schedule understates it. A later tuning of the backbone's last
-    blocks is the same for every head.
+    It must be trained until its validation score stops rising, since it learns more slowly than attention does, and a
+    short schedule understates it. A later tuning of the backbone's last blocks is the same for every head.
     """
-    if "converged" in run.columns(acam.table_of_heads(run)):
-        return acam.heads(run.only(head="cbm"), "converged").converged.all()
-    return run.setting("patience") is not None
+    return run.only(head="cbm").heads("converged").converged.all()
 
 
-def backbone_is_large(run: Run) -> bool:
-    """A first backbone as large as ViT-Base, the paper's smallest.
+def backbone_is_large(run: RunTables) -> bool:
+    """A backbone as large as ViT-Base, the paper's smallest.
 
     The same head is a larger share of a smaller network's time.
     """
-    first = run.only(head="acam").table("overhead", "parameters", "parameter_share").iloc[0]
-    return first.parameters / first.parameter_share >= 80e6
+    return run.table("timings", "backbone").backbone.str.contains("vit.(?:base|large|huge)", case=False).any()

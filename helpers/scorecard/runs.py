@@ -1,9 +1,7 @@
-"""The runs that the scorecard judges: where they are, their tables, and whether they have the paper's settings."""
+"""The runs that the scorecard judges: where they are, their tables, and whether they have the paper's scale."""
 
 import json
-import warnings
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
@@ -12,61 +10,62 @@ from typing import Any
 
 import pandas as pd
 
-from helpers.base.files import PROJECT, as_text, check_format
+from helpers.base.files import PROJECT, as_text
 from helpers.runner.catalog import find_notebook, notebooks
 from helpers.runner.parameters import OUTPUT, resolve
-from helpers.runner.run import FORMAT, VERSION
-from helpers.runner.sweeps import schedule
-from helpers.runner.sweeps.grid import read_sweep
+from helpers.runner.records import completed_runs
+from helpers.runner.sweep import read_sweep
 from helpers.scorecard.estimates import Lacking
 
-# These hold names, so "NA" and "007" stay as they are.
+# These columns hold names, so "NA" and "007" stay as they are.
 _TEXT = ("backbone", "concept", "finding", "head", "layer", "method", "model", "note", "random_set", "target", "view")
 
 notebook_of = cache(find_notebook)
 
 
 @dataclass(frozen=True)
-class Run:
+class RunTables:
+    """One finished run, of a notebook or of a benchmark."""
+
     name: str
-    notebook: str  # its number
+    notebook: str  # its number, or empty for a benchmark
     parameters: dict[str, Any]
-    tables: Path
+    folder: Path  # of its tables
     page: Path | None = None  # its own HTML
     started: datetime | None = None
     rows: dict[str, str] = field(default_factory=dict)  # a table with one of these columns shows only that value's rows
     _read: dict[str, pd.DataFrame] = field(default_factory=dict, repr=False, compare=False)
 
-    def only(self, **rows: str) -> "Run":
+    def only(self, **rows: str) -> "RunTables":
         return replace(self, rows=self.rows | rows)
 
     def setting(self, name: str) -> Any:
-        """A run from before a parameter existed had its default."""
-        notebook = notebook_of(self.notebook)
-        name = notebook.roles.renamed.get(name, name)
-        values = notebook.with_new_names(self.parameters)
-        return values[name] if name in values else notebook.parameters[name].default
+        if name not in self.parameters:
+            raise Lacking(f"the parameter {name}")
+        return self.parameters[name]
 
     def has(self, name: str) -> bool:
-        return (self.tables / f"{name}.csv").is_file()
-
-    def columns(self, name: str) -> list[str]:
-        return list(self._whole(name))
+        return (self.folder / f"{name}.csv").is_file()
 
     def table(self, name: str, *columns: str) -> pd.DataFrame:
+        """These columns of a table, or all of them."""
         table = self._whole(name)
         for column in columns:
             if column not in table:
-                raise self._missing(f"the column {column!r} of {name}.csv")
+                raise Lacking(f"the column {column!r} of {name}.csv")
         for column, value in self.rows.items():
             if column in table:
                 table = table[table[column] == as_text(value)]
-        return table[list(columns)]
+        return table[list(columns)] if columns else table
+
+    def heads(self, *columns: str) -> pd.DataFrame:
+        """The table with a row for each head and seed, which notebooks 08 and 09 save under different names."""
+        return self.table("heads" if self.notebook == "08" else "modules", *columns)
 
     def _whole(self, name: str) -> pd.DataFrame:
-        path = self.tables / f"{name}.csv"
+        path = self.folder / f"{name}.csv"
         if not path.is_file():
-            raise self._missing(f"the table {path.name}")
+            raise Lacking(f"the table {path.name}")
         if name not in self._read:
             try:
                 text = dict.fromkeys(_TEXT, str)
@@ -75,68 +74,66 @@ class Run:
                 raise ValueError(f"{path} is damaged: {error}") from None
         return self._read[name]
 
-    def _missing(self, what: str) -> Lacking:
-        warnings.warn(f"{self.tables} lacks {what}, so it cannot decide the claims that need it.", stacklevel=1)
-        return Lacking(what)
 
-    @property
-    def has_the_papers_settings(self) -> bool:
-        return _essence(self.notebook, self.parameters) in _papers_settings(self.notebook)
-
-
-def recorded_runs() -> list[Run]:
-    records = {
-        path.parent: json.loads(path.read_bytes()) for path in sorted(PROJECT.glob("data/results/*/record.json"))
-    }
-    return [
-        Run(folder.name, record["command"].split()[2], record["parameters"], folder, started=_started(record))
-        for folder, record in records.items()
-        if "parameters" in record
-    ]
+def recorded_runs() -> list[RunTables]:
+    runs = []
+    for path in sorted(PROJECT.glob("data/results/*/record.json")):
+        record = json.loads(path.read_bytes())
+        number = record["command"].split()[2] if "parameters" in record else ""
+        parameters = record.get("parameters", {})
+        runs.append(RunTables(path.parent.name, number, parameters, path.parent, started=_started(record)))
+    return runs
 
 
-def runs_in(folders: Iterable[Path]) -> list[Run]:
-    """The completed runs at or under these folders. Of a sweep's, only those of its latest call count."""
-    found, ours = {}, {notebook.name for notebook in notebooks()}
+def runs_in(folders: Iterable[Path]) -> list[RunTables]:
+    """The completed runs of our notebooks, at or under these folders."""
+    ours = {notebook.name for notebook in notebooks()}
+    found = {}
     for folder in folders:
         if not folder.is_dir():
             raise FileNotFoundError(f"There is no folder {folder}.")
-        for path in sorted(folder.rglob("run.json")):
-            record, home = _read(path), path.parent.resolve()
-            if ".attempts" in path.parts or record.get("format") != FORMAT or record["notebook"] not in ours:
-                continue
-            check_format(path, record, FORMAT, VERSION)
-            sweep, name = _read(home.with_name("sweep.json")), record["notebook"]
-            outdated = sweep.get("format") == schedule.FORMAT and home.name not in sweep["runs"]
-            if record["status"] == "completed" and not outdated:
-                page = home / f"{name}.html"
-                found[home] = Run(home.name, name[:2], record["parameters"], home / "tables", page, _started(record))
+        for home, record in completed_runs(folder).items():
+            if (name := record["notebook"]) in ours:
+                found[home] = RunTables(
+                    name=home.name,
+                    notebook=name[:2],
+                    parameters=record["parameters"],
+                    folder=home / "tables",
+                    page=home / f"{name}.html",
+                    started=_started(record),
+                )
     if not found:
         raise FileNotFoundError(f"There is no completed run in {', '.join(map(str, folders))}.")
     return list(found.values())
-
-
-def _read(path: Path) -> dict[str, Any]:
-    """Other tools write files of these names too."""
-    with suppress(FileNotFoundError, ValueError, TypeError):
-        return dict(json.loads(path.read_bytes()))
-    return {}
 
 
 def _started(record: dict[str, Any]) -> datetime | None:
     return datetime.fromisoformat(record["started"]) if "started" in record else None
 
 
-def _essence(number: str, parameters: dict[str, Any]) -> dict[str, Any]:
-    """The values that bear on a claim. A run from before a parameter existed had its default."""
-    notebook = notebook_of(number)
-    parameters = notebook.with_new_names(parameters)
-    ignored = {OUTPUT, *notebook.roles.incidental, *notebook.roles.scratch}
-    return {name: parameters.get(name, x.default) for name, x in notebook.parameters.items() if name not in ignored}
+def has_the_papers_scale(run: RunTables, whole_data: list[dict[str, Any]]) -> bool:
+    """The settings of the `paper` preset or of a shipped sweep, and all the data, since a partial copy runs too."""
+    if not run.notebook or _bearing_on_claims(run.notebook, run.parameters) not in _papers_settings(run.notebook):
+        return False
+    for need in whole_data:
+        values = run.table(need["table"], need["column"])[need["column"]]
+        if not values.agg(need["count"]) >= need["at_least"]:
+            return False
+    return True
+
+
+def _bearing_on_claims(number: str, parameters: dict[str, Any]) -> dict[str, Any]:
+    roles = notebook_of(number).roles
+    ignored = {OUTPUT, *roles.incidental, *roles.scratch}
+    return {name: value for name, value in parameters.items() if name not in ignored}
 
 
 @cache
 def _papers_settings(number: str) -> list[dict[str, Any]]:
-    notebook, sweeps = find_notebook(number), map(read_sweep, sorted(PROJECT.glob("data/sweeps/*.yaml")))
-    runs = [resolve(notebook, "paper", []), *(run for x in sweeps if x.notebook == notebook for run in x.runs)]
-    return [_essence(number, parameters) for parameters in runs]
+    notebook = notebook_of(number)
+    settings = [resolve(notebook, "paper", [])]
+    for path in sorted(PROJECT.glob("data/sweeps/*.yaml")):
+        sweep = read_sweep(path)
+        if sweep.notebook == notebook:
+            settings += sweep.runs
+    return [_bearing_on_claims(number, parameters) for parameters in settings]

@@ -1,114 +1,128 @@
-"""From what each run found to a claim's verdict, and to what is lacking for one."""
+"""Judge the papers' claims, as data/scorecard.yaml lists them, by the tables of some runs."""
 
+import inspect
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import yaml
 
-from helpers.scorecard.estimates import Estimate, average, greatest, mean_of
-from helpers.scorecard.runs import Run
+from helpers.base.files import PROJECT
+from helpers.scorecard import controls, measures
+from helpers.scorecard.estimates import Estimate, Lacking, average, greatest, mean_of
+from helpers.scorecard.runs import RunTables, has_the_papers_scale
 
-VERDICTS = REPRODUCED, SMALLER, NOT_REPRODUCED, INCONCLUSIVE, NOT_RUN = (
-    "reproduced",
-    "reproduced at a smaller scale",
-    "not reproduced",
-    "inconclusive",
-    "not run",
-)
-AGREES, DIFFERS, UNDECIDED = "agrees", "differs", "undecided"
+VERDICTS = AGREES, DIFFERS, UNDECIDED, NOT_RUN = "agrees", "differs", "undecided", "not run"
+SETTINGS = PAPER, OWN_NETWORK, STAND_IN = "paper", "own network", "stand-in"  # the nearest to the paper's first
+_BUILT_IN_DATA = ("scenes", "phantoms")
+
+Entry = dict[str, Any]  # a claim's keys in data/scorecard.yaml, with those of its notebook
 
 
 @dataclass(frozen=True)
 class Rule:
     """Where our figure must lie to agree with the paper."""
 
-    above: float | None = None
-    below: float | None = None
+    above: float = -math.inf
+    below: float = math.inf
 
     def side(self, found: Estimate) -> str:
-        if (self.above is None or found.low > self.above) and (self.below is None or found.high < self.below):
+        clears_floor = found.low > self.above or self.above == -math.inf
+        clears_ceiling = found.high < self.below or self.below == math.inf
+        if clears_floor and clears_ceiling:
             return AGREES
-        if self.above is not None and found.high <= self.above or self.below is not None and found.low >= self.below:
+        if found.high <= self.above or found.low >= self.below:
             return DIFFERS
         return UNDECIDED
 
     def __str__(self) -> str:
-        return " and ".join(f"{word} {limit:.3g}" for word, limit in vars(self).items() if limit is not None)
+        return " and ".join(f"{word} {limit:.3g}" for word, limit in vars(self).items() if math.isfinite(limit))
 
 
 @dataclass(frozen=True)
-class Finding:
-    """What one run found, on one model."""
+class Measurement:
+    """What one run found for one claim, on one model."""
 
-    run: Run
+    run: RunTables
     model: str
     data: str
-    synthetic: bool
+    synthetic: bool = False
+    setting: str = STAND_IN
     estimate: Estimate | None = None
-    full_scale: bool = False
     failed: tuple[str, ...] = ()  # the names of controls
     missing: str = ""  # what its tables lack
 
     @property
-    def is_sound(self) -> bool:
+    def passes(self) -> bool:
         return not (self.synthetic or self.failed or self.missing)
 
 
 @dataclass(frozen=True)
 class Claim:
     paper: str
-    entry: dict[str, Any]
-    findings: list[Finding]
-    remeasured: dict[str, list[Finding]] = field(default_factory=dict)  # for earlier forms with their own measure
+    entry: Entry
+    measurements: list[Measurement]
 
     @property
     def rule(self) -> Rule:
         return Rule(**self.entry["rule"])
 
-    @property
-    def rule_came_after_data(self) -> bool:
-        """A run that does not say when it started is taken to be the earlier."""
-        starts = [x.run.started for x in self.findings]
-        return any(start is None or start <= self.entry["written"] for start in starts)
+    @cached_property
+    def counted(self) -> list[Measurement]:
+        """Of the runs that pass the controls, those that come nearest to the paper's setting decide."""
+        passing = [x for x in self.measurements if x.passes]
+        at_scale = [x for x in passing if x.setting == PAPER]
+        if len(_by_model(at_scale)) >= self.entry.get("n_models", 1):
+            return at_scale
+        return [x for x in passing if x.setting != STAND_IN] or passing
 
     @cached_property
-    def full_scale(self) -> list[Finding]:
-        found = [x for x in self.findings if x.is_sound and x.full_scale]
-        return found if len(_by_model(found)) >= self.entry.get("n_models", 1) else []
+    def shown(self) -> list[Measurement]:
+        """Those that count, or else the one on real data that comes nearest to counting."""
+        real = [x for x in self.measurements if not x.synthetic]
+        real.sort(key=lambda x: (bool(x.missing), len(x.failed), SETTINGS.index(x.setting)))
+        return self.counted or real[:1]
 
     @cached_property
-    def counted(self) -> list[Finding]:
-        """Runs at the paper's own scale decide, if there are any."""
-        return self.full_scale or [x for x in self.findings if x.is_sound]
+    def setting(self) -> str:
+        """A claim about several networks has the paper's setting only if enough of them were run."""
+        furthest = max((x.setting for x in self.shown), key=SETTINGS.index, default=STAND_IN)
+        if furthest == PAPER and len(_by_model(self.shown)) < self.entry.get("n_models", 1):
+            return OWN_NETWORK
+        return furthest
 
     @cached_property
-    def combined(self) -> Estimate | None:
-        """For a claim about the mean or the best of several models. Each counts once, however often it was run."""
-        if "combine" not in self.entry or not self.counted:
+    def estimate(self) -> Estimate | None:
+        """The mean or the best of the models. Each counts once, however often it was run."""
+        models = [average([x for x in own if x.has_interval] or own) for own in _by_model(self.shown)]
+        if not models:
             return None
-        models = [average([x for x in found if x.has_interval] or found) for found in _by_model(self.counted)]
-        stand_ins = "n_models" in self.entry and not self.full_scale
-        if self.entry["combine"] == "best":
+        some_were_not_run = "n_models" in self.entry and self.setting != PAPER
+        if self.entry.get("combine") == "best":
             best = greatest(models)
-            return Estimate(best.value, best.low, math.inf) if stand_ins else best  # one not run may be better
-        if not stand_ins:
-            return average(models)
-        sample, own = mean_of(pd.Series([x.value for x in models])), average(models)
-        low = max(min(sample.low, own.low), self.entry.get("floor", -math.inf))
-        return Estimate(own.value, low, max(sample.high, own.high))
+            return Estimate(best.value, best.low, math.inf) if some_were_not_run else best
+        of_these = average(models)
+        if not some_were_not_run:
+            return of_these
+        of_such_models = mean_of(pd.Series([x.value for x in models]))
+        low = max(min(of_such_models.low, of_these.low), self.entry.get("floor", -math.inf))
+        return Estimate(of_these.value, low, max(of_such_models.high, of_these.high))
 
     @cached_property
     def sides(self) -> set[str]:
         """Each model's side of the rule. A run too small to decide does not undo a larger one of the same model."""
-        if self.combined:
-            return {self.rule.side(self.combined)}
-        models = [set(map(self.rule.side, found)) - {UNDECIDED} for found in _by_model(self.counted)]
-        return {side for sides in models for side in sides or {UNDECIDED}}
+        if self.counted and self.estimate and "combine" in self.entry:
+            return {self.rule.side(self.estimate)}
+        sides = set()
+        for estimates in _by_model(self.counted):
+            sides |= {self.rule.side(x) for x in estimates} - {UNDECIDED} or {UNDECIDED}
+        return sides
 
     @property
     def can_contradict(self) -> bool:
@@ -118,72 +132,129 @@ class Claim:
 
     @property
     def verdict(self) -> str:
-        if all(x.synthetic for x in self.findings):
+        if not self.shown:
             return NOT_RUN
         if self.sides == {AGREES}:
-            return REPRODUCED if self.full_scale else SMALLER
+            return AGREES
         if self.sides == {DIFFERS} and self.can_contradict:
-            return NOT_REPRODUCED
-        return INCONCLUSIVE
+            return DIFFERS
+        return UNDECIDED
 
     @property
-    def failed(self) -> list[str]:
-        """The controls that stand in the way of a verdict, in the run that comes nearest to passing."""
-        failures = [x.failed for x in self.findings if x.failed and not x.synthetic]
-        if self.counted or not failures:
-            return []
-        fewest = min(failures, key=len)
-        return list(fewest)
-
-    @property
-    def lacking(self) -> list[str]:
-        """What else does."""
+    def lacks(self) -> list[str]:
+        """What stands in the way of a verdict."""
         if self.verdict == NOT_RUN:
             return [self.entry.get("needs", f"a run of notebook {self.entry['notebook']} on real data")]
-        if self.verdict != INCONCLUSIVE:
+        if self.verdict != UNDECIDED:
             return []
         if not self.counted:
-            return _distinct(x.missing for x in self.findings if x.missing and not x.synthetic)
+            [nearest] = self.shown
+            return [nearest.missing] if nearest.missing else [lack_of(name) for name in nearest.failed]
         lacks = []
         if self.sides >= {AGREES, DIFFERS}:
             lacks.append("runs that agree with each other")
         if UNDECIDED in self.sides:
-            estimates = [self.combined] if self.combined else [x.estimate for x in self.counted]
-            what = "a narrower interval" if any(x and x.has_interval for x in estimates) else "an interval"
-            if "n_models" in self.entry and not self.full_scale:
-                lacks.append(f"{what}, from more models or from the paper's own")
-            else:
-                lacks.append(f"{what}, from more {self.entry['interval']}")
+            too_few_models = "n_models" in self.entry and self.setting != PAPER
+            lacks.append("more of the paper's networks" if too_few_models else f"more {self.entry['interval']}")
         if DIFFERS in self.sides and not self.can_contradict:
-            lacks.append(f"a run on {self.entry['about']}, of which the paper says this")
+            lacks.append(f"a run on {self.entry['about']}, as the stand-in goes against it")
         return lacks
 
-    def under(self, form: dict[str, Any]) -> str | None:
-        """The side of an earlier form of the rule, which had no controls. None if no run on real data has a figure."""
-        models = _by_model([x for x in self.remeasured.get(form["when"], self.findings) if not x.synthetic])
-        if form.get("with_interval"):
-            models = [[x for x in found if x.has_interval] for found in models]
-        else:
-            models = [[Estimate(x.value, x.value, x.value) for x in found] for found in models]
-        if not any(models):
-            return None
-        if "combine" in form:
-            combine = greatest if form["combine"] == "best" else average
-            models = [[combine([average(found) for found in models if found])]]
-        return AGREES if all(Rule(**form["rule"]).side(x) == AGREES for found in models for x in found) else DIFFERS
+    @property
+    def rule_came_after_data(self) -> bool:
+        """A run that does not say when it started is taken to be the earlier."""
+        starts = [x.run.started for x in self.measurements if x.estimate]
+        return any(start is None or start <= self.entry["written"] for start in starts)
 
 
-def _by_model(findings: list[Finding]) -> list[list[Estimate]]:
+def lack_of(control: str) -> str:
+    """What a run that fails it lacks: the first line of its docstring, as part of a sentence."""
+    line = describe(control).partition("\n")[0].removesuffix(".")
+    return re.sub("^[A-Z](?![A-Z])", lambda initial: initial[0].lower(), line)
+
+
+def describe(control: str) -> str:
+    return inspect.getdoc(getattr(controls, control)) or control
+
+
+def judge(runs: Sequence[RunTables]) -> list[Claim]:
+    card = yaml.safe_load((PROJECT / "data/scorecard.yaml").read_bytes())
+    runs = [replace(run, _read={}) for run in runs]  # each table is read once in a call, and again in the next
+    claims = []
+    for paper, entries in card["claims"].items():
+        for entry in entries:
+            entry = {"written": card["written"]} | entry
+            measurements: list[Measurement] = []
+            for run in runs:
+                if run.notebook in (entry["notebook"], entry.get("also")):
+                    measurements += _measure_run(card["notebooks"][run.notebook] | entry, run)
+                elif not run.notebook and run.name == entry.get("benchmark"):
+                    measurements += _measure(entry, Measurement(run, "ViT-Base, ViT-Large", "", setting=OWN_NETWORK))
+            claims.append(Claim(paper, entry, measurements))
+    return claims
+
+
+def _measure_run(entry: Entry, run: RunTables) -> Iterator[Measurement]:
+    """One for each of the run's models that bears on the claim."""
+    if any(run.parameters.get(name) not in values for name, values in entry.get("when", {}).items()):
+        return
+    run = run.only(**entry.get("rows", {}))
+    if entry.get("simulated"):
+        yield from _measure(entry, Measurement(run, "", "simulated"))
+        return
+
+    sources = [source for name in entry["data"] for source in _values(run.parameters.get(name))]
+    synthetic = any(source.startswith("synthetic:") or source in _BUILT_IN_DATA for source in sources)
+    data = ", ".join(dict.fromkeys(map(_data_set, sources)))
+    models = run.parameters[entry["model"]]
+    if isinstance(models, dict):  # each has its own rows in the tables
+        names = [run.parameters["row"]] if run.parameters.get("row") else models
+        by_model = {name: run.only(model=name) for name in names}
+    else:
+        by_model = {", ".join(_values(models)): run}
+    for model, own in by_model.items():
+        is_own = any(_plain(network) in _plain(model.split(",")[0]) for network in entry["networks"])
+        yield from _measure(entry, Measurement(own, model, data, synthetic, OWN_NETWORK if is_own else STAND_IN))
+
+
+def _measure(entry: Entry, found: Measurement) -> Iterator[Measurement]:
+    """Fill in the figure and the controls. There is none if the run does not bear on the claim."""
+    run = found.run
+    try:
+        estimate = getattr(measures, entry["function"])(run, **entry.get("given", {}))
+        if estimate is None:
+            return
+        found = replace(found, estimate=estimate)
+        found = replace(found, failed=tuple(name for name in entry["controls"] if not getattr(controls, name)(run)))
+        if has_the_papers_scale(run, entry.get("whole_data", [])):
+            found = replace(found, setting=PAPER)
+    except Lacking as lack:
+        found = replace(found, missing=str(lack))
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}"
+        raise ValueError(f"Could not judge {entry['claim']!r} by the tables in {run.folder}. {problem}") from error
+    yield found
+
+
+def _by_model(measurements: list[Measurement]) -> list[list[Estimate]]:
     """The estimates for each model and, where a notebook has several, each data set."""
     groups = defaultdict(list)
-    for x in findings:
+    for x in measurements:
         if x.estimate:
             groups[x.model, x.run.parameters.get("dataset"), x.run.parameters.get("source")].append(x.estimate)
     return list(groups.values())
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(names))
+def _values(value: str | list[str] | dict[str, str] | None) -> list[str]:
+    if isinstance(value, dict):
+        return list(value.values())
+    return [value] if isinstance(value, str) else value or []
+
+
+def _data_set(source: str) -> str:
+    """A path's first folder, or its last if it is absolute."""
+    path = Path("synthetic" if source.startswith("synthetic:") else source)
+    return path.name if path.anchor or not path.parts else path.parts[0]
 
 
 def _plain(name: str) -> str:

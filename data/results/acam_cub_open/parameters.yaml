@@ -1,6 +1,6 @@
 dataset: cub
 n_classes: 20
-size: 224
+image_size: 224
 pyramid_size: null
 epochs: 16
 learning_rate: 7e-4

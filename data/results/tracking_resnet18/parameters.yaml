@@ -1,12 +1,12 @@
 model: resnet18
-classes: imagenette/train
+class_images: imagenette/train
 validation: imagenette/val
 concepts: dtd/images
 random: imagenet/random
 n_random: 660
 set_size: 60
 resize: 110
-crop: 96
+image_size: 96
 epochs: 15
 step_epochs: 5
 batch_size: 64

@@ -1,0 +1,301 @@
+"""From a run's tables to the figure that a claim is about. None means that the run does not bear on the claim.
+
+Most claims need only `mean`, `lead` or `ratio`, to which data/scorecard.yaml gives a table, a filter (`where`, as in
+pandas' `query`), a column, and the unit of repeat (`per`) that the interval is over.
+"""
+
+import math
+from itertools import pairwise
+from pathlib import Path
+
+import pandas as pd
+
+from helpers.base.comparison import compare
+from helpers.base.files import as_text
+from helpers.scorecard.estimates import (
+    Estimate,
+    Lacking,
+    around,
+    greatest,
+    least,
+    mean_of,
+    ratio_of,
+    share_error,
+    share_of,
+)
+from helpers.scorecard.runs import RunTables
+
+READABLE = 0.6  # at this accuracy, a CAV at chance falls short by twice what the rules allow
+
+
+def mean(run: RunTables, table: str, column: str, where: str = "", per: str = "") -> Estimate | None:
+    """With no `per`, each row is a repeat."""
+    rows = _rows(run, table, column, where)
+    if rows.empty:
+        return None
+    return mean_of(rows.groupby(per)[column].mean() if per else rows[column])
+
+
+def lead(run: RunTables, column: str, over: list[str]) -> Estimate | None:
+    """In a grid, FastCAV less the best of some methods, on the random sets that they share, over concepts."""
+    by_method = _by_method(run, column)
+    if not set(over) <= set(by_method):
+        return None
+    leads = [(by_method.fastcav - by_method[name]).groupby("concept").mean() for name in over]
+    return least([mean_of(by_concept, n_tests=len(over)) for by_concept in leads])
+
+
+def ratio(run: RunTables, table: str, by: str, of: list[str], to: list[str], where: str = "") -> Estimate | None:
+    """The mean seconds of the fastest in `of` over those of the fastest in `to`. Both name values of column `by`."""
+    seconds = {name: rows.seconds for name, rows in _rows(run, table, "seconds", where).groupby(by)}
+    if not {*of, *to} <= set(seconds):
+        return None
+    n_tests = len(of) * len(to)
+    return least([greatest([ratio_of(seconds[a], seconds[b], n_tests) for b in to]) for a in of])
+
+
+def _rows(run: RunTables, table: str, column: str, where: str) -> pd.DataFrame:
+    run.table(table, column)  # which names it if it is missing
+    return run.table(table).query(where) if where else run.table(table)
+
+
+def _by_method(run: RunTables, column: str) -> pd.DataFrame:
+    grid = run.table("grid", "layer", "concept", "random_set", "method", column)
+    return grid.pivot(index=["layer", "concept", "random_set"], columns="method", values=column)
+
+
+# Notebooks 01 and 02: theory, and the grid of CAVs
+
+
+def support_vectors(run: RunTables) -> Estimate:
+    """The table holds only the mean over many fits. It is at least as steady as the share among one fit's points."""
+    shares = run.table("summary", "concept", "random").astype(float)
+    return share_of(shares.mean(axis=None), 2 * run.setting("set_size"))
+
+
+def large_differences(run: RunTables) -> Estimate:
+    """A concept's CAVs at one layer share its images, so the interval counts them as one."""
+    accuracy = _by_method(run, "accuracy")
+    is_large = (accuracy.fastcav - accuracy.svm).dropna().abs() > 0.25
+    return share_of(is_large.mean(), is_large.groupby(["layer", "concept"]).ngroups)
+
+
+# Notebooks 04 and 05: TCAV and ACE
+
+
+def texture_scores(run: RunTables) -> pd.DataFrame:
+    """A column for each method, over the classes that the network recognises."""
+    rows = _scores(run, "textures").query("input_accuracy > 0.5")
+    if rows.empty:
+        raise Lacking("a class that the network recognises, at a layer with more than one gradient")
+    return rows.pivot(index=["target", "concept", "layer"], columns="method", values="score")
+
+
+def gap_between_scores(run: RunTables) -> Estimate:
+    scores = texture_scores(run)
+    return mean_of((scores.fastcav - scores.svm).abs().groupby("concept").mean())
+
+
+def lead_of_concept(run: RunTables, concept: str, among: str) -> Estimate | None:
+    """By how much a concept's TCAV score, as a mean over layers, beats its best rival's."""
+    rows = _scores(run, among).replace({"concept": {"polka-dotted": "dotted"}})
+    rivals = dict(list(rows[rows.method == "fastcav"].groupby("concept")))
+    own = rivals.pop(concept, None)
+    if own is None or not rivals:
+        return None
+    if not own.accuracy.mean() > READABLE:
+        raise Lacking(f"a CAV for {concept} with an accuracy above {READABLE}")
+    leads = []
+    for rival in rivals.values():
+        error = math.hypot(_score_error(run, own), _score_error(run, rival))
+        leads.append(around(own.score.mean() - rival.score.mean(), error, n_tests=len(rivals)))
+    return least(leads)
+
+
+def shared_leaders(run: RunTables) -> Estimate | None:
+    table = run.table("agreement", "concepts", "shared of the top 3")
+    shared = table["shared of the top 3"][table.concepts >= 6]  # of fewer concepts, any two top threes overlap
+    return share_of(shared.mean() / 3, 3 * len(shared)) if len(shared) else None
+
+
+def best_score(run: RunTables) -> Estimate | None:
+    table = run.table("ace", "method", "score", "score_std", "n_inputs")
+    best = table[table.method == "fastcav"].nlargest(1, "score")
+    return around(best.score.item(), _score_error(run, best)) if len(best) else None
+
+
+def _scores(run: RunTables, among: str) -> pd.DataFrame:
+    """Without the layers where all inputs share one gradient, whose scores can only be 0 or 1."""
+    figures = ("score", "score_std", "accuracy", "n_inputs", "input_accuracy")
+    table = run.table("tcav", "target", "concept", "layer", "method", "note", *figures)
+    table = table[~table.note.fillna("").str.contains("one gradient")]
+    return table[table.concept.isin([as_text(name) for name in run.setting(among)])]
+
+
+def _score_error(run: RunTables, rows: pd.DataFrame) -> float:
+    """Of the rows' mean score, from the inputs, the random sets and the concept's images. Layers share all three.
+
+    The concept's images are collected once, so more sets do not average out their luck. It is taken to be as large as
+    one random set's, which is about how far the scores of fake concepts scatter.
+    """
+    of_inputs = share_error(rows.score.mean(), rows.n_inputs.min())
+    of_one_set = rows.score_std.mean()
+    return math.hypot(of_inputs, of_one_set / math.sqrt(run.setting("n_sets")), of_one_set)
+
+
+# Notebook 06: sensitivity
+
+
+def accuracy_by_size(run: RunTables) -> pd.DataFrame:
+    """(concepts, set sizes)"""
+    table = run.table("sizes", "concept", "set_size", "accuracy")
+    return table[table.concept != "fake"].pivot_table("accuracy", "concept", "set_size")
+
+
+def gain_past_sixty(run: RunTables) -> Estimate | None:
+    accuracy = accuracy_by_size(run)
+    larger = [size for size in accuracy if size > 60]
+    if 60 not in accuracy or not larger:
+        return None
+    return greatest([mean_of(accuracy[size] - accuracy[60], len(larger)) for size in larger])
+
+
+# Notebook 07: training
+
+
+def history(run: RunTables) -> pd.DataFrame:
+    """(layers and concepts, steps), with the layers in the network's order."""
+    table = run.table("history", "step", "layer", "concept", "accuracy")
+    return table.pivot_table("accuracy", ["layer", "concept"], "step", sort=False).sort_index(axis=1)
+
+
+def by_block(values: pd.Series) -> pd.DataFrame:
+    """(concepts, layers), with the layers in the order that they came."""
+    return values.unstack("layer")[values.index.unique("layer")]
+
+
+def epochs_after_a_fall(run: RunTables) -> list[int]:
+    """The first epoch at each lower learning rate."""
+    log = run.table("training", "epoch", "learning_rate")
+    return list(log.epoch[log.learning_rate.diff() < 0])
+
+
+def gain_in_training(run: RunTables, learned: bool = False) -> Estimate:
+    """From the first step to the last: in accuracy, or in whether a concept is `learned`."""
+    values = history(run)
+    if learned:
+        values = (values >= run.setting("learned_at")).astype(float)
+    return mean_of((values.iloc[:, -1] - values.iloc[:, 0]).groupby("concept").mean())
+
+
+def jump_after_a_fall(run: RunTables) -> Estimate | None:
+    change = history(run).groupby("concept").mean().diff(axis=1)
+    change = change.iloc[:, 2:]  # the first epoch's is unlike any other
+    is_after = change.columns.isin(epochs_after_a_fall(run))
+    if is_after.all() or not is_after.any():
+        return None
+    return mean_of(change.loc[:, is_after].mean(axis=1) - change.loc[:, ~is_after].mean(axis=1))
+
+
+def lead_of_earlier_blocks(run: RunTables) -> Estimate | None:
+    """Where a run tracks DTD's textures beside other concepts, only they count."""
+    final = by_block(history(run).iloc[:, -1])
+    if final.shape[1] <= 2:
+        return None
+    folders = run.setting("concepts")
+    if isinstance(folders, dict):
+        textures = [as_text(name) for name, path in folders.items() if "dtd" in Path(path).parts]
+        final = final.loc[textures or final.index]
+    return mean_of(final.iloc[:, :-1].mean(axis=1) - final.iloc[:, -1])
+
+
+def ranking_across_blocks(run: RunTables) -> Estimate | None:
+    """Spearman's correlation, with Fieller's interval."""
+    auc = by_block(run.table("auc", "layer", "concept", "AUC").set_index(["layer", "concept"]).AUC)
+    if auc.shape[1] <= 2:
+        return None
+    correlation = auc.iloc[:, 0].corr(auc.iloc[:, -1], method="spearman")
+    if len(auc) <= 3 or abs(correlation) > 1 - 1e-9:
+        return Estimate(correlation)
+    z = around(math.atanh(correlation), math.sqrt(1.06 / (len(auc) - 3)))
+    return Estimate(correlation, math.tanh(z.low), math.tanh(z.high))
+
+
+# Notebooks 08 and 09: ACAM
+
+
+def gain(run: RunTables, column: str, over: list[str]) -> Estimate | None:
+    """ACAM less the best of some heads."""
+    return _least_gain(run, column, [(name, "acam") for name in over])
+
+
+def smallest_step(run: RunTables, column: str, heads: list[str]) -> Estimate | None:
+    """From each of these heads to the next."""
+    return _least_gain(run, column, list(pairwise(heads)))
+
+
+def _least_gain(run: RunTables, column: str, steps: list[tuple[str, str]]) -> Estimate | None:
+    by_seed = run.heads("head", "seed", column).pivot_table(column, "seed", "head")
+    if not {name for step in steps for name in step} <= set(by_seed):
+        return None
+    if not run.has("by_image") or len(by_seed) < 2:
+        return least([mean_of(by_seed[after] - by_seed[before], len(steps)) for before, after in steps])
+    level = 1 - 0.05 / len(steps)
+    gains = [compare(run.table("by_image"), after, before, column, level=level) for before, after in steps]
+    return least([Estimate(x.gain) if x.isna().any() else Estimate(x.gain, x.low, x.high) for x in gains])
+
+
+def parameter_share(run: RunTables) -> Estimate | None:
+    """A count, so it is exact."""
+    if run.notebook == "08":
+        table = run.heads("head", "parameter_share").assign(backbone=run.setting("backbone"))
+    else:
+        table = run.table("overhead", "backbone", "head", "parameter_share")
+    shares = table.parameter_share[(table["head"] == "acam") & table.backbone.str.contains("vit[-_]base[-_]patch16")]
+    return Estimate(shares.min(), shares.min(), shares.min()) if len(shares) else None
+
+
+def time_share(run: RunTables) -> Estimate:
+    """On the backbone where it is least."""
+    timings = run.only(head="acam").table("timings", "backbone", "head_seconds", "backbone_seconds")
+    shares = (timings.head_seconds / timings.backbone_seconds).groupby(timings.backbone)
+    return least([mean_of(own, n_tests=shares.ngroups) for _, own in shares])
+
+
+def lead_of_sixteen_heads(run: RunTables) -> Estimate | None:
+    accuracy = run.table("attention_heads", "n_heads", "accuracy").set_index("n_heads").accuracy
+    return _least_of_single_seeds(run, "accuracy", accuracy[16] - accuracy.drop(16))
+
+
+def lead_of_moderate_psi(run: RunTables) -> Estimate | None:
+    accuracy = run.table("psi", "psi", "accuracy").set_index("psi").accuracy.sort_index()
+    if not accuracy.index[0] < 1 < accuracy.index[-1]:
+        return None
+    return _least_of_single_seeds(run, "accuracy", accuracy[1.0] - accuracy.iloc[[0, -1]])
+
+
+def smallest_gain_over_backbones(run: RunTables, column: str) -> Estimate | None:
+    by_backbone = run.table("backbones", "backbone", "head", column).pivot_table(column, "backbone", "head")
+    if len(by_backbone) < 2:
+        return None
+    return _least_of_single_seeds(run, column, by_backbone.acam - by_backbone.cram)
+
+
+def _least_of_single_seeds(run: RunTables, column: str, gains: pd.Series) -> Estimate | None:
+    """Each variant was trained once, so its noise is taken from the standard head's seeds."""
+    seeds = run.only(head="acam").heads(column)[column]
+    error = math.sqrt(2) * seeds.std()
+    estimates = [around(value, error, degrees=len(seeds) - 1, n_tests=len(gains)) for value in gains]
+    return least(estimates) if estimates else None
+
+
+def largest_fall_under_a_view(run: RunTables) -> Estimate:
+    """An image's cells go together, so the interval counts each test image as one trial."""
+    rates = run.only(head="acam").table("robustness", "view", "px_tpr").set_index("view").px_tpr
+    n_images = run.heads("n_test").n_test.min()
+    plain = rates.pop("as it is")
+    falls = []
+    for rate in rates:
+        error = math.hypot(share_error(plain, n_images), share_error(rate, n_images))
+        falls.append(around(plain - rate, error, n_tests=len(rates)))
+    return greatest(falls)
