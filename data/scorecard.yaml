@@ -123,7 +123,7 @@ claims:
       measure: SGD's seconds over FastCAV's, over all layers
       interval: timed fits
       controls: [svm_reads_concepts, sgd_stops_early]
-      paper: 67.1  # the mean of Table 1's seven ratios
+      paper: 66.9  # the mean of Table 1's seven ratios
       rule: {above: 1}
     - &grid
       claim: FastCAV classifies as well as SVM-CAV

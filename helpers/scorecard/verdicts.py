@@ -121,7 +121,8 @@ class Claim:
             return {self.rule.side(self.estimate)}
         sides = set()
         for estimates in _by_model(self.counted):
-            sides |= {self.rule.side(x) for x in estimates} - {UNDECIDED} or {UNDECIDED}
+            decided = {self.rule.side(x) for x in estimates} - {UNDECIDED}
+            sides |= decided or {UNDECIDED}
         return sides
 
     @property

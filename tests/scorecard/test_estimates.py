@@ -52,8 +52,7 @@ def test_combinations():
 @settings(derandomize=True, deadline=None, max_examples=60)
 @given(*[st.integers(-3, 3)] * 2, *[st.integers(0, 3)] * 2, st.booleans(), st.booleans())
 def test_a_side_is_one_that_the_whole_interval_takes(low, limit, width, room, has_floor, has_ceiling):
-    rule = Rule(limit if has_floor else None, limit + room + 1 if has_ceiling else None)
     floor, ceiling = limit if has_floor else -math.inf, limit + room + 1 if has_ceiling else math.inf
     inside = {floor < x < ceiling for x in np.arange(low, low + width + 0.25, 0.5)}
     expected = "undecided" if len(inside) == 2 else "agrees" if True in inside else "differs"
-    assert rule.side(Estimate(low, low, low + width)) == expected
+    assert Rule(floor, ceiling).side(Estimate(low, low, low + width)) == expected

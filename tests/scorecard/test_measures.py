@@ -10,9 +10,12 @@ import pytest
 from scipy import stats
 
 from helpers.base.files import PROJECT, write_csv
-from helpers.scorecard import acam, controls, fastcav
+from helpers.scorecard import controls, measures
 from helpers.scorecard.estimates import Lacking
-from helpers.scorecard.runs import Run
+from helpers.scorecard.runs import RunTables
+from helpers.scorecard.verdicts import judge
+
+CLAIMS = judge([])
 
 
 @pytest.fixture
@@ -20,9 +23,15 @@ def run(tmp_path):
     def make(notebook, parameters=None, **tables):
         for name, table in tables.items():
             write_csv(tmp_path / f"{name}.csv", pd.DataFrame(table))
-        return Run("run", notebook, parameters or {}, tmp_path)
+        return RunTables("run", notebook, parameters or {}, tmp_path)
 
     return make
+
+
+def figure(run, claim):
+    """The claim's measure, with the arguments that the scorecard gives it."""
+    [entry] = [x.entry for x in CLAIMS if claim in x.entry["claim"]]
+    return getattr(measures, entry["function"])(run, **entry.get("given", {}))
 
 
 def rows(columns, *cells):
@@ -55,16 +64,15 @@ def grid():
 
 
 def test_measures_of_the_grid(run):
-    own = run("02", {"baseline_sets": 10}, grid=grid())
-    assert fastcav.speed_up(own, ["svm"], prefinal=True).value == pytest.approx(50)
-    assert fastcav.speed_up(own, ["svm", "ridge"]).value == pytest.approx(3)
-    assert ends(fastcav.lead_in(own, "accuracy", ["svm"])) == student([0.3, 0.1])
-    assert fastcav.lead_in(own, "accuracy", ["svm", "ridge"]).value == pytest.approx(-0.03)
-    assert fastcav.cav_accuracy(own, "fastcav").value == pytest.approx(0.7)
-    assert ends(fastcav.cosine_of_means(own)) == student([0.7, 0.8])
-    assert ends(fastcav.large_differences(own)) == tuple(stats.binomtest(2, 4).proportion_ci(method="wilson"))
-    assert fastcav.speed_up(own, ["lda"]) is fastcav.lead_in(own, "accuracy", ["lda"]) is None
-    assert fastcav.cosine_of_means(run("02", {"baseline_sets": 2})) is None
+    own = run("02", grid=grid())
+    assert figure(own, "46 times").value == pytest.approx(50)
+    assert measures.ratio(own, "grid", "method", ["svm", "ridge"], ["fastcav"]).value == pytest.approx(3)
+    assert ends(measures.lead(own, "accuracy", ["svm"])) == student([0.3, 0.1])
+    assert measures.lead(own, "accuracy", ["svm", "ridge"]).value == pytest.approx(-0.03)
+    assert figure(own, "radiology").value == pytest.approx(0.7)
+    assert ends(figure(own, "similar directions")) == student([0.7, 0.8])
+    assert ends(measures.large_differences(own)) == tuple(stats.binomtest(2, 4).proportion_ci(method="wilson"))
+    assert figure(own, "faster than LDA") is measures.lead(own, "accuracy", ["lda"]) is None
 
 
 def solvers(small=1):
@@ -80,9 +88,9 @@ def isotropy(stretched):
 
 def test_measures_of_the_theory(run):
     own = run("01", {"set_size": 5}, isotropy=isotropy(0.5), solvers=solvers(), summary=[{"concept": 0.6, "random": 1}])
-    assert ends(fastcav.cosine_with_fisher(own)) == student([0.98, 0.99])
-    assert ends(fastcav.support_vectors(own)) == tuple(stats.binomtest(8, 10).proportion_ci(method="wilson"))
-    assert fastcav.sgd_over_other_solvers(own).value == pytest.approx(0.5)
+    assert ends(figure(own, "Fisher")) == student([0.98, 0.99])
+    assert ends(measures.support_vectors(own)) == tuple(stats.binomtest(8, 10).proportion_ci(method="wilson"))
+    assert figure(own, "fastest SVM solver").value == pytest.approx(0.5)
 
 
 TEXTURES = {"textures": dict.fromkeys(["polka-dotted", "striped", "-odd"], "photos"), "n_sets": 4}
@@ -99,13 +107,13 @@ def tcav(svm=(0.7, 0.4, 0.5)):
 
 def test_measures_of_tcav(run):
     own = run("04", TEXTURES, tcav=tcav())
-    assert ends(fastcav.gap_between_scores(own)) == student([0.1, 0.2, 0])
-    lead = fastcav.lead_of(own.only(target="ladybug"), "dotted", "textures")
+    assert ends(measures.gap_between_scores(own)) == student([0.1, 0.2, 0])
+    lead = measures.lead_of_concept(own.only(target="ladybug"), "dotted", "textures")
     error = math.sqrt(0.788 * 0.212 / 100 + 0.5 * 0.5 / 100 + 2 * 0.2**2 / 4 + 2 * 0.2**2)
     assert (lead.value, lead.low) == pytest.approx((0.3, 0.3 - stats.norm.isf(0.0125) * error))
-    assert fastcav.lead_of(own.only(target="zebra"), "striped", "textures") is None
+    assert measures.lead_of_concept(own.only(target="zebra"), "striped", "textures") is None
     with pytest.raises(Lacking, match="a CAV for dotted"):
-        fastcav.lead_of(run("04", TEXTURES, tcav=tcav().assign(accuracy=0.5)), "dotted", "textures")
+        measures.lead_of_concept(run("04", TEXTURES, tcav=tcav().assign(accuracy=0.5)), "dotted", "textures")
 
 
 def ace(svm=0.9):
@@ -114,10 +122,10 @@ def ace(svm=0.9):
 
 
 def test_measures_of_ace(run):
-    own = run("05", ace=ace(), agreement={"concepts": [9, 7, 3], "shared of the top 3": [3, 1, 3]})
-    assert ends(fastcav.shared_leaders(own)) == tuple(stats.binomtest(4, 6).proportion_ci(method="wilson"))
-    assert ends(fastcav.best_score(own)) == stats.norm.interval(0.95, 0.5, 0.05)
-    assert fastcav.best_score(own.only(target="lionfish")) is None
+    own = run("05", {"n_sets": 20}, ace=ace(), agreement={"concepts": [9, 7, 3], "shared of the top 3": [3, 1, 3]})
+    assert ends(measures.shared_leaders(own)) == tuple(stats.binomtest(4, 6).proportion_ci(method="wilson"))
+    assert ends(measures.best_score(own)) == stats.norm.interval(0.95, 0.5, 0.05)
+    assert measures.best_score(own.only(target="lionfish")) is None
 
 
 def sizes(smallest=0.6):
@@ -126,8 +134,8 @@ def sizes(smallest=0.6):
 
 
 def test_the_gain_past_sixty_images(run):
-    assert ends(fastcav.gain_past_sixty(run("06", sizes=sizes()))) == student([0.02, 0.06])
-    assert fastcav.gain_past_sixty(run("06", sizes=sizes().query("set_size < 80"))) is None
+    assert ends(measures.gain_past_sixty(run("06", sizes=sizes()))) == student([0.02, 0.06])
+    assert measures.gain_past_sixty(run("06", sizes=sizes().query("set_size < 80"))) is None
 
 
 def history(noise=0):
@@ -146,12 +154,12 @@ def training(*scores):
 def test_measures_of_training(run):
     first, last = [1, 2, 3, 4, 5], [2, 1, 3, 5, 4]
     auc = {"layer": np.repeat(list("cab"), 5), "concept": list("vwxyz") * 3, "AUC": [*first, *first, *last]}
-    own = run("07", {"learned_at": 0.72}, history=history(), training=training(*range(5)), auc=auc)
-    assert ends(fastcav.gain_in_training(own)) == student(0.05 * np.arange(1, 6))
-    assert ends(fastcav.jump_after_a_fall(own)) == student(0.01 * np.arange(1, 6))
-    assert fastcav.lead_of_earlier_blocks(own).value == pytest.approx(0.1)
-    assert ends(fastcav.growth_in_learned_share(own)) == student([0, 0, 2 / 3, 2 / 3, 1])
-    ranking = fastcav.ranking_across_blocks(own)
+    own = run("07", {"learned_at": 0.72, "concepts": "dtd/images"}, history=history(), training=training(*range(5)), auc=auc)
+    assert ends(measures.gain_in_training(own)) == student(0.05 * np.arange(1, 6))
+    assert ends(measures.jump_after_a_fall(own)) == student(0.01 * np.arange(1, 6))
+    assert measures.lead_of_earlier_blocks(own).value == pytest.approx(0.1)
+    assert ends(figure(own, "share of learned")) == student([0, 0, 2 / 3, 2 / 3, 1])
+    ranking = measures.ranking_across_blocks(own)
     assert ranking.value == pytest.approx(0.8) and ranking.low == pytest.approx(-0.317, abs=0.001)
 
 
@@ -160,7 +168,7 @@ def test_only_textures_count_towards_the_earlier_blocks_lead(run):
     cells = [(0, layer, name, x) for name, own in finals.items() for layer, x in zip("abc", own, strict=True)]
     folders = {"striped": "dtd/images/striped", "dotted": "dtd/images/dotted", "lion": "photos/lion"}
     own = run("07", {"concepts": folders}, history=rows("step layer concept accuracy", *cells))
-    assert ends(fastcav.lead_of_earlier_blocks(own)) == student([0.15, 0.1])
+    assert ends(measures.lead_of_earlier_blocks(own)) == student([0.15, 0.1])
 
 
 def heads():
@@ -176,11 +184,11 @@ def overhead(share=0.05):
 
 def test_measures_of_the_heads(run):
     own = run("08", {"backbone": "hf:google/vit-base-patch16-224"}, heads=heads())
-    assert ends(acam.gain(own, "accuracy", ["cram"])) == student([0.1, 0.08])
-    assert acam.gain(own, "accuracy", ["cram", "cbm"]) is None
-    assert acam.smallest_step(own).value == pytest.approx(0.02)
-    assert ends(acam.parameter_share(own)) == (0.08, 0.08)
-    assert acam.parameter_share(run("08", {"backbone": "vit_large_patch16_224"})) is None
+    assert ends(measures.gain(own, "accuracy", ["cram"])) == student([0.1, 0.08])
+    assert measures.gain(own, "accuracy", ["cram", "cbm"]) is None
+    assert figure(own, "adds accuracy").value == pytest.approx(0.02)
+    assert ends(measures.parameter_share(own)) == (0.08, 0.08)
+    assert measures.parameter_share(run("08", {"backbone": "vit_large_patch16_224"})) is None
 
 
 def test_measures_of_the_ablations(run):
@@ -195,12 +203,20 @@ def test_measures_of_the_ablations(run):
             "view head px_tpr", ("as it is", "acam", 0.5), ("x", "acam", 0.3), ("y", "acam", 0.6), ("x", "cram", 0)
         ),
     )
-    assert ends(acam.lead_of_sixteen_heads(own)) == stats.t.interval(0.95, 1, 0.1, 0.08)
-    assert acam.lead_of_moderate_psi(own).value == pytest.approx(0.05)
-    assert acam.smallest_gain_over_backbones(own).value == pytest.approx(-0.1)
-    assert acam.largest_fall_under_a_view(own).value == pytest.approx(0.2)
-    assert acam.parameter_share(own).value == 0.07
-    assert acam.time_share(own).value == 0.3 and not acam.time_share(own).has_interval
+    assert ends(measures.lead_of_sixteen_heads(own)) == stats.t.interval(0.95, 1, 0.1, 0.08)
+    assert measures.lead_of_moderate_psi(own).value == pytest.approx(0.05)
+    assert measures.smallest_gain_over_backbones(own, "accuracy").value == pytest.approx(-0.1)
+    assert measures.largest_fall_under_a_view(own).value == pytest.approx(0.2)
+    assert measures.parameter_share(own).value == 0.07
+
+
+def timings(backbone):
+    table = {"head": ["acam"] * 3 + ["cram"], "head_seconds": [2, 3, 8, 0], "backbone_seconds": [10, 10, 20, 10]}
+    return pd.DataFrame(table).assign(backbone=backbone)
+
+
+def test_the_heads_time_has_an_interval_over_its_repeats(run):
+    assert ends(measures.time_share(run("09", timings=timings("ViT-Base")))) == student([0.2, 0.3, 0.4])
 
 
 def test_the_ablations_are_judged_on_their_maps_too(run):
@@ -209,8 +225,8 @@ def test_the_ablations_are_judged_on_their_maps_too(run):
         modules=heads().assign(px_tpr=[None, None, 0.5, 0.5, 0.6, 0.6, 0.55, 0.57]),
         backbones={"backbone": list("aabb"), "head": ["cram", "acam"] * 2, "px_tpr": [0.5, 0.55, 0.3, 0.4]},
     )
-    assert acam.smallest_step(own, "px_tpr").value == pytest.approx(-0.04)
-    least = acam.smallest_gain_over_backbones(own, "px_tpr")
+    assert figure(own, "improves the maps").value == pytest.approx(-0.04)
+    least = measures.smallest_gain_over_backbones(own, "px_tpr")
     assert least.value == pytest.approx(0.05)
     assert least.low == pytest.approx(stats.t.interval(0.975, 1, 0.05, 0.02)[0])  # two backbones share the 5%
 
@@ -225,8 +241,9 @@ def both(table, good, bad):
 
 CONTROLS = {  # the notebook, then what passes and what fails
     "svm_reads_concepts": ("02", svm(0.8, 0.81, 0.82), svm(0.55, 0.56, 0.57)),
-    "sgd_stops_early": ("02", *both("grid", {"epochs": [None, 10], "x": 1}, {"x": [1]})),
+    "sgd_stops_early": ("02", *both("grid", {"epochs": [None, 10], "x": 1}, {"epochs": [557]})),
     "ten_concepts": ("02", svm(*[1] * 10), svm(*[1] * 9)),
+    "svm_has_ten_sets": ("02", *({"grid": {"method": "svm", "random_set": range(n)}} for n in (10, 9))),
     "stretched_clouds_differ": ("01", *both("isotropy", isotropy(0.5), isotropy(0.95))),
     "few_support_vectors_in_low_dimensions": (
         "01",
@@ -251,15 +268,15 @@ CONTROLS = {  # the notebook, then what passes and what fails
     "ranking_is_repeatable": ("07", *both("history", history(), history(noise=0.1))),
     "a_head_learns": ("08", *both("heads", heads(), heads().assign(accuracy=0.5))),
     "a_head_places_concepts": ("09", *both("modules", heads(), heads().assign(px_tpr=0.15))),
-    "backbone_is_tuned": ("08", *both("parameters", {"fine_tune": True}, {"fine_tune": False})),
+    "backbone_is_tuned": ("08", *both("parameters", {"fine_tune": False, "tuned_blocks": 2}, {"fine_tune": False, "tuned_blocks": 0})),
     "images_are_paired": ("08", {"by_image": {"right": [1]}}, {}),
-    "pyramid_is_whole": ("08", *both("parameters", {"pyramid_size": None}, {"size": 224, "pyramid_size": 112})),
+    "pyramid_is_whole": ("08", *both("parameters", {"pyramid_size": None}, {"image_size": 224, "pyramid_size": 112})),
     "training_stops_on_validation": (
         "08",
-        {"parameters": {"patience": 5}, "heads": heads()},
-        {"parameters": {"patience": None}, "heads": heads()},
+        {"heads": rows("head converged", ("cbm", True), ("acam", False))},
+        {"heads": rows("head converged", ("cbm", True), ("cbm", False))},
     ),
-    "backbone_is_large": ("09", *both("overhead", overhead(0.05), overhead(0.2))),
+    "backbone_is_large": ("09", *both("timings", timings("vit_base_patch16_224"), timings("vit_small_patch16_224"))),
 }
 
 
@@ -270,12 +287,6 @@ def test_every_control_can_pass_and_fail(run, name):
     assert not control(run(notebook, **bad)) and control(run(notebook, **good))
 
 
-def test_a_bottleneck_that_ran_out_of_epochs_has_not_converged(run):
-    table = rows("head converged", ("cbm", True), ("cbm", False), ("acam", False))
-    assert not controls.training_stops_on_validation(run("08", {"patience": 5}, heads=table))
-    assert controls.training_stops_on_validation(run("08", heads=table.drop(1)))
-
-
 def test_gains_are_paired_by_image(run):
     rng = np.random.default_rng(0)
     images = pd.DataFrame(product(["cram", "cram_mse", "acam"], [0, 1], range(50)), columns=["head", "seed", "image"])
@@ -283,22 +294,24 @@ def test_gains_are_paired_by_image(run):
     hits = rng.integers(0, 10, (3, 1, 50))
     own = run("08", heads=heads(), by_image=images.assign(hits=hits.repeat(2, 1).ravel()))
     steps = np.diff(hits[:, 0], axis=0) / 10
-    assert ends(acam.gain(own, "px_tpr", ["cram_mse"])) == student(steps[1])
-    assert acam.smallest_step(own, "px_tpr").low == pytest.approx(min(student(x, 0.975)[0] for x in steps))
-    assert not acam.gain(own, "accuracy", ["cram"]).has_interval
+    assert ends(measures.gain(own, "px_tpr", ["cram_mse"])) == student(steps[1])
+    assert figure(own, "improves the maps").low == pytest.approx(min(student(x, 0.975)[0] for x in steps))
+    assert not measures.gain(own, "accuracy", ["cram"]).has_interval
 
 
-def test_the_solvers_of_an_earlier_release_do_not_count(tmp_path):
-    run = Run("run", "01", {}, tmp_path, tmp_path / "01_theory_checks.html")
-    code = tmp_path / "01_theory_checks.ipynb"
-    assert not controls.sgd_stops_early(run)
-    code.write_text("SGDClassifier(alpha=0.01, random_state=seed)")
-    assert not controls.sgd_stops_early(run)
-    code.write_bytes((PROJECT / "notebooks" / code.name).read_bytes())
-    assert controls.sgd_stops_early(run)
+def test_solvers_that_do_not_say_when_sgd_stopped_do_not_count(run):
+    assert controls.sgd_stops_early(run("01", solvers=solvers().assign(epochs=10)))
+    assert not controls.sgd_stops_early(run("01", solvers=solvers().assign(epochs=557)))
+    with pytest.raises(Lacking, match="'epochs' of solvers.csv"):
+        controls.sgd_stops_early(run("01", solvers=solvers()))
+
+
+def test_a_parameter_that_a_run_lacks_is_not_taken_for_its_default(run):
+    with pytest.raises(Lacking, match="the parameter pyramid_size"):
+        controls.pyramid_is_whole(run("08"))
 
 
 @pytest.mark.parametrize("names", [["NA", "None", "null"], ["007", "7", "7.0"], ["True", "False", "true"]])
 def test_names_stay_text(run, names):
     table = {"concept": names, "method": "svm", "accuracy": [0.6, 0.7, 0.9]}
-    assert ends(fastcav.cav_accuracy(run("02", grid=table), "svm")) == student([0.6, 0.7, 0.9])
+    assert ends(measures.mean(run("02", grid=table), "grid", "accuracy", per="concept")) == student([0.6, 0.7, 0.9])
