@@ -12,18 +12,14 @@ import torch
 from sklearn.linear_model import SGDClassifier
 
 import helpers
-from helpers.base.matrices import Budget
-from helpers.cavs.grid import fastcav_table
 from helpers.cavs.methods import METHODS, SGD_SETTINGS
-from helpers.cavs.summary import Summary
-from helpers.data.sampling import make_plan
 from tests.benchmarks.recording import record
 
 N_SAMPLED = 13
 DATA = (
     "resnet50.a1_in1k layer4 (100,352 dimensions) on 13 DTD textures and ImageNet photos, 60 images a set. One CAV: "
-    f"the mean over {N_SAMPLED} pairs, one a texture, of the median time. The grid tiles the textures to 47 "
-    "concepts of 120 images, and the pool to 30 sets. Scaling: the same activations, tiled to each dimension."
+    f"the mean over {N_SAMPLED} pairs, one a texture, of the median time. Scaling: the same activations, "
+    "tiled to each dimension."
 )
 
 
@@ -47,28 +43,6 @@ def one_cav(concept, random):
     return times
 
 
-def grid(textures, pool):
-    """From activations, a batch of 60 at a time, to the table. Only making the batches is off the clock."""
-    sources = [textures[i % len(textures)] for i in range(47)] + [pool]
-    # Stand-in images that say which row of which source they are.
-    stand_ins = [torch.tensor([[i, j] for j in range(120 if i < 47 else 1860)], dtype=torch.float32) for i in range(48)]
-    plan = make_plan(
-        {f"{i:02}": x for i, x in enumerate(stand_ins[:47])}, stand_ins[47], [], n_sets=30, set_size=60, seed=0
-    )
-    where = [item.fetch().long().tolist() for item in plan.images]
-    rows = [sources[i][j % len(sources[i])] for i, j in where]
-    total, summary, batch = 0, None, torch.empty(60, len(rows[0]))
-    for start in range(0, len(rows), 60):
-        torch.stack(rows[start : start + 60], out=batch)
-        clock = time.perf_counter()
-        summary = summary or Summary(plan, batch, Budget(1), np.array([], int))
-        summary.add(start, batch)
-        total += time.perf_counter() - clock
-    clock = time.perf_counter()
-    _, table = fastcav_table(summary, "layer4")
-    return (total + time.perf_counter() - clock) / len(table)
-
-
 def scaling(concept, random):
     rows = []
     for tiles in (1, 2, 4, 7, 10):
@@ -90,7 +64,6 @@ def main():
     pool = embed(helpers.data.load_images("imagenet/random").shuffled()[:310])
     pairs = [(texture, pool[20 * i : 20 * i + 60]) for i, texture in enumerate(textures)]
     times = pd.DataFrame([one_cav(*pair) for pair in pairs]).mean()
-    times["fastcav in a 47 x 30 grid"] = np.median([grid(textures, pool) for _ in range(5)])
     table = times.rename_axis("work").reset_index(name="seconds")
     table["speed_up"] = times["scikit-learn SGD"] / table.seconds
     table["over_plain_sum"] = table.seconds / times["plain sum"]
