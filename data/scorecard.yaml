@@ -381,13 +381,15 @@ claims:
       rows: {target: zebra}
       given: {concept: striped, among: textures}
     - &best
-      claim: The best lionfish concept scores about 0.78
+      claim: The best lionfish concept reaches a score of 0.78
       covers: [Table 9]
       notebook: "05"
       section: ACE, recorded (Table 9, Figures 4 and 15–17)
       when: {negatives: [images]}
       written: 2026-12-29T10:33:41Z
-      note: The paper's scores are against whole photos, so runs against random patches do not count.
+      note: >-
+        The paper's scores are against whole photos, so runs against random patches do not count. The rule is one-sided,
+        so a score far above the paper's agrees too.
       needs: full-size photos of that class
       about: Inception-v3
       rows: {target: lionfish}
@@ -399,12 +401,12 @@ claims:
       paper: 0.78
       rule: {above: 0.68}
     - <<: *best
-      claim: The best zebra concept scores about 0.68
+      claim: The best zebra concept reaches a score of 0.68
       rows: {target: zebra}
       paper: 0.68
       rule: {above: 0.58}
     - <<: *best
-      claim: The best police van concept scores about 0.88
+      claim: The best police van concept reaches a score of 0.88
       rows: {target: police van}
       paper: 0.88
       rule: {above: 0.78}

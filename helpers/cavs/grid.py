@@ -1,12 +1,12 @@
 """Time, accuracy and similarity of CAVs over concepts, random sets, layers and methods, as in the paper's Table 1."""
 
-import hashlib
 import json
 import time
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ import torch
 from scipy.sparse import csr_array, lil_array
 from torch import nn
 
-from helpers.base.digests import bytes_of, code_digest, digest_of_facts, weights_digest, without_addresses
+from helpers.base.digests import code_digest, differences, digest_of_facts, key_digest
 from helpers.base.files import StrPath, check_format, write_json
 from helpers.base.locks import locked
 from helpers.base.matrices import Budget, Rows, inner
@@ -27,6 +27,7 @@ from helpers.cavs.products import LayerActivations, Layout, Products
 from helpers.data.sampling import Concepts, Contrast, Groups, Plan, Random, make_plan
 from helpers.network.models import Device, DType, Preprocess
 from helpers.network.probe import Layers, Probe
+from helpers.network.reuse import reuse_key
 
 FORMAT = "conceptbook grid part"
 VERSION = 1
@@ -296,30 +297,35 @@ def _fit_each(
 
 def _resume(folder: Path, probe: Probe, plan: Plan, settings: Settings, budget: Budget) -> dict[str, pd.DataFrame]:
     """Each concept's table, from its file if an earlier call finished it."""
-    key = _content_key(probe, plan, settings)
-    files = {c.concept: folder / f"{digest_of_facts([key, c.concept])[:32]}.json" for c in plan.contrasts}
-    if missing := [contrast for contrast in plan.contrasts if not files[contrast.concept].exists()]:
-        with locked(folder, f"run of grid {key[:12]}"):  # other grids may share the folder
+    image_sets = [plan.contrasts[0].reference, *(contrast.members for contrast in plan.contrasts)]
+    image_sets.append(np.unique(np.concatenate([contrast.held_negatives for contrast in plan.contrasts])))
+    key = reuse_key(probe, [[plan.images[i] for i in images] for images in image_sets])
+    key |= {"settings": repr(settings), "sets": plan.digest, "layers": probe.layers, "code": code_digest()}
+    machine = environment()  # since the tables hold timings
+    key |= {"device": str(probe.device), "versions": machine["versions"], "hardware": machine["hardware"]}
+
+    with locked(folder, f"run of grid {key_digest(key)[:12]}"):  # other grids may share the folder
+        name = _name_for(key, folder)
+        files = {c.concept: folder / f"{digest_of_facts([name, c.concept])[:32]}.json" for c in plan.contrasts}
+        if missing := [contrast for contrast in plan.contrasts if not files[contrast.concept].exists()]:
             for concept, table in _concept_tables(probe, plan, missing, settings, budget):
                 content = {"format": FORMAT, "format_version": VERSION, "table": table.to_dict("list")}
                 write_json(files[concept], content, None)
-    return {concept: read_part(file) for concept, file in files.items()}
+    return {concept: _read_part(file) for concept, file in files.items()}
 
 
-def read_part(file: Path) -> pd.DataFrame:
+def _name_for(key: dict[str, Any], folder: Path) -> str:
+    """Models that differ only in what they do, as through a hook, share a digest. So each gets its own number."""
+    number = 0
+    while (file := folder / f"{key_digest(key)[:24]}-{number}.key").exists():
+        if not differences(key, json.loads(file.read_bytes())):
+            return file.stem
+        number += 1
+    write_json(file, key, None)
+    return file.stem
+
+
+def _read_part(file: Path) -> pd.DataFrame:
     content = json.loads(file.read_bytes())
     check_format(file, content, FORMAT, VERSION)
     return pd.DataFrame(content["table"])
-
-
-def _content_key(probe: Probe, plan: Plan, settings: Settings) -> str:
-    """The model, the images as it sees them, our code, and the machine, since the parts hold timings."""
-    machine = environment()
-    facts = [settings, plan.digest, probe.layers, probe.pool, probe.dtype, probe.device]
-    facts += [machine["versions"], machine["hardware"]]
-    facts += [weights_digest(probe.model), without_addresses(probe.model), code_digest()]
-    digest = hashlib.sha256(digest_of_facts(facts).encode())
-    for _, batch in probe.batches(plan.images, "Identifying the run"):
-        for tensor in batch.tensors.values():
-            digest.update(bytes_of(tensor))
-    return digest.hexdigest()

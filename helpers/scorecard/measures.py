@@ -121,7 +121,10 @@ def shared_leaders(run: RunTables) -> Estimate | None:
 def best_score(run: RunTables) -> Estimate | None:
     table = run.table("ace", "method", "score", "score_std", "n_inputs")
     best = table[table.method == "fastcav"].nlargest(1, "score")
-    return around(best.score.item(), _score_error(run, best)) if len(best) else None
+    if best.empty:
+        return None
+    score = around(best.score.item(), _score_error(run, best))
+    return Estimate(score.value, max(score.low, 0), min(score.high, 1))
 
 
 def _scores(run: RunTables, among: str) -> pd.DataFrame:

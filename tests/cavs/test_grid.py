@@ -131,4 +131,6 @@ def test_a_killed_grid_resumes_and_never_reuses_stale_parts(cnn, options, tmp_pa
         helpers.cav_grid(cnn, **options | change, path=tmp_path)
     cnn.one.bias.data += 1
     helpers.cav_grid(cnn, **options, path=tmp_path)
-    assert len(fitted) == 6 + 4 * 4
+    cnn.one.register_forward_hook(lambda module, inputs, output: output * torch.arange(len(output[0]))[:, None, None])
+    helpers.cav_grid(cnn, **options, path=tmp_path)
+    assert len(fitted) == 6 + 5 * 4

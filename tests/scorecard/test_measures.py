@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from helpers.base.files import PROJECT, write_csv
+from helpers.base.files import write_csv
 from helpers.scorecard import controls, measures
 from helpers.scorecard.estimates import Lacking
 from helpers.scorecard.runs import RunTables
@@ -154,7 +154,9 @@ def training(*scores):
 def test_measures_of_training(run):
     first, last = [1, 2, 3, 4, 5], [2, 1, 3, 5, 4]
     auc = {"layer": np.repeat(list("cab"), 5), "concept": list("vwxyz") * 3, "AUC": [*first, *first, *last]}
-    own = run("07", {"learned_at": 0.72, "concepts": "dtd/images"}, history=history(), training=training(*range(5)), auc=auc)
+    own = run(
+        "07", {"learned_at": 0.72, "concepts": "dtd/images"}, history=history(), training=training(*range(5)), auc=auc
+    )
     assert ends(measures.gain_in_training(own)) == student(0.05 * np.arange(1, 6))
     assert ends(measures.jump_after_a_fall(own)) == student(0.01 * np.arange(1, 6))
     assert measures.lead_of_earlier_blocks(own).value == pytest.approx(0.1)
@@ -268,7 +270,10 @@ CONTROLS = {  # the notebook, then what passes and what fails
     "ranking_is_repeatable": ("07", *both("history", history(), history(noise=0.1))),
     "a_head_learns": ("08", *both("heads", heads(), heads().assign(accuracy=0.5))),
     "a_head_places_concepts": ("09", *both("modules", heads(), heads().assign(px_tpr=0.15))),
-    "backbone_is_tuned": ("08", *both("parameters", {"fine_tune": False, "tuned_blocks": 2}, {"fine_tune": False, "tuned_blocks": 0})),
+    "backbone_is_tuned": (
+        "08",
+        *both("parameters", {"fine_tune": False, "tuned_blocks": 2}, {"fine_tune": False, "tuned_blocks": 0}),
+    ),
     "images_are_paired": ("08", {"by_image": {"right": [1]}}, {}),
     "pyramid_is_whole": ("08", *both("parameters", {"pyramid_size": None}, {"image_size": 224, "pyramid_size": 112})),
     "training_stops_on_validation": (
