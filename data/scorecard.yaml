@@ -91,6 +91,7 @@ claims:
       note: The ratio depends on the machine.
       combine: mean
       n_models: 7
+      floor: 0
       paper: 46.4
       rule: {above: 41.76}  # nine tenths of it
     - <<: *speed

@@ -129,7 +129,7 @@ def _as_array(value: Any) -> np.ndarray:
 
 def recorded(prefix: str, table: str) -> pd.DataFrame:
     """One table of every recorded run whose name starts with `prefix`, with the rest of that name as column `run`."""
-    paths = sorted((PROJECT / "data/results").glob(f"{prefix}*/{table}.csv"))
+    paths = sorted((PROJECT / "data/results").glob(f"{prefix}*/{table}.csv*"))  # a large one is compressed
     if not paths:
         raise FileNotFoundError(f"No recorded run named {prefix}* has a table {table!r}.")
     tables = {path.parent.name.removeprefix(prefix): pd.read_csv(path) for path in paths}

@@ -155,10 +155,11 @@ def _sweep(options: argparse.Namespace) -> int:
 
 
 def _report(options: argparse.Namespace) -> int:
-    from helpers.scorecard import judging as scorecard
     from helpers.scorecard import report
+    from helpers.scorecard.runs import recorded_runs, runs_in
+    from helpers.scorecard.verdicts import judge
 
-    claims = scorecard.judge(scorecard.runs_in(options.runs) if options.runs else scorecard.recorded_runs())
+    claims = judge(runs_in(options.runs) if options.runs else recorded_runs())
     with locked(options.out, "report"):
         report.write_report(claims, options.out)
     print(f"{report.summary(claims)}\nOpen {options.out / 'scorecard.html'}")

@@ -45,7 +45,7 @@ class RunTables:
         return self.parameters[name]
 
     def has(self, name: str) -> bool:
-        return (self.folder / f"{name}.csv").is_file()
+        return self._path(name) is not None
 
     def table(self, name: str, *columns: str) -> pd.DataFrame:
         """These columns of a table, or all of them."""
@@ -62,10 +62,15 @@ class RunTables:
         """The table with a row for each head and seed, which notebooks 08 and 09 save under different names."""
         return self.table("heads" if self.notebook == "08" else "modules", *columns)
 
+    def _path(self, name: str) -> Path | None:
+        """A large recorded table is compressed."""
+        paths = (self.folder / f"{name}{suffix}" for suffix in (".csv", ".csv.gz"))
+        return next((path for path in paths if path.is_file()), None)
+
     def _whole(self, name: str) -> pd.DataFrame:
-        path = self.folder / f"{name}.csv"
-        if not path.is_file():
-            raise Lacking(f"the table {path.name}")
+        path = self._path(name)
+        if path is None:
+            raise Lacking(f"the table {name}.csv")
         if name not in self._read:
             try:
                 text = dict.fromkeys(_TEXT, str)

@@ -3,8 +3,8 @@
 python -m tests.benchmarks.recording RUN_FOLDER NAME "what the data was"
 """
 
+import gzip
 import json
-import shutil
 import sys
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from helpers.runner.catalog import find_notebook
 from helpers.runner.parameters import resolve
 
 RESULTS = PROJECT / "data/results"
+LARGE = 1_024_000  # bytes, past which a table is compressed
 
 
 def record(name, tables, data):
@@ -30,9 +31,14 @@ def record_run(folder, name, data):
     run = json.loads(Path(folder, "run.json").read_bytes())
     if run["status"] != "completed":
         sys.exit(f"That run's status is {run['status']!r}.")
-    for old in (RESULTS / name).glob("*.csv"):
+    for old in (RESULTS / name).glob("*.csv*"):
         old.unlink()
-    shutil.copytree(Path(folder, "tables"), RESULTS / name, dirs_exist_ok=True)
+    for table in Path(folder, "tables").glob("*.csv"):
+        content = table.read_bytes()
+        if len(content) > LARGE:
+            (RESULTS / name / f"{table.name}.gz").write_bytes(gzip.compress(content, mtime=0))
+        else:
+            (RESULTS / name / table.name).write_bytes(content)
     command = f"conceptbook run {run['notebook'][:2]} --preset {run['preset']}"
     notebook = find_notebook(run["notebook"])
     preset = resolve(notebook, run["preset"], [])

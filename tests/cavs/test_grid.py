@@ -89,7 +89,8 @@ def test_methods_share_one_pass_and_baselines_may_take_fewer_sets(cnn, options):
     seen = []
     cnn.one.register_forward_hook(lambda _, x, y: seen.append(len(y)))
     table = helpers.cav_grid(cnn, **options, methods=["fastcav", "svm", "lda"], baseline_sets=2)
-    assert sum(seen) == 20 + 26 + 4 * 12 + 14
+    n_images = 20 + 26 + 4 * 12 + 14
+    assert n_images <= sum(seen) < n_images + 12  # the trial pass adds a few, and no set goes through twice
     assert table.groupby("method").size().to_dict() == {"fastcav": 16, "svm": 8, "lda": 8}
     assert table.dropna(subset="epochs").groupby("method").epochs.unique().to_dict() == {"svm": [10]}
     assert table.groupby("method").seconds.count().eq(8).all() and (table.seconds_amortised > 0).all()

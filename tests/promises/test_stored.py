@@ -17,7 +17,7 @@ from safetensors.torch import load_file
 import helpers
 from helpers import CAV, AuditReport, TCAVResult, acam
 from helpers.runner.cli import main
-from helpers.scorecard.judging import runs_in
+from helpers.scorecard.runs import runs_in
 from tests.promises import jobs
 from tests.runner import toys
 

@@ -1,1 +1,0 @@
-"""TEMPORARY: the names that scorecard/ imports."""

@@ -1,3 +1,0 @@
-"""TEMPORARY: import from helpers.runner.sweep."""
-
-from helpers.runner.sweep import read_sweep  # noqa: F401

@@ -1,3 +1,0 @@
-"""TEMPORARY: use helpers.runner.records.completed_runs."""
-
-FORMAT = "conceptbook sweep"
