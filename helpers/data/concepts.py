@@ -83,7 +83,7 @@ def from_table(
     # A hash of the name is an order that depends on neither the rows' order nor their classes.
     facts["written"] = rows[file]
     facts["order"] = [hashlib.sha256(name.encode()).hexdigest() for name in facts.written]
-    facts = _on_disk(facts[facts.is_clear]).sort_values("order")
+    facts = facts[tables.on_disk(list(facts.file), path.name, " Give folder=.") & facts.is_clear].sort_values("order")
 
     *positives, negatives = (
         [Item(row.written, [row.file], 0, row.file, row.group) for row in own.itertuples()]
@@ -126,15 +126,6 @@ def _labels_in(path: Path, cells: pd.Series, labels: list[str]) -> pd.DataFrame:
             raise ValueError(f"{path} has no {label!r} in the column {cells.name!r}.{suggest(label, spellings)}")
         columns.append(known.loc[:, spellings == label].max(axis=1))  # "7" and "07" are one label
     return pd.concat(columns, axis=1)
-
-
-def _on_disk(facts: pd.DataFrame) -> pd.DataFrame:
-    missing = [file for file in facts.file if not file.is_file()]
-    if missing and len(missing) == len(facts):
-        raise FileNotFoundError(f"None of the table's files exists, such as {missing[0]}. Give folder=.")
-    if missing:
-        warnings.warn(f"{len(missing)} of the table's files are missing, such as {missing[0]}.", stacklevel=3)
-    return facts[~facts.file.isin(missing)]
 
 
 def _matched(facts: pd.DataFrame, names: list[str], match: list[str]) -> list[pd.DataFrame]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from helpers.base.messages import needs_extra
 
@@ -20,16 +20,6 @@ SUFFIXES = DICOM_SUFFIXES | frozenset(
 MAX_PIXELS = 64_000_000
 
 _Tag = ExifTags.Base
-# What undoes each EXIF orientation. From 5 on, width and height change places.
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 
 def decode(path: Path) -> Image.Image:
@@ -103,14 +93,12 @@ def to_rgb(stored: Image.Image) -> Image.Image:
 
 
 def upright(image: Image.Image) -> Image.Image:
-    """A copy, turned as its EXIF tag says. `ImageOps.exif_transpose` would rewrite all tags, and fail on odd ones."""
-    image.load()  # which turns a TIFF, and drops its tag
-    turn = _TURNS.get(orientation(image))
-    if turn is None:
-        return image.copy()
-    turned = image.transpose(turn)
-    turned.info = {key: value for key, value in image.info.items() if key == "transparency"}  # so it is turned once
-    return turned
+    """A copy, turned as its EXIF tag says. It keeps no other tag, since Pillow fails to write odd ones back."""
+    copy = image.copy()  # loading has turned a TIFF already, and dropped its tag
+    copy.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    copy.getexif()[_Tag.Orientation] = orientation(image)
+    ImageOps.exif_transpose(copy, in_place=True)
+    return copy
 
 
 def orientation(image: Image.Image) -> int:

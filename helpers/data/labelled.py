@@ -1,5 +1,6 @@
 """Images with their targets, as a Dataset to train on."""
 
+import math
 import shutil
 import tempfile
 import warnings
@@ -68,9 +69,7 @@ class _Resized:
     """
 
     def __init__(self, items: Sequence[Item], size: int) -> None:
-        check_count("size", size)
-        if size**2 > MAX_PIXELS:
-            raise ValueError(f"size={size:,} makes images past the limit of {MAX_PIXELS:,} pixels.")
+        check_count("size", size, most=math.isqrt(MAX_PIXELS))
         self._items = items
         self._size = size
         self._folder = Path(tempfile.mkdtemp(prefix="conceptbook-resized-"))

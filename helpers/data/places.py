@@ -8,12 +8,10 @@ from PIL import Image
 
 from helpers.base.files import StrPath
 from helpers.base.randomness import Stream
-from helpers.data import synthetic as patterns
+from helpers.data import tables
 from helpers.data.images import ImageSet, load_images, locate
-from helpers.data.synthetic import SIZE, Rng, landscape, render_scene, to_image
-from helpers.data.tables import find_files, read_rows, refuse
+from helpers.data.synthetic import SIZE, Rng, landscape, noise, render_scene, to_image
 
-SPLITS = ("train", "validation", "test")
 # In each split, how many images a class has on its usual background, and on the other.
 _COUNTS = {"train": (79, 1), "validation": (16, 16), "test": (32, 32)}
 
@@ -24,44 +22,45 @@ def load_places(source: StrPath) -> tuple[ImageSet, pd.DataFrame]:
     `source` is "synthetic", or a folder with Waterbirds' metadata.csv: img_filename, y, place, and split as 0, 1 or 2.
     """
     if source == "synthetic":
-        rows = [
-            (y, place, split)
-            for split, counts in _COUNTS.items()
-            for y in (0, 1)
-            for place, n in zip((y, 1 - y), counts, strict=True)
-            for _ in range(n)
-        ]
-        pictures = [_render(np.random.default_rng([i, Stream.PLACES]), *row[:2]) for i, row in enumerate(rows)]
+        rows = []
+        for split, (n_usual, n_other) in _COUNTS.items():
+            for y in 0, 1:
+                rows += [(y, y, split)] * n_usual + [(y, 1 - y, split)] * n_other
+        pictures = [_render(i, y, place) for i, (y, place, _) in enumerate(rows)]
         return load_images(pictures, "synthetic"), pd.DataFrame(rows, columns=["y", "place", "split"])
+
     path = locate(Path(source, "metadata.csv"))
-    cells = read_rows(path, ["img_filename", "y", "place", "split"])
+    cells = tables.read_rows(path, ["img_filename", "y", "place", "split"])
     table = cells[["y", "place", "split"]].apply(pd.to_numeric, errors="coerce")
     for name, allowed in {"y": [0, 1], "place": [0, 1], "split": [0, 1, 2]}.items():
-        refuse(path, cells[name], ~table[name].isin(allowed), f"It must be one of {allowed}.")
-    files = find_files(path.parent, cells.img_filename)
-    refuse(path, cells.img_filename, pd.Series([not x.is_file() for x in files], cells.index), "There is no such file.")
+        tables.refuse(path, cells[name], ~table[name].isin(allowed), f"It must be one of {allowed}.")
+    files = pd.Series(tables.find_files(path.parent, cells.img_filename), cells.index)
+    tables.refuse(path, cells.img_filename, ~files.map(Path.is_file), "There is no such file.")
+
     table = table.astype(int).reset_index(drop=True)
     if len(table[table.split > 0].drop_duplicates()) < 8 or table.y[table.split == 0].nunique() < 2:
         raise ValueError(f"{path} needs both classes in split 0, and both classes in both places in splits 1 and 2.")
-    return load_images(files), table.assign(split=np.take(SPLITS, table.split))
+    return load_images(list(files)), table.assign(split=np.take(list(_COUNTS), table.split))
 
 
-def _render(rng: Rng, y: int, place: int) -> Image.Image:
+def _render(i: int, y: int, place: int) -> Image.Image:
     """A small animal, spotted or striped, so that the background is the easier thing to see."""
+    rng = np.random.default_rng([i, Stream.PLACES])
     picture = to_image(_water(rng) if place else landscape(rng)[0])
-    scene, side = render_scene(rng, "striped" if y else "spotted"), int(SIZE * rng.uniform(0.17, 0.25))
-    animal, mask = (x.resize((side, side)) for x in (scene.image, Image.fromarray(scene.masks["coat"]).convert("L")))
-    picture.paste(animal, (int(rng.integers(10, SIZE - 10 - side)), int(rng.integers(60, SIZE - side))), mask)
+    scene = render_scene(rng, "striped" if y else "spotted")
+    side = int(SIZE * rng.uniform(0.17, 0.25))
+    outline = Image.fromarray(scene.masks["coat"]).convert("L").resize((side, side))
+    corner = int(rng.integers(10, SIZE - 10 - side)), int(rng.integers(60, SIZE - side))
+    picture.paste(scene.image.resize((side, side)), corner, outline)
     return picture
 
 
 def _water(rng: Rng) -> np.ndarray:
-    def ripples(rows: int, columns: int) -> np.ndarray:
-        coarse = Image.fromarray(rng.standard_normal((rows, columns)).astype(np.float32))
-        return np.asarray(coarse.resize((SIZE, SIZE), Image.Resampling.BICUBIC))
-
-    depth, green = np.linspace(0, 1, SIZE)[:, None], rng.random()
-    light = 1.15 - 0.3 * depth + 0.13 * ((1 - depth) * ripples(150, 22) + depth * ripples(55, 12))
-    water = light[..., None] * ((1 - green) * np.array([0.16, 0.36, 0.58]) + green * np.array([0.2, 0.48, 0.56]))
-    air = np.array([0.62, 0.74, 0.9]) + 0.04 * patterns.noise(rng, 5)[..., None]
-    return np.where(depth[..., None] < rng.uniform(-0.1, 0.3), air, water)
+    nearness = np.linspace(0, 1, SIZE)[:, None]  # from the top row to the bottom one
+    green = rng.random()
+    colour = (1 - green) * np.array([0.16, 0.36, 0.58]) + green * np.array([0.2, 0.48, 0.56])
+    ripples = (1 - nearness) * noise(rng, 150, 22) + nearness * noise(rng, 55, 12)  # the far ones are finer
+    light = 1.15 - 0.3 * nearness + 0.13 * ripples
+    air = np.array([0.62, 0.74, 0.9]) + 0.04 * noise(rng, 5)[..., None]
+    is_sky = nearness < rng.uniform(-0.1, 0.3)
+    return np.where(is_sky[..., None], air, light[..., None] * colour)

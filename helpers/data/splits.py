@@ -101,12 +101,12 @@ def linked(*keys: Iterable[Hashable]) -> np.ndarray:
 
 
 def split_column(rows: pd.DataFrame) -> pd.Series | None:
-    """The column that is headed "split", or else one that holds only names of splits, whatever its heading."""
+    """The column that is headed "split", or else one that names several splits, whatever its heading."""
     for heading, cells in rows.items():
         if _SPLIT_HEADING.fullmatch(tables.plain(str(heading))):
             return cells
     for _, cells in rows.items():
-        if all(tables.plain(cell) in _SPELLINGS for cell in cells.unique()):
+        if cells.str.lower().map(_SPELLINGS).nunique() > 1:
             return cells
     return None
 

@@ -20,9 +20,9 @@ Rng = np.random.Generator
 Pattern = Callable[[Rng, float], np.ndarray]  # the second argument is the period, in pixels
 
 
-def noise(rng: Rng, cells: int) -> np.ndarray:
-    """Smooth noise of about unit variance, with `cells` bumps across."""
-    coarse = Image.fromarray(rng.standard_normal((cells, cells)).astype(np.float32))
+def noise(rng: Rng, rows: int, columns: int | None = None) -> np.ndarray:
+    """Smooth noise of about unit variance, with so many bumps down and across."""
+    coarse = Image.fromarray(rng.standard_normal((rows, columns or rows)).astype(np.float32))
     return np.asarray(coarse.resize((SIZE, SIZE), Image.Resampling.BICUBIC))
 
 
@@ -33,7 +33,8 @@ def _axes(rng: Rng, period: float, angle: float | None = None, warp: float = 0.1
     cos, sin = float(np.cos(angle)), float(np.sin(angle))
     bend = warp * rng.uniform(0.3, 1)
     u = x * cos + y * sin + bend * noise(rng, 5) + rng.random()
-    return u, y * cos - x * sin + bend * noise(rng, 5) + rng.random()
+    v = y * cos - x * sin + bend * noise(rng, 5) + rng.random()
+    return u, v
 
 
 def _ink(depth: np.ndarray, period: float) -> np.ndarray:
@@ -178,6 +179,8 @@ def _coat(rng: Rng, coat: str) -> np.ndarray:
     return (1 - ink[..., None]) * np.array([0.96, 0.94, 0.9]) + ink[..., None] * 0.07
 
 
+# The named sets
+
 PREFIX = "synthetic:"
 _HUES = {"red": 0.0, "yellow": 0.15, "green": 0.33, "blue": 0.63}
 _LIMIT = 20_000  # a set is held in memory, at 0.2 MB an image
@@ -192,8 +195,10 @@ def render(spec: str) -> list[Image.Image]:
 def scene_masks(source: str) -> dict[str, dict[str, np.ndarray]]:
     """By image name, the masks of "coat", "grass" and "sky" in a set of synthetic horses. Other sets have none."""
     coat = next((coat for coat in COATS if source.startswith(f"{PREFIX}{coat}_horse")), None)
-    generators = _parse(source)[1] if coat else []
-    return {f"{source}[{i}]": render_scene(rng, str(coat)).masks for i, rng in enumerate(generators)}
+    if coat is None:
+        return {}
+    _, generators = _parse(source)
+    return {f"{source}[{i}]": render_scene(rng, coat).masks for i, rng in enumerate(generators)}
 
 
 def _parse(spec: str) -> tuple[str, list[Rng]]:

@@ -120,7 +120,7 @@ def _read_sheet(path: Path, keys: set[str]) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), index=list(rows)).fillna("")
 
 
-def check_size(path: object, n_rows: int, n_cells: int) -> None:
+def _check_size(path: object, n_rows: int, n_cells: int) -> None:
     if n_rows > MAX_ROWS or n_cells > MAX_CELLS:
         raise ValueError(
             f"{path} is past the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Keep only those that you need."
@@ -158,7 +158,7 @@ def _read_csv(path: Path, keys: set[str]) -> Rows:
                 if last_line > line and _are_two_rows(lines[line - 1], lines[line], separator, len(header)):
                     raise csv.Error(f"a stray quote joins it to the rows down to line {last_line}")
                 rows[line] = cells[: len(header)]
-                check_size(path, len(rows) - 1, len(rows) * len(header))
+                _check_size(path, len(rows) - 1, len(rows) * len(header))
             line = last_line + 1
     except csv.Error as error:
         raise ValueError(
@@ -203,7 +203,7 @@ def _read_workbook(path: Path, keys: set[str]) -> Rows:
             rows = {start: header}
             for line, cells in islice(_sheet_rows(sheet), start, None):
                 rows[line] = (cells + [""] * len(header))[: len(header)]
-                check_size(path, len(rows) - 1, len(rows) * len(header))
+                _check_size(path, len(rows) - 1, len(rows) * len(header))
             _fill_false_blanks(sheet, rows, start)
             return rows
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
@@ -291,10 +291,12 @@ def refuse_blanks(path: Path, cells: pd.Series) -> None:
 
 
 def identifiers(path: Path, cells: pd.Series) -> pd.Series:
-    """Remove case and leading zeros, so that spellings of one patient never fall in two splits."""
+    """Remove case, leading zeros and thousands separators, so that one patient never falls in two splits."""
     is_rounded = cells.str.fullmatch(r"\d[.,]\d+[eE]\+\d+")
     refuse(path, cells, is_rounded, "A spreadsheet has rounded it. Format the column as text.")
-    return cells.str.normalize("NFKC").str.casefold().str.replace(r"^'?0*(\d+)(?:[.,]0+)?$", r"\1", regex=True)
+    text = cells.str.normalize("NFKC").str.casefold()
+    text = text.mask(text.str.fullmatch(r"[1-9]\d{0,2}([, ]\d{3})+"), text.str.replace("[, ]", "", regex=True))
+    return text.str.replace(r"^'?0*(\d+)(?:[.,]0+)?$", r"\1", regex=True)
 
 
 # A spreadsheet writes TRUE and FALSE in its own language.
@@ -402,18 +404,14 @@ def listed_names(cells: pd.Series, path: object = "The table") -> pd.DataFrame:
     names = names[~is_blank]
     names = pd.Series(one_spelling(names), names.index, dtype=object)
     check_names(path, cells.name, names)
-    check_size(f"{path}, with a column for each name in {cells.name!r},", len(cells), len(cells) * names.nunique())
+    _check_size(f"{path}, with a column for each name in {cells.name!r},", len(cells), len(cells) * names.nunique())
     return indicators(names, cells.index)
 
 
 def indicators(names: pd.Series, rows: pd.Index) -> pd.DataFrame:
     """(rows, names): whether each row has each name. `names` is indexed by row, and a row with none is NaN."""
-    places, columns = pd.factorize(names, sort=True)
-    named_rows = rows.get_indexer(names.index)
-    values = np.full((len(rows), len(columns)), np.nan)
-    values[named_rows] = 0
-    values[named_rows, places] = 1
-    return pd.DataFrame(values, rows, list(columns), copy=False)
+    counts = names.groupby([names.index, names.to_numpy()]).size().unstack(fill_value=0)
+    return counts.clip(upper=1).reindex(rows).astype(float)
 
 
 # Names of files to the files.
@@ -444,6 +442,17 @@ def find_files(folder: Path, names: Iterable[str]) -> list[Path]:
         return folder / relative
 
     return [find(name) for name in names]
+
+
+def on_disk(files: Sequence[Path], listing: str, advice: str = "") -> np.ndarray:
+    """Whether each of the files that a table lists is there. A partial copy works, and what is missing is counted."""
+    is_there = np.array([file.is_file() for file in files], bool)
+    example = f", such as {files[is_there.argmin()]}" if len(files) else ""
+    if not is_there.any():
+        raise FileNotFoundError(f"None of the {len(files)} images that {listing} lists is there{example}.{advice}")
+    if not is_there.all():
+        warnings.warn(f"{sum(~is_there)} of {listing}'s {len(files)} images are missing{example}.", stacklevel=3)
+    return is_there
 
 
 def find_folder(folder: Path, name: str) -> Path:

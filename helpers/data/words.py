@@ -8,6 +8,7 @@ from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 MODEL = "google/siglip-base-patch16-224"
 MATCH = -9.0  # the logit from which words describe an image. docs/concepts.md says how it was chosen
-_MAX_SHOWN, _SIDE = 40, 96
+_MAX_SHOWN = 40
+_THUMBNAIL = (96, 96)
 
 
 class Picked(dict[str, ImageSet]):
@@ -53,14 +55,17 @@ def from_words(
     There is a warning if fewer than `n` match. A model chooses them, so look: in a notebook, the result shows itself.
     """
     check_count("n", n)
-    phrases, notices = phrases_of(words), []  # type: ignore[var-annotated]
+    phrases = phrases_of(words)
+    notices: list[str] = []
     pool = ImageSet("the pool", distinct(items_of(images), "the pool", notices))
     if n >= len(pool):
         raise ValueError(f"There are only {len(pool)} distinct images to pick n={n} from. Add images, or lower n.")
-    logits = _logits(phrases, pool, device=device, dtype=dtype, batch_size=batch_size)
+
+    logits = _logits(phrases, pool, device=device, dtype=dtype, batch_size=batch_size)  # (images, phrases)
     picked = Picked()
-    for phrase, own in zip(phrases, logits.T, strict=True):
-        best, n_matching = np.argsort(-own, kind="stable")[:n], min(n, int((own >= MATCH).sum()))
+    for phrase, scores in zip(phrases, logits.T, strict=True):
+        best = np.argsort(-scores, kind="stable")[:n]
+        n_matching = int((scores[best] >= MATCH).sum())
         picked[phrase] = ImageSet(f"picked by a model for {phrase!r}", items_of(pool[best]))
         picked._n_matching[picked[phrase]] = n_matching
         if not n_matching:
@@ -82,13 +87,14 @@ def suggest_names(
     examples: Mapping[str, Sequence[Image.Image]], vocabulary: Sequence[str], **compute: Any
 ) -> dict[str, str]:
     """For each group of pictures, the words that match it best on average, or "" if none match."""
-    phrases, names = phrases_of(vocabulary), dict.fromkeys(examples, "")
-    owners = np.array([i for i, own in enumerate(examples.values()) for _ in own])
-    if len(owners):
-        logits = _logits(phrases, [picture for own in examples.values() for picture in own], **compute)
-        for i, key in enumerate(examples):
-            if i in owners and (means := logits[owners == i].mean(0)).max() >= MATCH:
-                names[key] = phrases[means.argmax()]
+    phrases = phrases_of(vocabulary)
+    names = dict.fromkeys(examples, "")
+    pictures = [picture for own in examples.values() for picture in own]
+    if pictures:
+        owners = [key for key, own in examples.items() for _ in own]
+        logits = pd.DataFrame(_logits(phrases, pictures, **compute), owners, phrases)
+        means = logits.groupby(level=0).mean()  # (groups, phrases)
+        names.update(means.idxmax(axis=1)[means.max(axis=1) >= MATCH])
     return names
 
 
@@ -111,12 +117,15 @@ def _logits(phrases: list[str], images: Images, **compute: Any) -> np.ndarray:
 
 def _strip(words: str, images: ImageSet, n_matching: int) -> str:
     """Of a large set, an even sample from the best to the worst."""
-    ranks, names, cells = np.linspace(0, len(images) - 1, min(len(images), _MAX_SHOWN)).round(), images.names, []
-    for i in map(int, ranks):
+    names = images.names
+    cells = []
+    for i in np.linspace(0, len(images) - 1, min(len(images), _MAX_SHOWN)).round().astype(int):
         picture = images[i].copy()
-        picture.thumbnail((_SIDE, _SIDE))
-        picture.save(file := io.BytesIO(), "JPEG")
-        source, name = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}", escape(names[i])
+        picture.thumbnail(_THUMBNAIL)
+        file = io.BytesIO()
+        picture.save(file, "JPEG")
+        source = f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+        name = escape(names[i])
         style = f"margin: 0; border: 3px dashed {'transparent' if i < n_matching else '#d55e00'}"
         cells.append(f'<img src="{source}" alt="{name}" title="{name}" style="{style}">')
     about = f"{n_matching} of {len(images)} match, the best first."

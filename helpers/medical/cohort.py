@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from helpers.base.files import StrPath
-from helpers.base.messages import check_choice, check_count
+from helpers.base.messages import check_choice, check_count, check_limit
 from helpers.base.randomness import Stream
 from helpers.data.images import ImageSet, Item, distinct, locate
 from helpers.data.splits import divide, linked
-from helpers.data.tables import readable
+from helpers.data.tables import on_disk, readable
 from helpers.medical import datasets
 from helpers.medical.datasets import Columns, Listing
 from helpers.medical.phantoms import render_phantoms
@@ -62,8 +62,7 @@ def load_cohort(
         raise ValueError("For a table of your own, give both dataset='table' and its CSV or Excel file as source.")
 
     if dataset == "phantoms":
-        if n_patients and n_patients > MAX_PHANTOMS:
-            raise ValueError(f"n_patients={n_patients:,} is past the limit of {MAX_PHANTOMS:,} synthetic phantoms.")
+        check_limit("synthetic phantoms", n_patients or 0, "Lower n_patients.", limit=MAX_PHANTOMS)
         images, table, labels = render_phantoms(n_patients or 500)
         items = [Item(f"synthetic phantom {i}", images, i) for i in range(len(images))]
         return _assemble("the synthetic phantoms", items, Listing(table, labels), None, seed)
@@ -73,22 +72,10 @@ def load_cohort(
         raise NotADirectoryError(f"{path} is a file. Give the data set's folder, or dataset='table' for your own.")
     name = path.name if dataset == "table" else dataset
     listing = datasets.list_own(path, columns or {}) if dataset == "table" else _READERS[dataset](path)
-    listing = _on_disk(name, listing)
+    is_there = on_disk(list(listing.table.path), name)
+    listing = Listing(listing.table[is_there], listing.labels[is_there])
     items = [Item(readable(file.name), [file], 0, file) for file in listing.table.path]
     return _assemble(name, items, listing, n_patients, seed)
-
-
-def _on_disk(name: str, listing: Listing) -> Listing:
-    """A partial copy works, and what is missing is counted."""
-    paths = listing.table.path
-    is_there = paths.map(Path.is_file).to_numpy(bool)
-    missing = paths[~is_there].tolist()
-    example = f", such as {missing[0]}" if missing else ""
-    if not is_there.any():
-        raise FileNotFoundError(f"None of the {len(paths)} images that {name} lists is there{example}.")
-    if missing:
-        warnings.warn(f"{len(missing)} of {name}'s {len(paths)} images are missing{example}.", stacklevel=3)
-    return Listing(listing.table[is_there], listing.labels[is_there])
 
 
 def _assemble(name: str, items: Sequence[Item], listing: Listing, n_patients: int | None, seed: int) -> Cohort:

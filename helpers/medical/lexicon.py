@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from helpers.base.files import PROJECT, StrPath
-from helpers.base.messages import check_choice
+from helpers.base.messages import check_choice, check_limit
 from helpers.base.text import load_yaml, read_text
 
 Lexicon = StrPath | Mapping[str, Any]
@@ -40,8 +40,7 @@ def read_lexicon(source: Lexicon) -> dict[str, dict[str, list[str]]]:
         _refuse_joined_lines(path)
     if not isinstance(content, Mapping) or not content:
         raise ValueError(f"{name} must map each concept's name to its phrases, such as `pleural_fluid: [effusion]`.")
-    if len(content) > MAX_CONCEPTS:
-        raise ValueError(f"{name} has {len(content):,} concepts, past the limit of {MAX_CONCEPTS:,}. Split it.")
+    check_limit("concepts in a lexicon", len(content), f"{name} must be split.", limit=MAX_CONCEPTS)
 
     entries = {}
     n_phrases = 0
@@ -49,8 +48,7 @@ def read_lexicon(source: Lexicon) -> dict[str, dict[str, list[str]]]:
         fields = _read_entry(f"{name}, concept {concept!r}", entry)
         entries[str(concept)] = fields
         n_phrases += sum(map(len, fields.values()))
-        if n_phrases > MAX_PHRASES:
-            raise ValueError(f"{name} passes the limit of {MAX_PHRASES:,} phrases at the concept {concept!r}.")
+        check_limit("phrases in a lexicon", n_phrases, f"{name} passes it at {concept!r}.", limit=MAX_PHRASES)
     return entries
 
 

@@ -50,8 +50,9 @@ def render_phantoms(n: int) -> tuple[list[Image.Image], pd.DataFrame, pd.DataFra
 
 
 def _draw(rng: Rng, build: np.ndarray, signs: dict[str, bool]) -> Image.Image:
-    x, y = (_X + rng.uniform(-0.02, 0.02)) / float(build[0]), (_Y + rng.uniform(-0.02, 0.02)) / float(build[1])
-    side = np.abs(x)
+    x = (_X + rng.uniform(-0.02, 0.02)) / float(build[0])
+    y = (_Y + rng.uniform(-0.02, 0.02)) / float(build[1])
+    side = np.abs(x)  # the distance from the spine
 
     def oval(across: np.ndarray, down: np.ndarray, width: float, height: float, sharp: float = 14) -> np.ndarray:
         return expit(sharp * (1 - (across / width) ** 2 - (down / height) ** 2))
@@ -61,7 +62,10 @@ def _draw(rng: Rng, build: np.ndarray, signs: dict[str, bool]) -> Image.Image:
         wet = x * int(rng.choice([-1, 1])) > -rng.choice([0, 1], p=[0.6, 0.4])
         floor = np.where(wet, rng.uniform(0.58, 0.68) - 0.9 * side**2 + 0.05, floor)
     lungs = oval(side - 0.21, y - 0.62, 0.175, 0.5) * expit(90 * (floor - y))
-    from_hilum, angle = np.hypot(side - 0.08, y - 0.45), np.arctan2(y - 0.45, side - 0.08)
+
+    # What shades the lungs: vessels that spread from each hilum, and the planted signs.
+    from_hilum = np.hypot(side - 0.08, y - 0.45)
+    angle = np.arctan2(y - 0.45, side - 0.08)
     vessels = np.cos(7 * angle + 0.7 * noise(rng, 9)) ** 4
     shadow = vessels * (0.5 * np.exp(-from_hilum / 0.25) if signs["congestion"] else 0.2 * np.exp(-from_hilum / 0.1))
     if signs["interstitial_edema"]:
@@ -71,14 +75,14 @@ def _draw(rng: Rng, build: np.ndarray, signs: dict[str, bool]) -> Image.Image:
         shadow += 0.55 * patch * (1 - 0.8 * np.cos(5 * angle) ** 40)
     if signs["hilar_opacity"]:
         shadow += 0.5 * oval(side - 0.12, y - 0.43, 0.06, 0.07, 3)
+
     width = rng.uniform(0.22, 0.27) if signs["heart_size"] else rng.uniform(0.12, 0.16)
     heart = oval(x - 0.04, y - 0.67, width, 0.08 + 0.5 * width)
     body = expit(70 * (0.45 - side)) * expit(50 * (y - 0.06 - 0.5 * side**2))
     ribs = np.sin(np.pi * (11 * (y - 1.2 * (side - 0.15) ** 2) + rng.random())) ** 6 * (side < 0.41) * (y < 0.85)
     image = body * (0.66 - lungs * (1 - heart) * (0.52 - shadow.clip(max=0.55)) + 0.1 * heart + 0.07 * ribs)
-    image += (
-        0.14 * expit(150 * (0.035 - side)) * (1 + 0.2 * np.sin(110 * y)) + 0.02 * noise(rng, 6) + 0.01 * noise(rng, 110)
-    )
+    spine = 0.14 * expit(150 * (0.035 - side)) * (1 + 0.2 * np.sin(110 * y))
+    image += spine + 0.02 * noise(rng, 6) + 0.01 * noise(rng, 110)
     return Image.fromarray((255 * image.clip(0, 1) ** rng.uniform(0.85, 1.15)).astype(np.uint8)).convert("RGB")
 
 
@@ -86,8 +90,10 @@ def _report(rng: Rng, signs: dict[str, bool]) -> str:
     """As in real reports, an absent sign often goes unsaid, and the request names one that may not be there."""
     lines = []
     for name, present in signs.items():
-        forms = _UNSURE if rng.random() < 0.04 else _PRESENT if present else _ABSENT if rng.random() < 0.5 else []
-        lines += [str(rng.choice(forms)).format(rng.choice(SIGNS[name][1]))] if forms else []
+        is_unsure = rng.random() < 0.04
+        if is_unsure or present or rng.random() < 0.5:
+            form = rng.choice(_UNSURE if is_unsure else _PRESENT if present else _ABSENT)
+            lines.append(str(form).format(rng.choice(SIGNS[name][1])))
     asked = rng.choice([words[0] for _, words in SIGNS.values()])
     findings = " ".join(rng.permutation(lines)) or "Normal."
     return f"INDICATION: Synthetic patient with {asked} last year.\n\nFINDINGS: {findings}"

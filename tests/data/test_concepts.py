@@ -102,7 +102,7 @@ def test_a_patient_is_one_group(folder, group):
 
 
 def test_missing_files_are_counted_and_the_rest_still_match(folder, tmp_path):
-    with pytest.warns(UserWarning, match="1 of the table's files are missing, such as .*gone.png"):
+    with pytest.warns(UserWarning, match="1 of t.csv's 8 images are missing, such as .*gone.png"):
         assert read(folder, text=TEXT.replace("1.png", "gone.png"), match=["y", "site"])["ink"] == [2, 4]
     with pytest.raises(FileNotFoundError, match="Give folder="):
         read(tmp_path)

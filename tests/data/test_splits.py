@@ -42,3 +42,15 @@ def test_a_tables_own_columns_are_found():
     assert own_patients(path, rows[["subject"]]) is None and own_splits(path, rows[["subject"]]) is None
     with pytest.raises(ValueError, match="line 1: 'Split' is 'boat'"):
         own_splits(path, rows.rename(columns={"subject": "Split"}))
+
+
+def test_a_column_of_splits_is_not_missed_for_one_odd_cell():
+    rows = pd.DataFrame({"status": ["valid"] * 3, "part": ["train", "test", "holdout"]})
+    with pytest.raises(ValueError, match="line 2: 'part' is 'holdout'"):
+        own_splits(Path("t.csv"), rows)
+    assert own_splits(Path("t.csv"), rows[["status"]]) is None
+
+
+def test_a_patients_number_may_have_thousands_separators():
+    rows = pd.DataFrame({"MRN": ["12,000", "12 000", "012000", "12000.0", "12,0"]})
+    assert own_patients(Path("t.csv"), rows).tolist() == ["12000"] * 4 + ["12"]

@@ -103,7 +103,7 @@ def test_slips_and_limits(tmp_path):
         lone(tmp_path, " ".join(f"note{i}" for i in range(200)))
     with pytest.raises(NotADirectoryError, match="dataset='table'"):
         load_cohort("nih", tmp_path / "t.csv")
-    with pytest.raises(ValueError, match="limit of 20,000"):
+    with pytest.raises(ValueError, match="phantoms, and the limit is 20,000"):
         load_cohort("phantoms", n_patients=10**9)
 
 

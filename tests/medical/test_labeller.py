@@ -219,7 +219,7 @@ def test_lines_that_yaml_joins_are_refused(entry, tmp_path):
 def test_the_limits_of_a_lexicon():
     with pytest.raises(ValueError, match="2,001 concepts"):
         helpers.label_reports("", dict.fromkeys(range(2001), "x"))
-    with pytest.raises(ValueError, match="20,000 phrases at the concept 20"):
+    with pytest.raises(ValueError, match="limit is 20,000. The lexicon passes it at 20"):
         helpers.label_reports("", dict.fromkeys(range(2000), ["x"] * 1000))
     nested = "x"
     for _ in range(12):
