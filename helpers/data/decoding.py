@@ -132,10 +132,8 @@ def _is_deep_colour(image: Image.Image) -> bool:
 
 def _to_8_bits(values: np.ndarray, tiff_tags: Any) -> Image.Image:
     """White is what the format says, and never depends on the picture, so that one value is one shade in a set."""
-    if values.dtype.kind == "f":
-        white = 1
-    else:
-        white = 4095 if tiff_tags.get(_Tag.BitsPerSample) == (12,) else 65535
+    bits = 12 if tiff_tags.get(_Tag.BitsPerSample) == (12,) else 16
+    white = 1 if values.dtype.kind == "f" else 2**bits - 1
     if not 0 <= values.min() <= values.max() <= white:
         raise ValueError(
             f"its values run from {values.min()} to {values.max()}, and not from 0 to {white}. "

@@ -447,7 +447,7 @@ def find_files(folder: Path, names: Iterable[str]) -> list[Path]:
 def on_disk(files: Sequence[Path], listing: str, advice: str = "") -> np.ndarray:
     """Whether each of the files that a table lists is there. A partial copy works, and what is missing is counted."""
     is_there = np.array([file.is_file() for file in files], bool)
-    example = f", such as {files[is_there.argmin()]}" if len(files) else ""
+    example = f", such as {files[int(is_there.argmin())]}" if len(files) else ""
     if not is_there.any():
         raise FileNotFoundError(f"None of the {len(files)} images that {listing} lists is there{example}.{advice}")
     if not is_there.all():

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from helpers.base.text import load_yaml
-from helpers.medical.lexicon import Phrases, Span
+from helpers.medical.lexicon import Phrases, WordSpan
 
 _JOINS = (",", "and", "or", "/")
 # After these, a word such as "enlarged" or "resolved" has no noun of its own to describe.
@@ -54,7 +54,7 @@ class _List:
     has_its_verb: bool = False  # as a denial has in "no effusion is seen"
 
 
-def effect_of(cue: Span | None) -> str:
+def effect_of(cue: WordSpan | None) -> str:
     """What a cue does: "denies", "doubts" or "asks"."""
     return cue.kind.partition("_")[0] if cue else ""
 
@@ -79,7 +79,7 @@ class Context:
         self.cue = self._find_cues()
 
         directions = {self._direction(cue) for cue in set(self.cue) if cue}  # most sentences need one sweep, or none
-        nothing: list[Span | None] = [None] * len(words)
+        nothing: list[WordSpan | None] = [None] * len(words)
         self.before = self._sweep_right() if directions & {"next", "both"} else nothing
         self.after = self._sweep_left() if directions & {"previous", "both"} else nothing
 
@@ -105,11 +105,11 @@ class Context:
 
     # Finding the cues
 
-    def _find_cues(self) -> list[Span | None]:
+    def _find_cues(self) -> list[WordSpan | None]:
         """Where two overlap, the one that starts first wins, and then the longer."""
         spans = list(_cues().find(self.words))
         whole = [span for span in spans if not span.kind.startswith("open_")]
-        cue_at: list[Span | None] = [None] * len(self.words)
+        cue_at: list[WordSpan | None] = [None] * len(self.words)
         for span in sorted([*self._two_part_doubts(spans), *whole], key=lambda span: (span.start, -span.stop)):
             own = range(span.start, span.stop)
             # "Free" in a user's "free air" is part of the finding, and no cue.
@@ -118,7 +118,7 @@ class Context:
                 cue_at[span.start : span.stop] = [span] * span.length
         return cue_at
 
-    def _two_part_doubts(self, spans: list[Span]) -> Iterator[Span]:
+    def _two_part_doubts(self, spans: list[WordSpan]) -> Iterator[WordSpan]:
         """Cues with other words in their middle, such as "cannot ... be excluded" or "hard to ... assess"."""
         denials = {span.start for span in spans if span.kind == "denies_previous"}  # "not seen" is whole as it is
         starts = {span.start for span in spans if span.kind == "open_start"} - denials
@@ -133,13 +133,15 @@ class Context:
                 stop += 1  # "excluded radiographically"
 
             if start is not None and is_passive:
-                yield Span(start, stop, "doubts_previous")
+                yield WordSpan(start, stop, "doubts_previous")
             elif start is not None:  # "edema is hard to exclude", but "it is hard to exclude edema"
-                yield Span(start, stop, "doubts_either" if "to" in self.words[start : verb.start] else "doubts_next")
+                yield WordSpan(
+                    start, stop, "doubts_either" if "to" in self.words[start : verb.start] else "doubts_next"
+                )
             elif is_passive and neither_nor and self.words[neither_nor[0].start] == "neither":
                 # "Neither edema nor effusion can be excluded."
                 yield from (span._replace(kind="doubts_next") for span in neither_nor if span.start < verb.start)
-                yield Span(verb.start, verb.stop, "doubts_previous")
+                yield WordSpan(verb.start, verb.stop, "doubts_previous")
                 neither_nor = []
 
     def _start_of_doubt(self, verb: int, starts: set[int]) -> int | None:
@@ -162,7 +164,7 @@ class Context:
 
     # Which way a cue looks
 
-    def _direction(self, cue: Span) -> str:
+    def _direction(self, cue: WordSpan) -> str:
         """One of "next", "previous" and "both", or else it reaches nothing."""
         if cue.start - 1 in self.mentioned and self.word(cue.start) == "no" and self.word(cue.start + 1) == ",":
             return "previous"  # "edema no, effusion yes"
@@ -186,7 +188,7 @@ class Context:
                     break
         return "next"
 
-    def _leads_to_cause(self, cue: Span) -> bool:
+    def _leads_to_cause(self, cue: WordSpan) -> bool:
         """As "likely" does in "blunting likely due to effusion", where it doubts the cause and not the effect."""
         if self.kind(cue.stop) == "ends_subject":
             return effect_of(cue) == "doubts"
@@ -194,7 +196,7 @@ class Context:
         is_in_aside = self.words[cue.stop : i].count(",") % 2 == 1
         return self.kind(i) == "ends_cause" and not is_in_aside and self._is_hedge(cue)
 
-    def _after_filler(self, cue: Span) -> int:
+    def _after_filler(self, cue: WordSpan) -> int:
         """The first word after a cue that is more than "be", "also" or "in part"."""
         i = cue.stop
         while i < min(len(self.words), cue.stop + _GAP) and i not in self.mentioned:
@@ -203,7 +205,7 @@ class Context:
             i += 1
         return i
 
-    def _is_hedge(self, cue: Span) -> bool:
+    def _is_hedge(self, cue: WordSpan) -> bool:
         """Whether it can go before "due to": "possibly" can, but "is possible" ends its own clause."""
         last = self.words[cue.stop - 1]
         ends_clause = last.endswith(("ble", "al", "ate", "ain", "ful", "ude"))
@@ -211,11 +213,11 @@ class Context:
 
     # Cues that look ahead
 
-    def _sweep_right(self) -> list[Span | None]:
-        found: list[Span | None] = []
-        active: Span | None = None
-        waiting: Span | None = None  # for its verb, as the doubt is in "a possible cause of the haze is edema"
-        outside: Span | None = None  # what was active before a bracket
+    def _sweep_right(self) -> list[WordSpan | None]:
+        found: list[WordSpan | None] = []
+        active: WordSpan | None = None
+        waiting: WordSpan | None = None  # for its verb, as the doubt is in "a possible cause of the haze is edema"
+        outside: WordSpan | None = None  # what was active before a bracket
         listed = _List()
         had_verb = False  # in this clause
         sequels = self._sequels()
@@ -277,7 +279,7 @@ class Context:
             return True
         return self.word(i - 1) == "," and self.words[i] == "and" and listed.n_commas == 1
 
-    def _carries(self, active: Span, i: int) -> bool:
+    def _carries(self, active: WordSpan, i: int) -> bool:
         """Whether a cue is about the very clause that word i starts: "may be due to", or "whether there is"."""
         doubts = effect_of(active) == "doubts"
         is_cause = self.kind(i) == "ends_cause"
@@ -332,9 +334,9 @@ class Context:
 
     # Cues that look back
 
-    def _sweep_left(self) -> list[Span | None]:
-        found: list[Span | None] = [None] * len(self.words)
-        active: Span | None = None
+    def _sweep_left(self) -> list[WordSpan | None]:
+        found: list[WordSpan | None] = [None] * len(self.words)
+        active: WordSpan | None = None
         is_list = False  # whether the cue is about several things, so that a comma does not stop it
         at_cue = False  # whether nothing but its verb and adverbs has been read since the cue
         for i in reversed(range(len(self.words))):

@@ -13,7 +13,7 @@ import pandas as pd
 
 from helpers.base.messages import progress
 from helpers.medical.context import Context, effect_of
-from helpers.medical.lexicon import WORD, Lexicon, Phrases, Span, folded, read_lexicon
+from helpers.medical.lexicon import WORD, Lexicon, Phrases, WordSpan, folded, read_lexicon
 from helpers.medical.sentences import field_starts, sentences, with_colons
 
 Texts = str | Iterable[str | None]
@@ -106,12 +106,12 @@ def _mentions_in(row: int, sentence: str, phrases: Phrases) -> Iterator[_Mention
     fields = field_starts(words, written, subjects) if ":" in words else set()
     context = Context(words, mentioned, fields)
     # For each concept, the longest state that covers each word.
-    states: dict[str, dict[int, Span]] = defaultdict(dict)
+    states: dict[str, dict[int, WordSpan]] = defaultdict(dict)
     for span in sorted(spans, key=lambda span: span.length):
         if span.kind in ("abnormal", "doubtful"):
             states[span.concept].update(dict.fromkeys(range(span.start, span.stop), span))
 
-    def text_of(*parts: Span) -> str:
+    def text_of(*parts: WordSpan) -> str:
         first = tokens[min(part.start for part in parts)]
         last = tokens[max(part.stop for part in parts) - 1]
         return sentence[first.start() : last.end()]
@@ -127,7 +127,7 @@ def _mentions_in(row: int, sentence: str, phrases: Phrases) -> Iterator[_Mention
         yield _Mention(row, subject.concept, label, text_of(subject, state), text_of(cue) if cue else "", sentence)
 
 
-def _subjects(spans: list[Span]) -> list[Span]:
+def _subjects(spans: list[WordSpan]) -> list[WordSpan]:
     """The findings and parts that lie within neither a look-alike nor a longer match of the same concept."""
     found = []
     covered_to: dict[str, int] = defaultdict(int)
@@ -139,7 +139,7 @@ def _subjects(spans: list[Span]) -> list[Span]:
     return found
 
 
-def _label(state: Span, cue: Span | None) -> tuple[int, Span | None]:
+def _label(state: WordSpan, cue: WordSpan | None) -> tuple[int, WordSpan | None]:
     """A mention's label, and the words that decide it."""
     if state.kind == "normal":
         is_not_normal = cue and effect_of(cue) == "denies" and cue.stop == state.start
@@ -149,7 +149,7 @@ def _label(state: Span, cue: Span | None) -> tuple[int, Span | None]:
     return (UNCERTAIN, state) if state.kind == "doubtful" else (POSITIVE, None)
 
 
-def _cue_of(subject: Span, state: Span, context: Context) -> Span | None:
+def _cue_of(subject: WordSpan, state: WordSpan, context: Context) -> WordSpan | None:
     before = context.before[state.start]
     after = context.after[max(subject.stop, state.stop) - 1]
     # "The heart is enlarged" is a statement of its own, which an earlier "no" does not reach.
@@ -159,7 +159,7 @@ def _cue_of(subject: Span, state: Span, context: Context) -> Span | None:
     return after if before is None or (after and effect_of(before) == "doubts") else before
 
 
-def _state_of(part: Span, states: dict[int, Span], context: Context) -> Span | None:
+def _state_of(part: WordSpan, states: dict[int, WordSpan], context: Context) -> WordSpan | None:
     """The words that call a part abnormal, doubtful or normal: just before it, or else later in its clause."""
     # In "Lungs: clear Heart: enlarged", the word before the part belongs to another field.
     if context.word(part.stop) != ":":
@@ -171,7 +171,7 @@ def _state_of(part: Span, states: dict[int, Span], context: Context) -> Span | N
     return _state_after(part, states, context)
 
 
-def _state_after(part: Span, states: dict[int, Span], context: Context) -> Span | None:
+def _state_after(part: WordSpan, states: dict[int, WordSpan], context: Context) -> WordSpan | None:
     had_verb = False
     had_join = False  # since the last verb
     for i in range(part.stop, min(len(context.words), part.stop + _MAX_AFTER)):
@@ -197,15 +197,15 @@ def _state_after(part: Span, states: dict[int, Span], context: Context) -> Span 
     return None
 
 
-def _state_at(i: int, states: dict[int, Span], context: Context) -> Span | None:
+def _state_at(i: int, states: dict[int, WordSpan], context: Context) -> WordSpan | None:
     normal = context.cue[i] if context.kind(i) == "normal" else None
     return max(filter(None, [states.get(i), normal]), key=lambda span: span.length, default=None)
 
 
-def _with_hedge(state: Span, states: dict[int, Span], context: Context) -> Span:
+def _with_hedge(state: WordSpan, states: dict[int, WordSpan], context: Context) -> WordSpan:
     """A state such as "normal or mildly enlarged" is doubtful as a whole."""
     if state.kind == "normal" and context.word(state.stop) in ("or", "to"):
         for i in range(state.stop, state.stop + 4):
             if i in states:
-                return Span(state.start, states[i].stop, "doubtful")
+                return WordSpan(state.start, states[i].stop, "doubtful")
     return state

@@ -92,7 +92,7 @@ def _phrases_in(text: str) -> list[str]:
 # Finding phrases
 
 
-class Span(NamedTuple):
+class WordSpan(NamedTuple):
     """Words `start` to `stop` of a sentence match a phrase."""
 
     start: int
@@ -121,12 +121,12 @@ class Phrases:
 
         self._starting_with = starting_with
 
-    def find(self, words: Sequence[str]) -> Iterator[Span]:
+    def find(self, words: Sequence[str]) -> Iterator[WordSpan]:
         for start, word in enumerate(words):
             for patterns, kind, concept in self._starting_with(word):
                 stop = start + len(patterns)
                 if stop <= len(words) and all(map(re.Pattern.fullmatch, patterns[1:], words[start + 1 : stop])):
-                    yield Span(start, stop, kind, concept)
+                    yield WordSpan(start, stop, kind, concept)
 
 
 @lru_cache(100_000)

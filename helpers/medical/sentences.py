@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from helpers.medical.lexicon import Span
+from helpers.medical.lexicon import WordSpan
 
 # Headings of sections: on why the image was taken, on how, and on what it shows.
 _REQUEST = (
@@ -95,7 +95,7 @@ def with_colons(sentence: str) -> str:
     return _IN_BRACKETS.sub(r":\1 ", sentence)
 
 
-def field_starts(words: Sequence[str], written: Sequence[str], subjects: Sequence[Span]) -> set[int]:
+def field_starts(words: Sequence[str], written: Sequence[str], subjects: Sequence[WordSpan]) -> set[int]:
     """The first word of each name that follows other text. `written` is `words` with their capitals."""
     colons = [i for i, word in enumerate(words) if word == ":" and not _is_in_a_time(words, i)]
     subject_at = {i: span for span in sorted(subjects, reverse=True) for i in range(span.start, span.stop)}
@@ -119,7 +119,7 @@ def _is_in_a_time(words: Sequence[str], colon: int) -> bool:
     return "".join(words[colon - 1 : colon + 2 : 2]).isdecimal()  # "10:30"
 
 
-def _name_start(window: range, written: Sequence[str], subject_at: dict[int, Span]) -> int:
+def _name_start(window: range, written: Sequence[str], subject_at: dict[int, WordSpan]) -> int:
     """A name starts at its part, as "heart enlarged" does, or else at its last capital, or else at its last word."""
     part = subject_at.get(window[-1] - 1)
     if part and part.kind == "parts" and part.start >= window.start:
