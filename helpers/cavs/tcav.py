@@ -3,6 +3,13 @@
 A concept gets one CAV against each of several sets of random images. An input's *sensitivity* to the concept is
 `gradient @ CAV`, where the gradient is that of the logit with respect to the layer's activations. The *TCAV score* is
 the share of inputs whose sensitivity is positive. statistics.py tests whether luck could explain the result.
+
+In short, for one layer, one concept and one random set:
+
+    cav = concept_activations.mean(0) - random_activations.mean(0)  # FastCAV, up to its length
+    score = (gradients @ cav > 0).mean()
+
+The rest of this file does that for many of each at once, without holding the activations or building every CAV.
 """
 
 import warnings
@@ -23,7 +30,7 @@ from helpers.base.messages import gathered_warnings
 from helpers.base.provenance import environment
 from helpers.cavs.bank import Bank, concept_pairs, distinct_pairs, fit_bank
 from helpers.cavs.cav import CAV
-from helpers.cavs.gradients import LOW_ACCURACY, Gradients, Inputs, load_inputs, take_gradients
+from helpers.cavs.gradients import Gradients, Inputs, accuracy_notices, load_inputs, take_gradients
 from helpers.cavs.methods import METHODS, check_methods, need_rows
 from helpers.cavs.result import TCAVResult
 from helpers.cavs.statistics import Evidence, classic_p, margin_over_inputs
@@ -114,7 +121,8 @@ def tcav(
     gradients = [
         take_gradients(probe, target, images, correct_only, budget) for target, images in inputs_by_target.items()
     ]
-    notices += _warn(_low_accuracies(gradients))
+    for of_target in gradients:
+        notices += _warn(accuracy_notices(of_target.target, of_target.accuracy))
 
     # 3. Pass the concept and random images through it. A layer's summary holds each set's mean, from which FastCAV
     #    follows, and each image's projection on the mean gradient, from which the tests follow.
@@ -382,15 +390,6 @@ def _provenance(
         "warnings": notices,
         **environment(),
     }
-
-
-def _low_accuracies(gradients: list[Gradients]) -> list[str]:
-    return [
-        f"The model's accuracy on the inputs of {of_target.target.label!r} is low: {of_target.accuracy:.0%}. Scores "
-        "may say little about how it recognises this class. Check the preprocessing and the class names."
-        for of_target in gradients
-        if of_target.accuracy < LOW_ACCURACY
-    ]
 
 
 def _missing_accuracies(table: pd.DataFrame, plan: Plan) -> list[str]:

@@ -12,8 +12,11 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from helpers.base.files import html_mark
+from helpers.plots.style import printable
 from helpers.plots.tables import VERDICT_COLOURS, reliance
 
+KIND = "conceptbook audit page"
 _STYLE = """
 .audit { font: 15px/1.5 system-ui, sans-serif; color: #222; background: #fff }
 .audit { max-width: 60rem; margin: auto; padding: 1rem }
@@ -49,7 +52,8 @@ class AuditContent:
 
 
 def document(audits: Sequence[AuditContent]) -> str:
-    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>Concept audit</title>'
+    head = f'<meta charset="utf-8">{html_mark(KIND)}<meta name="viewport" content="width=device-width">'
+    head += "<title>Concept audit</title>"
     return f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body>{fragment(audits)}</body></html>\n'
 
 
@@ -69,7 +73,7 @@ def fragment(audits: Sequence[AuditContent]) -> str:
         f"<h3>Method</h3><p>{_METHOD}</p>",
         *(_settings(model, audit.provenance) for model, audit in by_model.items()),
     ]
-    return f'<div class="audit tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+    return printable(f'<div class="audit tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>')
 
 
 def _findings(model: str, audit: AuditContent) -> str:

@@ -38,10 +38,17 @@ def legend(figure: Figure, colours: Mapping[str, Any], extra: Mapping[str, Any])
 
 def literal(name: object) -> str:
     """A user's name, which matplotlib must not read as mathematics, and may have no font for."""
-    text = str(name)
+    text = printable(str(name))
     if not text.isascii():
         _check_font(text)
     return text.replace("$", r"\$")
+
+
+def printable(text: str) -> str:
+    """Text that can be drawn and encoded, whatever system or archive its names came from."""
+    text = re.sub(r"\r\n?", "\n", text)
+    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)  # control characters, such as tabs
+    return re.sub(r"[\ud800-\udfff]", "\N{REPLACEMENT CHARACTER}", text)  # a file name's bytes that are not UTF-8
 
 
 def _check_font(text: str) -> None:

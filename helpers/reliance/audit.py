@@ -1,12 +1,12 @@
 """How much of a model's answer rests on each concept.
 
-The audit learns to find each concept (detectors.py), takes it out of the inputs (removal.py), and judges how far the
-answer falls (verdicts.py). This file checks the question, runs those steps, and fills the report's tables.
+The audit learns to find each concept (detectors.py), and takes it out of the inputs (removal.py). Its *reliance* is
+how far the answer then falls. This file checks the question, runs those two steps, and gives each concept a verdict.
 """
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from scipy import stats
 from torch import nn
 
 from helpers.base.digests import weights_digest
 from helpers.base.files import StrPath
 from helpers.base.messages import check_count, progress
 from helpers.base.provenance import environment
-from helpers.cavs.gradients import Inputs, load_inputs
+from helpers.cavs.gradients import Inputs, accuracy_notices, load_inputs
 from helpers.data.images import Item, digest_of, distinct
 from helpers.data.sampling import Concepts, Groups, Random, load_sets
 from helpers.network.feeding import MAIN, Batch
@@ -31,15 +32,28 @@ from helpers.network.models import Device, DType, Preprocess, card_of
 from helpers.network.outputs import Output, Target, TargetSpec
 from helpers.network.probe import Layers, Probe
 from helpers.network.store import Store
-from helpers.reliance import verdicts
-from helpers.reliance.detectors import MAX_FITTING, MAX_HELD, LearnedConcept, Learner
-from helpers.reliance.removal import EditRow, Measurements, PixelEdit, check_edits, measure, measure_edit
+from helpers.reliance.detectors import MAX_FITTING, MAX_HELD, N_PLACEBOS, LearnedConcept, Learner
+from helpers.reliance.removal import (
+    EditRow,
+    Measurements,
+    PixelEdit,
+    Reliance,
+    Removal,
+    check_edits,
+    estimate,
+    measure,
+    measure_edit,
+    placebo_size,
+)
 from helpers.reliance.report import AuditReport, thumbnails
-from helpers.reliance.samples import MIN_GROUPS, Sample, accuracy_notices, grid_of, positions
+from helpers.reliance.samples import MIN_GROUPS, Grid, Sample, grid_of, positions
 
 MIN_CONCEPT = 6
 MIN_RANDOM = 15
 FEW_RANDOM = 60
+DEFAULT_BOUND = 0.3
+N_CHECKED = 16  # inputs, and as many random images, whose outputs show whether they are probabilities
+SAME_COSINE = 0.75  # from which two concepts are nearly the same
 N_EXAMPLES = 4  # pictures of each concept that the report keeps
 N_MAPS = 3  # and of inputs, for each row of its table
 
@@ -53,7 +67,7 @@ def audit(
     *,
     layers: Layers | None = None,
     edits: Mapping[str, PixelEdit] | None = None,
-    bound: float = 0.3,
+    bound: float = DEFAULT_BOUND,
     groups: Groups | None = None,
     path: StrPath | None = None,
     seed: int = 0,
@@ -73,12 +87,12 @@ def audit(
     edits: your own changes to the inputs' pixels, by name: functions from a PIL image to a PIL image.
     bound: the largest fall in the margin that counts as negligible. Set it to suit a target function's units.
     """
-    # Check the settings and the images before the network runs.
+    # 1. Check the settings and the images before the network runs.
     check_count("seed", seed, 0)
     if not (isinstance(bound, Real) and 0 < float(bound) < math.inf):
         raise ValueError(f"bound must be a number above zero, not {bound!r}.")
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
-    probe = Probe(model, ... if layers is None else layers, **compute)
+    probe = Probe(model, ... if layers is None else layers, **compute)  # runs the model; `...` reads no layer yet
     notices: list[str] = []
     by_target = load_inputs(inputs, target, card_of(model).class_names, notices)
     input_sets = {f"the inputs of {one.label!r}": items for one, items in by_target.items()}
@@ -90,15 +104,16 @@ def audit(
     edits = edits or {}
     check_edits(edits, [items[0] for items in by_target.values()])
 
-    # Try a few images, so that a bad layer or target shows early.
+    # 2. Try a few images, so that a bad layer or target shows early.
     first_target = next(iter(by_target))
     if layers is None:
         probe = Probe(model, choose_layers(model, by_target[first_target], **compute), **compute)
     squash = _try_out(probe, by_target, notices if layers else [])
+    grids = {layer: grid_of(probe, layer, negatives.items[0]) for layer in probe.layers}
     is_bypassed = _is_bypassed(probe, first_target, negatives.items[:2])
     _warn(notices)
 
-    # Learn to find each concept.
+    # 3. Learn to find each concept.
     with_logits = probe if all(one.function for one in by_target) else probe.with_logits()
     if path is None:
         learner = Learner(probe, probe, with_logits, negatives)
@@ -108,7 +123,7 @@ def audit(
     learned = {}
     with progress("Concepts", len(samples), "concept") as bar:
         for name, sample in samples.items():
-            learned[name] = learner.learn(sample)
+            learned[name] = learner.learn(sample, grids)
             bar.update()
     placebos = learner.placebos(seed)
     settings = {
@@ -120,19 +135,21 @@ def audit(
         "device": str(probe.device),
         "dtype": str(probe.dtype).removeprefix("torch."),
     }
-    findings = _Findings(probe, learned, learner.random_logits, squash, bound=float(bound), is_bypassed=is_bypassed)
+    findings = _Findings(probe, grids, learned, learner.random_logits, squash, float(bound), is_bypassed)
     del learner  # and with it the random images' activations
 
-    # Take each concept out of each target's inputs, and judge the fall.
+    # 4. Take each concept out of each target's inputs, and judge the fall.
     edit_rows = []
     for one, items in by_target.items():
         sample = Sample.of(items, groups, seed)
-        measured = measure(probe, one, items, learned, placebos)
-        findings.add(one, sample, measured)
+        measured = measure(probe, one, items, learned, placebos, grids)
+        scale_doubt = _scale_doubt(probe, one, items[:N_CHECKED] + negatives.items[:N_CHECKED], bound)
+        findings.add(one, sample, measured, scale_doubt)
         edit_rows += [measure_edit(probe, one, sample, measured, name, edit) for name, edit in edits.items()]
     new_notices = list(dict.fromkeys(findings.notices))
     _warn(new_notices)
 
+    # 5. Record what the report was made from.
     provenance = {
         "model": probe.card.name,
         "weights": weights_digest(unwrapped(model)),
@@ -155,6 +172,9 @@ def audit(
 def _warn(notices: list[str]) -> None:
     for notice in notices:
         warnings.warn(notice, stacklevel=3)
+
+
+# Steps 1 and 2: checks
 
 
 def _check_sizes(concepts: Mapping[str, Sample], random: Sample, notices: list[str]) -> None:
@@ -211,11 +231,15 @@ def _is_bypassed(probe: Probe, target: Target, two_images: list[Item]) -> bool:
     return True
 
 
+# Step 4: the report's rows
+
+
 @dataclass
 class _Findings:
     """The report's rows, maps and notices, gathered a target at a time."""
 
     probe: Probe
+    grids: Mapping[str, Grid]
     concepts: Mapping[str, LearnedConcept]
     random_logits: torch.Tensor | None
     squash: str | None
@@ -228,7 +252,7 @@ class _Findings:
         self.by_layer: list[dict[str, Any]] = []
         self.maps: dict[tuple[str | int, str], list[dict[str, Any]]] = {}  # by target and concept
         self.notices: list[str] = []
-        self.similar = verdicts.similar_concepts(self.concepts)
+        self.similar = similar_concepts(self.concepts)
         # One notice a concept at most, since the pairs can be very many.
         named = set()
         for name, others in self.similar.items():
@@ -238,21 +262,23 @@ class _Findings:
                     f"Concepts {_listed([name, *later])} are nearly the same here, so each gets credit for both."
                 )
 
-    def add(self, target: Target, inputs: Sample, measured: Measurements) -> None:
+    def add(self, target: Target, inputs: Sample, measured: Measurements, scale_doubt: str) -> None:
         self.notices += accuracy_notices(target, float(measured.correct.mean()))
-        rows = [self._judge(target, name, inputs, measured) for name in self.concepts]
+        rows = [self._row(target, name, inputs, measured, scale_doubt) for name in self.concepts]
         self.rows += sorted(rows, key=lambda row: row["reliance"], reverse=True)
 
-    def _judge(self, target: Target, name: str, inputs: Sample, measured: Measurements) -> dict[str, Any]:
+    def _row(
+        self, target: Target, name: str, inputs: Sample, measured: Measurements, scale_doubt: str
+    ) -> dict[str, Any]:
         """One concept's row in the main table. Its other rows and its maps are noted on the way."""
         concept = self.concepts[name]
         removals = measured.removals[name]
-        placebo = verdicts.placebo_size(measured.placebo_falls)
-        reliance = verdicts.estimate(concept, removals, inputs, placebo)
+        placebo = placebo_size(measured.placebo_falls)
+        reliance = estimate(concept, removals, inputs, placebo)
         detector = concept.detectors[reliance.layer]
         removal = removals[reliance.layer]
-        doubt = verdicts.doubt_about(concept, reliance, removal, self.bound, self.is_bypassed)
-        verdict, advice = verdicts.judge(reliance, doubt, placebo, self.bound)
+        doubt = doubt_about(concept, reliance, removal, self.bound, self.is_bypassed) or scale_doubt
+        verdict, advice = judge(reliance, doubt, placebo, self.bound)
 
         keys = {"target": target.label, "concept": name}
         present = detector.is_present(removal.scores)
@@ -264,7 +290,7 @@ class _Findings:
             self.by_layer.append({**keys, "layer": layer, "reliance": mean_fall, "auc": concept.detectors[layer].auc})
         self.maps[target.label, name] = self._maps(inputs, reliance, removal.falls, removal.maps)
 
-        notes = [*self._notes(target, name, inputs, reliance), advice]
+        notes = dict.fromkeys([*self._notes(target, name, inputs, reliance), advice, scale_doubt])  # each once
         return {
             **keys,
             "layer": reliance.layer,
@@ -283,7 +309,7 @@ class _Findings:
             "note": "; ".join(note for note in notes if note),
         }
 
-    def _notes(self, target: Target, name: str, inputs: Sample, reliance: verdicts.Reliance) -> list[str]:
+    def _notes(self, target: Target, name: str, inputs: Sample, reliance: Reliance) -> list[str]:
         notes = [self._class_caution(target, self.concepts[name])]
         if reliance.is_absent:
             notes.append(
@@ -303,13 +329,11 @@ class _Findings:
             return ""
         on_concept = Output(concept.logits, len(concept.logits), self.squash)
         on_random = Output(self.random_logits, len(self.random_logits), self.squash)
-        return verdicts.class_caution(on_concept, on_random, target, self.probe.card.class_names)
+        return class_caution(on_concept, on_random, target, self.probe.card.class_names)
 
-    def _maps(
-        self, inputs: Sample, reliance: verdicts.Reliance, falls: np.ndarray, amounts: np.ndarray
-    ) -> list[dict[str, Any]]:
+    def _maps(self, inputs: Sample, reliance: Reliance, falls: np.ndarray, amounts: np.ndarray) -> list[dict[str, Any]]:
         """The inputs that the concept moves most, each with its amount in each place, in per cent."""
-        grid = grid_of(self.probe.geometry[reliance.layer])
+        grid = self.grids[reliance.layer]
         if len(grid) != 2:
             return []
         moved = np.sign(reliance.fall) * falls[: len(amounts)]
@@ -324,3 +348,121 @@ class _Findings:
 def _listed(names: list[str], most: int = 5) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return " and ".join(map(repr, names[:most])) + rest
+
+
+# Step 4: the verdict
+
+_LABELS_DOUBT = (
+    "it moves the other logits along with this one, which the margin does not show: end the model in nn.Sigmoid() "
+    "if they are separate labels, or in nn.Softmax(1) if they are rivals"
+)
+
+
+def judge(reliance: Reliance, doubt: str, placebo: float, bound: float) -> tuple[str, str]:
+    """The verdict and, if it is unclear, what would settle it."""
+    if not reliance.is_detected:
+        return "unclear", doubt
+    if -bound < reliance.low and reliance.high < bound:
+        return ("unclear", doubt) if doubt else ("negligible", "")
+
+    size = abs(reliance.fall)
+    end_nearest_zero = reliance.low if reliance.fall > 0 else -reliance.high
+    if reliance.is_faint and max(size, abs(reliance.fall + reliance.outside_fall)) >= bound:
+        advice = "give examples that look as it does in the inputs, or edit the pixels"
+        return "unclear", f"something that resembles it, more faintly than its examples, moves the answer: {advice}"
+    if reliance.is_absent:
+        return "unclear", "try inputs that show it"
+    if size < bound or end_nearest_zero <= bound / 2:
+        advice = "add images, give pairs, or edit the pixels"
+        return "unclear", f"the interval reaches past the bound, but not clearly: {advice}"
+    if reliance.label_fall * np.sign(reliance.fall) <= -bound:  # its own logit goes the other way
+        return "unclear", _LABELS_DOUBT
+    if size <= placebo:
+        return "unclear", f"one of {N_PLACEBOS} sets of random images does as much: give pairs, or edit the pixels"
+    return ("relies" if reliance.fall > 0 else "opposes"), ""
+
+
+def doubt_about(concept: LearnedConcept, reliance: Reliance, removal: Removal, bound: float, is_bypassed: bool) -> str:
+    """Why a small mean would not clear the concept, or "" if it would."""
+    if concept.sample.n_groups < MIN_GROUPS:
+        return f"its images are of only {concept.sample.n_groups} groups, and {MIN_GROUPS} are needed: add some"
+    if not reliance.is_detected:
+        advice = "add images from more sources, or use random images that lack it"
+        return f"no layer tells its held-out images from the random ones: {advice}"
+    if is_bypassed:
+        return "part of the answer goes around these layers: give layers that all of it passes, or edit the pixels"
+
+    detector = concept.detectors[reliance.layer]
+    share = (detector.random_scores >= np.median(detector.concept_scores)).mean()
+    if share > 0.1:
+        return f"{share:.0%} of the random images show it as plainly as its own, which hides it: use some that lack it"
+
+    falls_where_present = removal.falls[detector.is_present(removal.scores)]
+    moves_some = len(falls_where_present) >= 3 and np.abs(falls_where_present).mean() > 2 * bound
+    if moves_some or removal.flips.mean() >= 0.25:
+        return "it is small on average, but moves some inputs or answers: see by_input, and audit those by themselves"
+    return _LABELS_DOUBT if abs(reliance.label_fall) >= bound else ""
+
+
+def _scale_doubt(probe: Probe, target: Target, items: list[Item], bound: float) -> str:
+    """The bound is meant for logits. Among probabilities, a deciding concept can seem negligible."""
+    if target.function and bound != DEFAULT_BOUND:  # the user has set it to suit the function
+        return ""
+    for _, batch in probe.batches(items, "Checking the model", 2):
+        output = probe.output(batch)
+        values = target.value(output) if target.function else output.logits
+        has_logits = output.squash and not target.function
+        if has_logits or values.min() < 0 or values.max() > 1:
+            return ""
+    if target.function:
+        advice = "return a logit, or set bound= to suit these values"
+    else:
+        advice = "give the model without its calibration, ending in its logits or in nn.Sigmoid()"
+    return f"the outputs all lie between 0 and 1, as probabilities do, so no concept can be cleared: {advice}"
+
+
+# Step 4: signs that a concept's images carry more than the concept
+
+
+def class_caution(concept: Output, random: Output, target: Target, class_names: Sequence[str] | None) -> str:
+    """A caution if the model gives the concept's images another class than the random ones, or else ""."""
+    advice = "either it decides the answer, or its images carry that class too, and pairs or an edit would tell which"
+    is_target = np.asarray(target.correct(concept))
+    if is_target.mean() >= 0.5 and _is_commoner(is_target, np.asarray(target.correct(random)), gap=0.25):
+        return f"the model takes {is_target.mean():.0%} of its images for {target.label!r}: {advice}"
+
+    answers = np.asarray(target.answer(concept))
+    random_answers = np.asarray(target.answer(random))
+    gap = 0.25 if random.logits.shape[1] <= 100 else 0.6  # among very many classes, any texture looks like one
+    for answer in np.unique(answers):
+        in_concept = answers == answer
+        in_random = random_answers == answer
+        if _is_commoner(in_concept, in_random, gap):
+            if answers.dtype == bool:  # a lone logit says only whether it is the target
+                label = "another"
+            else:
+                label = repr(class_names[answer] if class_names and answer < len(class_names) else int(answer))
+            shares = f"{in_concept.mean():.0%} are called {label}, against {in_random.mean():.0%}"
+            return f"its images differ from the random ones in class ({shares}): {advice}"
+    return ""
+
+
+def _is_commoner(in_concept: np.ndarray, in_random: np.ndarray, gap: float) -> bool:
+    counts = [[hits.sum(), (~hits).sum()] for hits in (in_concept, in_random)]
+    return bool(in_concept.mean() - in_random.mean() >= gap and stats.fisher_exact(counts).pvalue < 0.01)
+
+
+def similar_concepts(concepts: Mapping[str, LearnedConcept]) -> dict[str, list[str]]:
+    """For each detected concept, the others whose filters point nearly the same way at the median layer."""
+    names = [name for name, concept in concepts.items() if any(x.is_detected for x in concept.detectors.values())]
+    if not names:
+        return {}
+    layers = concepts[names[0]].detectors
+    by_layer = [torch.stack([concepts[name].detectors[layer].filters[0] for name in names]) for layer in layers]
+    directions = [torch.nn.functional.normalize(filters).cpu().numpy() for filters in by_layer]
+
+    similar = {}
+    for i, name in enumerate(names):
+        cosines = np.median([rows @ rows[i] for rows in directions], axis=0)  # (concepts,)
+        similar[name] = [names[other] for other in np.flatnonzero(cosines >= SAME_COSINE) if other != i]
+    return similar

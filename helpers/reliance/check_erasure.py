@@ -83,9 +83,11 @@ def check_erasure(
         random = next(iter(samples.values())).negatives.images
     question = (concepts, random, _audited_inputs(input_groups, groups, seed))
     before = audit(model, *question, groups=groups, seed=seed, **compute)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)
+    with warnings.catch_warnings(record=True, action="always") as caught:
         after = audit(repaired, *question, groups=groups, seed=seed, **compute)
+    for warning in caught:
+        if str(warning.message) not in before.provenance["warnings"]:  # those have been given already
+            warnings.warn(f"In the repaired model: {warning.message}", warning.category, stacklevel=2)
     keys = ["target", "concept"]
     columns = [*keys, "reliance", "reliance_low", "reliance_high", "verdict"]
     reliance = before.table[columns].merge(after.table[columns], on=keys, suffixes=("_before", "_after"))
@@ -95,8 +97,8 @@ def check_erasure(
     aucs: dict[str, dict[str, Any]] = {name: {"concept": name} for name in samples}
     for when, network in {"before": model, "after": repaired}.items():
         for name, sides in features_of(Probe(network, layer, **compute), unseen).items():
-            aucs[name][f"linear_{when}"] = _probe_auc(sides, kernel="linear")
-            aucs[name][f"nonlinear_{when}"] = _probe_auc(sides, kernel="rbf")
+            aucs[name][f"linear_{when}"] = _classifier_auc(sides, kernel="linear")
+            aucs[name][f"nonlinear_{when}"] = _classifier_auc(sides, kernel="rbf")
     columns = ["concept", "linear_before", "linear_after", "nonlinear_before", "nonlinear_after"]
     probes = pd.DataFrame(list(aucs.values()), columns=columns)
 
@@ -150,7 +152,7 @@ def _without(samples: Mapping[str, Sides[Sample]], seen: np.ndarray) -> dict[str
     return unseen
 
 
-def _probe_auc(sides: Sides[Features], kernel: str) -> float:
+def _classifier_auc(sides: Sides[Features], kernel: str) -> float:
     """An SVM's held-out AUC, as the mean over folds of whole groups."""
     from sklearn.svm import SVC
 

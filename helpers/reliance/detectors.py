@@ -5,6 +5,7 @@ the random images' positions have mean zero and about unit spread in every direc
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -16,7 +17,7 @@ from helpers.data.images import Item
 from helpers.data.sampling import folds_of
 from helpers.network.probe import LOGITS, Probe
 from helpers.network.store import Store
-from helpers.reliance.samples import Sample, are_separated, auc, grid_of, positions
+from helpers.reliance.samples import Grid, Sample, are_separated, auc, positions
 
 MAX_HELD = 80  # images whose activations are held at once: a concept's, or the held-out random ones
 MAX_FITTING = 400  # the other random images, which only stream by
@@ -157,18 +158,20 @@ class Learner:
         self._backgrounds = {layer: moments.pop(layer).background(weights) for layer in probe.layers}
         self._random, self.random_logits = self._whitened(self._held_out.items)
 
-    def learn(self, sample: Sample) -> LearnedConcept:
-        is_paired = sample.paired_negatives is not None
-        sample = sample.at_most(self._max_images // 2 if is_paired else self._max_images)
+    def learn(self, sample: Sample, grids: Mapping[str, Grid]) -> LearnedConcept:
+        sample = sample.at_most(self._max_images // 2 if sample.paired_negatives else self._max_images)
         concept, logits = self._whitened(sample.items)
         paired: dict[str, Positions] = {}
-        if is_paired and sample.paired_negatives:
+        if sample.paired_negatives:
             paired, _ = self._whitened(sample.paired_negatives.items)
         detectors = {
             layer: fit_detector(concept[layer], sample, self._random[layer], background, paired.get(layer))
             for layer, background in self._backgrounds.items()
         }
-        return LearnedConcept(sample, detectors, logits=logits, outline_layer=self._outline_layer(detectors))
+        # A mark is outlined by the first layer that detects it. The probe's geometry is in the network's order.
+        first = next((layer for layer in self._geometry if layer in detectors and detectors[layer].is_detected), None)
+        has_outline = first is not None and detectors[first].is_mark and 1 <= len(grids[first]) <= 3
+        return LearnedConcept(sample, detectors, logits=logits, outline_layer=first if has_outline else None)
 
     def placebos(self, seed: int) -> list[LearnedConcept]:
         """Sets of held-out random images, each treated as a concept against the rest."""
@@ -184,12 +187,6 @@ class Learner:
             }
             placebos.append(LearnedConcept(sample, detectors))
         return placebos
-
-    def _outline_layer(self, detectors: dict[str, Detector]) -> str | None:
-        for layer, geometry in self._geometry.items():  # in the network's order
-            if layer in detectors and detectors[layer].is_detected:
-                return layer if detectors[layer].is_mark and 1 <= len(grid_of(geometry)) <= 3 else None
-        return None
 
     def _whitened(self, items: list[Item]) -> tuple[dict[str, Positions], torch.Tensor | None]:
         """The images' positions by layer, and their logits if the model has any."""

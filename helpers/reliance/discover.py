@@ -20,6 +20,7 @@ from torch import nn
 
 from helpers.base.messages import check_choice, check_count, check_limit
 from helpers.base.randomness import Stream
+from helpers.cavs.gradients import accuracy_notices
 from helpers.data.images import Images, ImageSet, distinct, items_of
 from helpers.data.sampling import Groups
 from helpers.data.words import phrases_of, suggest_names
@@ -28,15 +29,7 @@ from helpers.network.layers import choose_layers
 from helpers.network.models import Device, DType, Preprocess
 from helpers.network.outputs import Target, TargetSpec, resolve_target
 from helpers.network.probe import Probe, check_finite
-from helpers.reliance.samples import (
-    MIN_GROUPS,
-    Sample,
-    accuracy_notices,
-    grid_of,
-    margin_of_error,
-    pictures_of,
-    positions,
-)
+from helpers.reliance.samples import MIN_GROUPS, Grid, Sample, grid_of, margin_of_error, pictures_of, positions
 
 MIN_IMAGES = 12
 MAX_IMAGES = 500
@@ -83,6 +76,8 @@ class Discovery:
         check_choice("concept", concept, self._indices)
         [layer] = self._probe.layers
         grid = self._probe.geometry[layer].grid()
+        [(_, example)] = self._probe.batches(items_of(images)[:1], "Checking the model")
+        self._probe.check_positions(layer, example)
         amounts = torch.cat([batch[..., self._indices[concept]] for batch in self._amounts(images)])
         maps = amounts.reshape(-1, *grid) / self._usual_amounts[concept]
         views = [x for _, batch in self._probe.batches(items_of(images), "Pictures") for x in pictures_of(batch)]
@@ -153,7 +148,8 @@ def discover(
 
     # Show what each one is.
     maps = {name: amounts[..., i] for name, i in indices.items()}  # each (images, positions)
-    crops = {name: _crops(at_layer.pictures, maps[name], grid_of(probe.geometry[layer])) for name in maps}
+    grid = grid_of(probe, layer, sample.items[0])
+    crops = {name: _crops(at_layer.pictures, maps[name], grid) for name in maps}
     if phrases:
         clearest = {name: crops[name][:N_NAMED_CROPS] for name in crops}
         suggested = suggest_names(clearest, phrases, device=device, dtype=dtype, batch_size=batch_size)
@@ -273,7 +269,7 @@ def _rank(
     return factors, amounts, table[is_used].astype(float).sort_values("reliance", ascending=False, kind="stable")
 
 
-def _crops(pictures: list[Image.Image], amounts: torch.Tensor, grid: tuple[int, ...]) -> list[Image.Image]:
+def _crops(pictures: list[Image.Image], amounts: torch.Tensor, grid: Grid) -> list[Image.Image]:
     """A third of the picture's side around the concept's peak, in the inputs where that is highest."""
     if not pictures or len(grid) != 2:
         return []

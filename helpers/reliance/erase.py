@@ -9,7 +9,6 @@ image along the pattern until that reading is `share`:
 This is LEACE (Belrose et al., 2023) with a shrunk covariance.
 """
 
-import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +26,7 @@ from helpers.data.sampling import Groups, Random, folds_of, load_sets
 from helpers.network import erasure
 from helpers.network.hooks import find_layers, unwrapped
 from helpers.network.layers import choose_features, main_output
-from helpers.network.models import Device, DType, Preprocess
+from helpers.network.models import Device, DType, Preprocess, independent_copy
 from helpers.network.probe import Probe
 from helpers.reliance.samples import MIN_GROUPS, Sample, are_separated, auc
 
@@ -69,7 +68,7 @@ def erase(
     random: Random | None = None,
     *,
     layer: str | None = None,
-    share: float = 0.5,
+    share: float | None = None,
     groups: Groups | None = None,
     seed: int = 0,
     device: Device = None,
@@ -85,41 +84,47 @@ def erase(
     random: images that lack it, and are otherwise alike, with the same mix of classes. Pairs need none.
     layer: where to erase. By default, the last one before the model's head.
     share: how much of the concept every image is left with: at 0 as much as the random images, and at 1 as its own.
-        The default suits two sides of equal standing, such as backgrounds. Use 0 for a mark that is normally absent.
+        It must be given: 0 for a mark that is normally absent, or 0.5 for one of two equal sides, such as backgrounds.
 
     Save it by its `state_dict()`, and load it with `load_model(..., weights=)`.
     """
     # Check the settings before any image is read.
+    if share is None:
+        raise ValueError(
+            "Give share=, which is how much of the concept every image is left with. Use share=0 for a mark that is "
+            "normally absent, such as a ruler or a watermark, so that marked images are treated as clean ones. Use "
+            "share=0.5 for one of two sides of equal standing, such as water and land, so that neither is favoured."
+        )
     if not (isinstance(share, Real) and 0 <= float(share) <= 1):
         raise ValueError(f"share must be a number from 0 to 1, not {share!r}.")
     if not isinstance(layer, str | None) or "#" in (layer or ""):  # "relu#2" is the second call of "relu"
         raise ValueError(f"layer must name one layer that runs once in a pass, not {layer!r}.")
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
-    original = Probe(model, ... if layer is None else layer, **compute)  # runs the model, and reads its layer
 
     # Take the features of each concept's images, and of its negatives.
     samples = load_sides(concept, random, groups, seed)
+    is_default_layer = layer is None
     if layer is None:
         layer = choose_features(model, next(iter(samples.values())).positives.items, **compute)
-        original = Probe(model, layer, **compute)
+    original = Probe(model, layer, **compute)  # runs the model, and reads out this layer
     features = features_of(original, samples)
     for name, sides in features.items():
         _check_separated(name, sides, layer)
 
     # Fit the projection, and put it on that layer of a copy.
     projection = fit_projection(list(features.values()), share)
-    repaired = copy.deepcopy(model)
+    repaired = independent_copy(model)
     _attach(repaired, original, projection, samples)
 
     # Only the layer's means were made equal, so see whether the concept still gets through to the output.
+    erased = Probe(repaired, layer, **compute)
     for name, images in samples.items():
-        left = _share_left(original, Probe(repaired, ..., **compute), images)
+        left = _gap_left(original, erased, images)
         if left > 1 / 3:
-            warnings.warn(
-                f"Erasing at {layer!r} leaves {left:.0%} of the gap that {name!r} makes in the model's output. "
-                "Try another layer=, nearer to the head.",
-                stacklevel=2,
-            )
+            problem = f"Erasing at {layer!r} leaves {left:.0%} of the gap that {name!r} makes in the model's output."
+            if is_default_layer:
+                raise ValueError(f"{problem} Try another layer=, or give layer={layer!r} to accept a partial repair.")
+            warnings.warn(f"{problem} Try another layer=, nearer to the head.", stacklevel=2)
     return repaired
 
 
@@ -240,6 +245,7 @@ def _attach(repaired: nn.Module, probe: Probe, projection: Projection, samples: 
     """Put the projection on the copy's layer, whose axes the probe has seen. network/erasure.py applies it."""
     [layer] = probe.layers
     geometry = probe.geometry[layer]
+    # Where the layer's output has its images and its channels, and how many tokens come before the patches.
     layout = (probe.batch_axes.get(layer) or 0, geometry.channels_last, geometry.n_prefix)
     # These tell `check_erasure` which images the projection has seen.
     fingerprints = np.unique(np.concatenate([side.fingerprints for sides in samples.values() for side in sides]))
@@ -247,7 +253,7 @@ def _attach(repaired: nn.Module, probe: Probe, projection: Projection, samples: 
     erasure.attach(unwrapped(repaired), find_layers(repaired, [layer])[layer], layout, *tensors)
 
 
-def _share_left(original: Probe, repaired: Probe, images: Sides[Sample]) -> float:
+def _gap_left(original: Probe, repaired: Probe, images: Sides[Sample]) -> float:
     """The gap between the two sides' mean outputs after the erasure, as a share of that before. 0 if it is noise."""
     gap_after, noise = _output_gap(repaired, images)
     if gap_after <= 3 * noise:

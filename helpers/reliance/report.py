@@ -6,21 +6,29 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
+from PIL import Image
 
-from helpers.base.files import StrPath, atomic, check_format, write_json
+from helpers.base.files import StrPath, check_format, check_replaceable, write_bytes, write_json
 from helpers.base.locks import locked
-from helpers.base.messages import check_file
+from helpers.base.messages import check_choice, check_file
 from helpers.data.images import Item
 from helpers.network.probe import Probe
 from helpers.reliance.samples import pictures_of
+
+if TYPE_CHECKING:
+    from helpers.plots.page import AuditContent
 
 FORMAT = "conceptbook audit"
 VERSION = 1
 TABLES = ("table", "edits", "by_input", "by_layer")
 THUMBNAIL_SIDE = 128
+# How the warnings begin that are known to name no image. Those about a concept are in the table's notes as well.
+CONCEPT_WARNINGS = ("Concept '", 'Concept "', "Concepts '", 'Concepts "')
+MODEL_WARNINGS = ("With only ", "The positions of ", "The model's accuracy ")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,30 +49,77 @@ class AuditReport:
     # "examples" has thumbnails by concept. "maps" has, for each row of the table, a few inputs with their maps.
     _pictures: dict[str, Any] = field(repr=False)
 
-    def to_html(self, path: StrPath | None = None, *, beside: "AuditReport | None" = None) -> str:
-        """One self-contained page, also written to `path` if that is given. `beside` adds another model's audit."""
+    def maps(self, concept: str, target: str | int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Up to three inputs that the concept moves most, as small pictures, and its maps, for `plots.heat_maps`.
+
+        A map is 1 where the whole pattern was found. Both are empty if the layer has no grid. The default `target`
+        is the table's first.
+        """
+        target = self.table.target.iloc[0] if target is None else target
+        check_choice("concept", concept, self.table.concept.unique())
+        if target not in set(self.table.target):
+            raise ValueError(f"Unknown target {target!r}. Choose from {self.table.target.unique().tolist()}.")
+        [row] = np.flatnonzero((self.table.concept == concept) & (self.table.target == target))
+        shown = self._pictures["maps"][row]
+        views = [np.array(Image.open(io.BytesIO(base64.b64decode(one["picture"])))) for one in shown]
+        return np.array(views), np.array([one["map"] for one in shown]) / 100
+
+    def to_html(
+        self,
+        path: StrPath | None = None,
+        *,
+        beside: "AuditReport | None" = None,
+        pictures: bool = True,
+        names: bool = False,
+    ) -> str:
+        """One self-contained page, also written to `path` if that is given. It replaces only another such page.
+
+        beside: another model's audit, to show next to this one.
+        pictures: whether the page holds small copies of some of the images.
+        names: whether it holds images' names, which can be people's: on the pictures, and in warnings.
+        """
         from helpers.plots import page
 
         reports = [self] if beside is None else [self, beside]
-        html = page.document([report._for_page() for report in reports])
+        html = page.document([report._for_page(pictures, names) for report in reports])
         if path is not None:
-            with atomic(Path(path).expanduser()) as partial:
-                partial.write_text(html, encoding="utf-8")
+            write_bytes(Path(path).expanduser(), html.encode(), page.KIND)
         return html
 
     def _repr_html_(self) -> str:
         from helpers.plots import page
 
-        return page.fragment([self._for_page()])
+        return page.fragment([self._for_page(pictures=True, names=False)])
 
-    def _for_page(self) -> Any:
-        from helpers.plots import page
+    def _for_page(self, pictures: bool, names: bool) -> "AuditContent":
+        """The page is given only what it may show."""
+        from helpers.plots.page import AuditContent
 
-        warnings = [text for text in self.provenance["warnings"] if not text.startswith("Concept")]
-        return page.AuditContent(self.table, self.edits, self.provenance, warnings, **self._pictures)
+        warnings = [text for text in self.provenance["warnings"] if not text.startswith(CONCEPT_WARNINGS)]
+        maps = self._pictures["maps"]
+        if not names:
+            maps = [[shown | {"input": ""} for shown in row] for row in maps]
+            nameless = [text for text in warnings if text.startswith(MODEL_WARNINGS)]
+            if n_hidden := len(warnings) - len(nameless):
+                nameless.append(
+                    f"Warnings about the sets of images, such as overlaps: {n_hidden}. They may name files, so they "
+                    "show only with to_html(names=True)."
+                )
+            warnings = nameless
+        return AuditContent(
+            table=self.table,
+            edits=self.edits,
+            provenance=self.provenance,
+            warnings=warnings,
+            examples=self._pictures["examples"] if pictures else {},
+            maps=maps if pictures else [],
+        )
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
-        """Write one JSON file, which holds the inputs' names and small copies of some of the images."""
+        """Write one JSON file, which holds the inputs' names and small copies of some of the images.
+
+        With `overwrite`, it replaces a saved audit, but never a file of another kind.
+        """
         path = Path(path).expanduser()
         content = {
             "format": FORMAT,
@@ -74,6 +129,7 @@ class AuditReport:
             "pictures": self._pictures,
         }
         with locked(path.parent, "save", wait=True):
+            check_replaceable(path, FORMAT)
             if path.exists() and not overwrite:
                 raise FileExistsError(f"{path} is there already. Choose another file, or pass overwrite=True.")
             write_json(path, content, indent=None)

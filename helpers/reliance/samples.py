@@ -9,15 +9,16 @@ from PIL import Image
 from scipy import stats
 
 from helpers.base.randomness import Stream
-from helpers.cavs.gradients import LOW_ACCURACY
 from helpers.data.images import ImageSet, Item
 from helpers.data.sampling import Groups, folds_of, group_keys
 from helpers.network.feeding import Batch
 from helpers.network.geometry import Geometry
-from helpers.network.outputs import Target
+from helpers.network.probe import Probe
 
 N_RESAMPLES = 100
 MIN_GROUPS = 5
+
+Grid = tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,25 +98,19 @@ def are_separated(positives: np.ndarray, negatives: np.ndarray) -> bool:
     return bool(auc(positives, negatives) >= 0.7 and stats.mannwhitneyu(positives, negatives).pvalue < 0.01)
 
 
-def accuracy_notices(target: Target, accuracy: float) -> list[str]:
-    """A model that does not recognise the inputs has no answer to explain."""
-    if accuracy < LOW_ACCURACY:
-        problem = f"The model's accuracy on the inputs of {target.label!r} is low: {accuracy:.0%}."
-        return [f"{problem} Check the preprocessing and the class names."]
-    return []
-
-
 def positions(values: torch.Tensor, geometry: Geometry) -> torch.Tensor:
     """A layer's output as (images, positions, channels), without the CLS token or registers."""
     return geometry.by_position(values)[:, geometry.n_prefix :].float()
 
 
-def grid_of(geometry: Geometry) -> tuple[int, ...]:
-    """The sides of the grid that a layer's positions lie on, or () if they lie on none."""
+def grid_of(probe: Probe, layer: str, example: Item) -> Grid:
+    """The sides of a layer's grid. It is () if its positions lie on none, or are not in the image's order."""
     try:
-        return geometry.grid()
+        grid = probe.geometry[layer].grid()
     except ValueError:
         return ()
+    [(_, batch)] = probe.batches([example], "Checking the model")
+    return grid if probe.keeps_positions(layer, batch) else ()
 
 
 def pictures_of(batch: Batch) -> list[Image.Image]:

@@ -41,7 +41,7 @@ def projection_of(repaired):
 def repairs(frozen, table, seed):
     test, validation = (table[table.split == split] for split in (waterbirds.TEST, waterbirds.VALIDATION))
     water, land = waterbirds.draw(validation, 120, seed)
-    repaired = helpers.erase(frozen.model, water.path, land.path, seed=seed)
+    repaired = helpers.erase(frozen.model, water.path, land.path, share=0.5, seed=seed)
     # The test split is scored from its kept features. A few whole passes show that this gives the module's answers.
     filters, offsets, patterns = projection = projection_of(repaired)
     x = frozen.features[test.index[::100]]

@@ -37,7 +37,7 @@ def once(name):
     )
     images = torch.stack([model.card.preprocess(image) for image in load_images(paths)])
     batches = images.contiguous(memory_format=torch.channels_last).split(8)
-    repaired = helpers.erase(model, "synthetic:striped:20", "synthetic:random:40")
+    repaired = helpers.erase(model, "synthetic:striped:20", "synthetic:random:40", share=0)
     with torch.no_grad():
         # In turns, so that a slow spell of the machine falls on both.
         times = np.array([[seconds(lambda x=x, one=one: one(x)) for one in (model, repaired)] for x in batches])

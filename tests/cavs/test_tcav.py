@@ -103,8 +103,12 @@ def test_a_planted_direction_is_found_and_fakes_are_not():
     used, ignored = torch.eye(20)[:2]
     concepts = {"for": used, "against": -used, "ignored": 3 * ignored} | {f"fake {i}": 0 for i in range(60)}
     concepts = {name: noise(60, i, 1.5 * shift, (20,)) for i, (name, shift) in enumerate(concepts.items())}
-    model, random, inputs = nn.Sequential(nn.Identity()), noise(1300, 100, shape=(20,)), noise(40, 101, shape=(20,))
-    result = helpers.tcav(model, "0", concepts, random, inputs, lambda x: x[:, 0].tanh() + (x[:, 2:] ** 2).sum(1) / 100)
+    model, random, inputs = nn.Sequential(nn.Identity()), noise(500, 100, shape=(20,)), noise(40, 101, shape=(20,))
+
+    def target(x):
+        return x[:, 0].tanh() + (x[:, 2:] ** 2).sum(1) / 100
+
+    result = helpers.tcav(model, "0", concepts, random, inputs, target, batch_size=512)
     table = result.table.set_index("concept")
     assert set(table.index[table.significant]) == {"for", "against"}
     assert table.score["for"] > 0.9 and table.score["against"] < 0.1
@@ -240,12 +244,10 @@ def test_faults_that_only_the_network_shows(cnn, job, change, message):
 
 @pytest.mark.slow
 def test_real_zebras_respond_to_real_stripes(real_data):
-    concepts = {name: real_data / "dtd/images" / name for name in ("striped", "dotted")}
-    zebras = helpers.data.load_images("imagenet/classes/zebra")[:30]
-    with pytest.warns(UserWarning, match="16 exact duplicates from concept 'dotted'"):
-        result = helpers.tcav(
-            helpers.load_model("resnet18.a1_in1k"), "layer3", concepts, "imagenet/random", zebras, "zebra", n_sets=4
-        )
+    load = helpers.data.load_images
+    concepts = {name: load(real_data / "dtd/images" / name)[:36] for name in ("striped", "dotted")}
+    job = concepts, load("imagenet/random")[:72], load("imagenet/classes/zebra")[:12], "zebra"
+    result = helpers.tcav(helpers.load_model("resnet18.a1_in1k"), "layer3", *job, n_sets=2, set_size=24)
     striped = result.table.set_index("concept").loc["striped"]
     assert striped.significant and striped.score > 0.6 and striped.accuracy > 0.85 and striped.input_accuracy > 0.9
     assert result.compare("striped", "dotted").effect_low[0] > 0

@@ -10,6 +10,7 @@ from tests.promises import surface
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
 # What has changed on purpose, as it was and as it is. CHANGELOG.md has a step for each that can break a program.
 CHANGED = {
+    "helpers.erase": {"*share=0.5": "*share=None"},
     "02_table1_benchmark": {"baseline_sets: int": "baseline_sets: Union[int, dict[str, int]]"},
 }
 

@@ -1,7 +1,5 @@
 """The audit, on networks so plain that the truth is known exactly."""
 
-import json
-import re
 import warnings
 
 import numpy as np
@@ -17,9 +15,11 @@ import helpers
 from helpers.data.images import items_of
 from helpers.network.geometry import Geometry
 from helpers.network.layers import choose_layers
+from helpers.reliance import detectors
+from helpers.reliance.audit import judge
 from helpers.reliance.detectors import Moments
+from helpers.reliance.removal import Reliance, median_index
 from helpers.reliance.samples import Sample, positions
-from helpers.reliance.verdicts import Reliance, judge, median_index
 from tests import toys
 
 pytestmark = pytest.mark.filterwarnings("ignore:Concept", "ignore:The model's accuracy", "ignore:With only")
@@ -71,14 +71,16 @@ def test_known_answers(report):
 
 
 def test_intervals_cover_the_truth_and_fakes_get_no_verdict():
-    tables = pd.concat([helpers.audit(network(), **job(10 * seed)).table for seed in range(12)]).set_index("concept")
+    tables = pd.concat(
+        [helpers.audit(network(), **job(10 * seed), layers="0", batch_size=64).table for seed in range(12)]
+    ).set_index("concept")
     used = tables.loc["used"]
     assert ((used.reliance_low < 8 / 3) & (used.reliance_high > 8 / 3)).mean() >= 0.75
     assert (tables.verdict["fake"] == "unclear").all()
     assert set(tables.verdict["unused"]) <= {"negligible", "unclear"} and (tables.verdict["used"] == "relies").all()
 
 
-def test_the_interval_resamples_the_inputs_and_keeps_their_groups_together(tmp_path):
+def test_the_interval_resamples_the_inputs_and_keeps_their_groups_together():
     def width(inputs, **options):
         row = helpers.audit(network(), **job(inputs=inputs), **options).table.set_index("concept").loc["used"]
         return row.reliance_high - row.reliance_low
@@ -187,25 +189,56 @@ def test_an_edit_of_the_pixels_matches_predict(cnn):
     assert row.change_low < row.change < row.change_high and row.flipped > 0
 
 
-def test_the_page_stands_alone_and_survives_its_file(cnn, tmp_path):
-    report = helpers.audit(cnn, **pictures_job(), edits={"<i>grey": lambda image: image.convert("L")})
-    report.save(tmp_path / "audit.json")
-    loaded = helpers.AuditReport.load(tmp_path / "audit.json")
-    for name in ("table", "edits", "by_input", "by_layer"):
-        pd.testing.assert_frame_equal(getattr(loaded, name), getattr(report, name))
-    page = loaded.to_html(tmp_path / "audit.html")
-    assert page == report.to_html() == (tmp_path / "audit.html").read_text() and report._repr_html_() in page
-    assert "&lt;b&gt;$a_b$" in page and "<b>$a_b$" not in page and "<i>grey" not in page
-    assert re.findall(r'(?:src|href)="(.....)', page) == ["data:"] * (1 + 4 + 3)
-    both = report.to_html(beside=helpers.audit(toys.vit(), **pictures_job()))
-    assert "Sequential relies" in both and "VisionTransformer relies" in both
-    with pytest.raises(FileExistsError):
-        report.save(tmp_path / "audit.json")
-    content = json.loads((tmp_path / "audit.json").read_text())
-    for text, message in (json.dumps(content | {"format_version": 99}), "Upgrade"), ("[1", "damaged"):
-        (tmp_path / "audit.json").write_text(text)
-        with pytest.raises(ValueError, match=message):
-            helpers.AuditReport.load(tmp_path / "audit.json")
+@pytest.mark.parametrize(
+    ("last", "other_weight", "verdict"),
+    [
+        (nn.Identity(), 8, "unclear"),
+        (nn.Identity(), 16, "unclear"),  # the margin says that it opposes the label that it decides
+        (nn.Sigmoid(), 8, "relies"),
+        (nn.Softmax(1), 8, "negligible"),
+        (nn.LogSoftmax(1), 16, "opposes"),
+    ],
+)
+def test_a_concept_that_raises_every_output_is_cleared_only_among_rival_classes(last, other_weight, verdict):
+    model = network()
+    model[3].weight.data[0, USED] = other_weight
+    given = job(concepts={"used": images(15, 1, USED)}, inputs=images(12, 7, USED))
+    row = helpers.audit(nn.Sequential(*model, last), **given, layers="0").table.iloc[0]
+    assert row.verdict == verdict
+    assert ("separate labels" in row.note) == (verdict == "unclear")
+
+
+def test_probabilities_with_no_logits_behind_them_clear_nothing():
+    class Calibrated(nn.Module):
+        def forward(self, logits):
+            return 0.4 + 0.2 * logits.sigmoid()
+
+    def row(**changes):
+        given = job(concepts={"used": images(15, 1, USED)}, inputs=images(12, 7, USED), layers="0", **changes)
+        return helpers.audit(nn.Sequential(*model, Calibrated()), **given).table.iloc[0]
+
+    model = network()
+    model[3].bias.data[1] = 0.5  # so that no answer flips
+    for unclear, advice in (row(), "without its calibration"), (row(target=lambda x: x[:, 1]), "set bound="):
+        assert unclear.verdict == "unclear" and unclear.note.count(advice) == 1
+    assert row(target=lambda x: x[:, 1], bound=0.01).verdict == "relies"
+
+
+def test_many_similar_concepts_cost_a_test_and_a_warning_each(monkeypatch):
+    calls = []
+    monkeypatch.setattr(detectors, "are_separated", lambda *scores: calls.append(scores) or True)
+    concepts = {f"c{i}": images(15, 20 + i, USED) for i in range(9)}
+    report = helpers.audit(network(), **job(concepts=concepts), layers="0")
+    assert len(calls) == 9
+    assert sum("nearly the same" in text for text in report.provenance["warnings"]) == 8
+    assert report.table.note.str.contains("and 3 more").all()
+
+
+def test_shuffled_positions_give_no_maps():
+    model = toys.cnn()
+    model.one.register_forward_hook(lambda module, inputs, output: output.flip(2, 3))
+    report = helpers.audit(model, **pictures_job(), layers="one")
+    assert [len(part) for part in report.maps("<b>$a_b$</b>")] == [0, 0]
 
 
 def test_any_output_gives_the_same_margin(report):

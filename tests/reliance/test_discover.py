@@ -58,9 +58,23 @@ def test_presence_and_maps_follow_new_images(found):
     assert views.shape == (8, 6, 9, 3) and ((maps > 0.5) == (new[:, 2] > 0).numpy()).all()
 
 
+def test_patterns_times_presence_give_the_layer_back(found):
+    new = images(7, 1)
+    np.testing.assert_allclose(found.presence(new) @ found.patterns, new.mean((2, 3)), atol=0.01)
+
+
+def test_shuffled_positions_give_no_crops_and_no_maps():
+    model = network()
+    model[0].register_forward_hook(lambda module, inputs, output: output.flip(2, 3))
+    found = helpers.discover(model, images(20, 0), 1, n_concepts=3, layer="0")
+    assert found.crops["concept 1"] == []
+    with pytest.raises(ValueError, match="not in the image's order"):
+        found.maps("concept 1", images(2, 1))
+
+
 def test_a_concept_goes_to_audit_and_erase(found):
     red, new = found.concepts["concept 1"], images(40, 3)
-    before, after = (helpers.predict(x, new, 1) for x in (network(), helpers.erase(network(), red)))
+    before, after = (helpers.predict(x, new, 1) for x in (network(), helpers.erase(network(), red, share=0.5)))
     reds = new[:, 0].mean((1, 2))
     assert torch.stack([before, reds]).corrcoef()[0, 1] > 0.8 and after.std() < 0.4 * before.std()
     table = helpers.audit(network(), found.concepts, images(90, 2), new, 1).table.set_index("concept")

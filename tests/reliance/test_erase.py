@@ -65,7 +65,7 @@ def test_the_projection_is_leace_with_a_shrunk_covariance(seed, width, k, share)
 def test_the_shortcut_goes_and_the_check_says_so():
     model = network()
     before = copy.deepcopy(model.state_dict())
-    repaired = helpers.erase(model, images(40, 1, 1), images(40, 2, 0))
+    repaired = helpers.erase(model, images(40, 1, 1), images(40, 2, 0), share=0.5)
     torch.testing.assert_close(model.state_dict(), before)
     assert not any(x._forward_hooks for x in model.modules()) and repaired.card.class_names == ["no", "yes"]
 
@@ -84,14 +84,14 @@ def test_a_probe_finds_what_a_projection_cannot_remove():
         return x
 
     model = network()
-    repaired = helpers.erase(model, loud(1), images(60, 2, 0))
+    repaired = helpers.erase(model, loud(1), images(60, 2, 0), share=0.5)
     probes = helpers.check_erasure(model, repaired, loud(3), images(60, 4, 0), by_group()).probes
     assert probes.nonlinear_after[0] > 0.95 and probes.linear_after[0] < 0.75
 
 
 def test_no_probe_is_trusted_on_the_images_that_were_erased():
     model, sets = network(), (images(20, 1, 1), images(20, 2, 0))
-    repaired = helpers.erase(model, *sets)
+    repaired = helpers.erase(model, *sets, share=0.5)
     with pytest.warns(UserWarning, match="that erase never saw"):
         assert helpers.check_erasure(model, repaired, *sets, by_group()).probes.linear_after.isna().all()
     with pytest.raises(ValueError, match="original model first"):
@@ -140,7 +140,7 @@ def dinov2():
 def test_any_layout_is_erased_and_travels_in_the_state_dict(make, layer, tmp_path):
     model, own, random = make(), toys.noise(30, 1, 1), toys.noise(30, 2)
     assert choose_features(model, items_of(own)) == layer
-    repaired = helpers.erase(model, own, random)
+    repaired = helpers.erase(model, own, random, share=0.5)
     gaps = [(helpers.predict(x, own) - helpers.predict(x, random)).mean(0).abs().max() for x in (model, repaired)]
     assert gaps[1] < 1e-3 * gaps[0]
     assert helpers.list_layers(repaired, own).equals(helpers.list_layers(model, own))
@@ -157,7 +157,7 @@ def test_any_layout_is_erased_and_travels_in_the_state_dict(make, layer, tmp_pat
 
 def test_it_is_a_plain_module_for_other_methods(tmp_path):
     model, own, random = toys.cnn(), toys.noise(30, 1, 1), toys.noise(30, 2)
-    repaired = helpers.erase(model, own, random, layer="two")
+    repaired = helpers.erase(model, own, random, layer="two", share=0.5)
     means = [helpers.activations(repaired, "two", x, pool="mean")["two"].mean(0) for x in (own, random)]
     torch.testing.assert_close(*means, atol=1e-5, rtol=0)
     helpers.tcav(model, **toys.job(), path=tmp_path)
@@ -168,7 +168,7 @@ def test_it_is_a_plain_module_for_other_methods(tmp_path):
 
 
 def test_an_erasure_is_never_dropped_in_silence(tmp_path):
-    repaired = helpers.erase(dinov2(), toys.noise(30, 1, 1), toys.noise(30, 2))
+    repaired = helpers.erase(dinov2(), toys.noise(30, 1, 1), toys.noise(30, 2), share=0.5)
     repaired.save_pretrained(tmp_path)
     with pytest.raises(ValueError, match="holds an erasure"):
         helpers.load_model(f"hf:{tmp_path}")
@@ -185,6 +185,7 @@ def test_an_erasure_is_never_dropped_in_silence(tmp_path):
         ({"concept": images(40, 1, 0)}, "cannot be told from its negatives"),
         ({"concept": images(3, 1, 1)}, "Each side needs 5"),
         ({"random": None}, "Give random="),
+        ({"share": None}, "share=0 for a mark.*share=0.5 for one of two sides"),
         ({"share": 50}, "from 0 to 1"),
         ({"layer": ["0"]}, "one layer"),
         ({"layer": "nine"}, "no layer 'nine'"),
@@ -192,7 +193,7 @@ def test_an_erasure_is_never_dropped_in_silence(tmp_path):
 )
 def test_bad_input(changes, message):
     with pytest.raises(ValueError, match=message):
-        helpers.erase(network(), **{"concept": images(40, 1, 1), "random": images(40, 2, 0)} | changes)
+        helpers.erase(network(), **{"concept": images(40, 1, 1), "random": images(40, 2, 0), "share": 0} | changes)
 
 
 class Branches(nn.Module):
@@ -217,14 +218,49 @@ def test_the_chosen_layer_carries_all_of_the_answer_and_a_poor_one_gets_a_warnin
     models["2"] = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), *pool, nn.Linear(8, 2), nn.Softmax(1))
     assert [choose_features(model, items_of(own)) for model in models.values()] == list(models)
     with pytest.warns(UserWarning, match="leaves 100% of the gap"):
-        helpers.erase(Branches(), own, random, layer="side")
+        helpers.erase(Branches(), own, random, layer="side", share=0.5)
+
+
+def test_share_has_no_default():
+    with pytest.raises(ValueError, match="Give share="):
+        helpers.erase(network(), images(40, 1, 1), images(40, 2, 0))
+
+
+def test_a_default_layer_that_leaves_the_concept_is_refused():
+    class Peaks(nn.Module):
+        """Equal means leave a mark's peak in place."""
+
+        def __init__(self):
+            super().__init__()
+            self.body, self.head = nn.Conv2d(8, 8, 1), nn.Linear(8, 2)
+            self.body.load_state_dict(network()[0].state_dict())
+            self.head.load_state_dict(network()[3].state_dict())
+
+        def forward(self, x):
+            return self.head(self.body(x).amax((2, 3)))
+
+    marked = images(40, 1, 1)
+    marked[:, OTHER, 0, :2] += torch.tensor([8, -8])
+    with pytest.raises(ValueError, match="give layer='body' to accept"):
+        helpers.erase(Peaks(), marked, images(40, 2, 0), share=0)
+
+
+def test_the_check_passes_on_what_is_new_in_the_second_audit():
+    model = network()
+    repaired = helpers.erase(model, images(40, 1, 1), images(40, 2, 0), share=0)
+    inputs = {"yes": images(20, 5, 1, y=0)}  # only their place makes them a "yes"
+    with pytest.warns(UserWarning) as caught:
+        helpers.check_erasure(model, repaired, images(20, 3, 1), images(30, 4, 0), inputs)
+    said = [str(warning.message) for warning in caught]
+    assert sum(text.startswith("In the repaired model: The model's accuracy") for text in said) == 1
+    assert sum("With only 30 random" in text for text in said) == 1
 
 
 def test_every_leading_token_is_erased():
     torch.manual_seed(0)
     model = timm.models.VisionTransformerDistilled(img_size=8, patch_size=2, embed_dim=12, depth=1, num_heads=2).eval()
     own, random = toys.noise(30, 1, 1), toys.noise(30, 2)
-    gaps = [(x(own) - x(random)).mean(0).norm() for x in (model, helpers.erase(model, own, random))]
+    gaps = [(x(own) - x(random)).mean(0).norm() for x in (model, helpers.erase(model, own, random, share=0.5))]
     assert gaps[1] < 1e-3 * gaps[0]
 
 
@@ -236,7 +272,7 @@ def test_subfolders_are_not_merged_in_silence(tmp_path):
 
 
 def test_a_compiled_pass_keeps_the_erasure():
-    repaired = helpers.erase(network(), images(30, 0, 1), images(30, 1, 0), layer="0")
+    repaired = helpers.erase(network(), images(30, 0, 1), images(30, 1, 0), layer="0", share=0.5)
     job = "0", {"water": images(20, 2, 1)}, images(60, 3, 0), images(8, 4, 1, y=1), "yes"
     fast, plain = (helpers.tcav(repaired, *job, n_sets=3, set_size=10, compile=x) for x in (True, False))
     assert fast.provenance["settings"]["compiled"]

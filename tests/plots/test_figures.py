@@ -5,6 +5,7 @@ import pytest
 import helpers
 from helpers import plots
 from helpers.notebook import Run
+from tests import toys
 
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
@@ -27,6 +28,19 @@ def test_figures_show_the_table_and_save_as_vectors(cnn, job, tmp_path):
     assert b"/Subtype /Image" not in (tmp_path / "figures/0.pdf").read_bytes()
     assert len(list((tmp_path / "figures").iterdir())) == 10
     plt.close("all")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("name", "drawn"),
+    [("a\r\nb", "a\nb"), ("a\tb\0", "a b "), ("caf\udce9", "caf\ufffd"), ("$^$", r"\$^\$")],
+    ids=ascii,
+)
+def test_a_name_with_odd_characters_is_drawn(name, drawn):
+    figure = plots.gallery({name: toys.noise(1, 0)}, n=1)
+    figure.canvas.draw()
+    assert figure.axes[0].get_ylabel() == drawn
+    plt.close(figure)
 
 
 def test_a_map_of_nothing_but_background_is_left_clear():
