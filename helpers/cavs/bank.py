@@ -1,4 +1,14 @@
-"""Many CAVs of one layer, held as weights on a shared basis, and built only if they are asked for."""
+"""Many CAVs of one layer, held as weights on a shared basis, and built only if they are asked for.
+
+A layer can have a million dimensions, and a run thousands of CAVs. But each CAV is a weighted sum of a few vectors:
+
+- A FastCAV is one set's mean less another's. The basis is the sets' means.
+- A classifier that has far more dimensions than images is a weighted sum of those images. They are the basis.
+- Any other CAV is fitted by itself, and is its own row of the basis.
+
+So whatever is linear in a CAV, such as `gradient @ CAV`, is worked out once for the basis, and then weighted.
+Activations are *centred* here: `Summary.centre` has been taken off, so that their inner products keep their digits.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -45,7 +55,7 @@ class Bank:
         """Of each of a concept's CAVs, on held-out images."""
         images = np.concatenate([contrast.held_out, contrast.held_negatives])
         used, weights = used_columns(self.weights[cavs])
-        scores = self.products(images, used) @ weights.T + self.intercepts[cavs]
+        scores = self.products(images, used) @ weights.T + self.intercepts[cavs]  # (images, CAVs)
         return accuracy(plan, contrast, scores)
 
 
@@ -74,6 +84,7 @@ def concept_pairs(plan: Plan) -> tuple[list[Pair], list[slice]]:
 def distinct_pairs(summary: Summary, layer: str, pairs: Sequence[Pair]) -> list[Pair]:
     """The pairs that have a direction between them. It is an error for a concept's not to."""
     positives, negatives = np.reshape(pairs, (-1, 2)).astype(int).T
+    # For two means a and b, |a - b|^2 = a.a + b.b - 2 a.b, and `gram` gives those inner products.
     squares = summary.gram(positives, positives) + summary.gram(negatives, negatives)
     squared_distances = squares - 2 * summary.gram(positives, negatives)
     is_apart = squared_distances > 1e-10 * squares
@@ -95,8 +106,9 @@ def fit_bank(method: str, summary: Summary, pairs: Sequence[Pair], seed: int, bu
     """A CAV for each pair of sets, by the quickest way that the method allows."""
     if METHODS[method].from_means:
         return from_means(summary, pairs)
-    largest_set = max(len(images) for images in summary.plan.sets)
-    if METHODS[method].classifier and summary.means.width > 2 * largest_set:
+    dimension = summary.means.width
+    most_images = 2 * max(len(images) for images in summary.plan.sets)  # in one fit
+    if METHODS[method].classifier and dimension > most_images:
         return _from_products(method, summary, pairs, seed)
     return _one_by_one(method, summary, pairs, seed, budget)
 
@@ -112,6 +124,7 @@ def from_means(summary: Summary, pairs: Sequence[Pair]) -> Bank:
         n_concept=sizes[positives],
         n_random=sizes[negatives],
     )
+    # Each CAV has the weight 1 / distance on one mean, and minus that on the other.
     one_hot = eye_array(len(sizes), format="csr")
     weights = diags_array(1 / distances) @ (one_hot[positives] - one_hot[negatives])  # (pairs, sets)
     return Bank(csr_array(weights), intercepts, summary.means, summary.products)
@@ -129,8 +142,8 @@ def fastcav_from_products(
     Returns that distance, and the intercept, which puts the boundary through the mean of both sets' images.
     """
     distances = np.sqrt(concept_squares - 2 * crosses + random_squares)
-    concept_side = (concept_squares - crosses) / distances
-    random_side = (crosses - random_squares) / distances
+    concept_side = (concept_squares - crosses) / distances  # c @ CAV
+    random_side = (crosses - random_squares) / distances  # r @ CAV
     middle = (n_concept * concept_side + n_random * random_side) / (n_concept + n_random)
     return distances, -middle
 
@@ -150,6 +163,7 @@ def _from_products(method: str, summary: Summary, pairs: Sequence[Pair], seed: i
             all_rows.append(rows)
             intercepts.append(intercept)
             bar.update()
+    # A sparse (pairs, basis) matrix, in which each pair has weights on its own rows alone.
     starts = np.cumsum([0, *map(len, all_rows)])
     matrix = csr_array((np.concatenate(all_weights), np.concatenate(all_rows), starts), (len(pairs), len(span.basis)))
 
