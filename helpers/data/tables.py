@@ -75,11 +75,12 @@ def plain(name: str) -> str:
 
 
 def _optional_columns(path: Path, keys: list[str], wanted: list[str], optional: Sequence[str]) -> list[str]:
-    spare = set(keys) - set(map(plain, [*wanted, *optional]))
+    """Those that exist. A near miss is refused, since a column "groups" that went unread would let a group be split."""
+    spare = sorted(set(keys) - set(map(plain, [*wanted, *optional])))
     for name in optional:
-        close = get_close_matches(plain(name), spare, 1, 0.75)
+        close = get_close_matches(plain(name), spare, 1, 0.8) or [key for key in spare if key == f"{plain(name)} id"]
         if close and plain(name) not in keys:
-            warnings.warn(f"{path}: the column {close[0]!r} is not read. Did you mean {name!r}?", stacklevel=3)
+            raise ValueError(f"{path}: {close[0]!r} is not read. Did you mean {name!r}? If not, rename that column.")
     return [name for name in optional if plain(name) in keys]
 
 

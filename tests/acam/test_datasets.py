@@ -114,7 +114,7 @@ def test_black_on_white_is_refused_and_transparency_leaves_no_doubt(tmp_path):
 
 
 def test_doubtful_folders_are_named_at_once(tmp_path):
-    with pytest.warns(UserWarning, match="'concept' is not read. Did you mean 'concepts'"):
+    with pytest.raises(ValueError, match="'concept' is not read. Did you mean 'concepts'"):
         own(tmp_path, "image,label,concept\n0001.png,a,red\n")
     (tmp_path / "labels.csv").write_text("image,label\n0001.png,a\n")
     Image.new("L", (8, 16)).save(mask := tmp_path / "masks/spot/0001.png")

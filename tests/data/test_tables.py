@@ -157,3 +157,13 @@ def test_an_export_that_is_older_than_its_workbook_is_refused(tmp_path):
     os.utime(tmp_path / names[0], (50, 50))
     with pytest.raises(ValueError, match="labels.xlsx is newer than labels.csv"):
         tables.find_table(tmp_path, names)
+
+
+def test_a_heading_that_nearly_names_an_optional_column_is_refused(tmp_path):
+    path = tmp_path / "t.csv"
+    for heading in "Groups", "group_id":
+        path.write_text(f"image,{heading}\na.png,1\n")
+        with pytest.raises(ValueError, match="Did you mean 'group'"):
+            tables.read_rows(path, ["image"], ["group"])
+    path.write_text("image,subgroup\na.png,1\n")
+    assert list(tables.read_rows(path, ["image"], ["group"])) == ["image"]
