@@ -57,6 +57,12 @@ def job():
 
 
 @pytest.fixture
+def few_permutations(monkeypatch):
+    """For tests that call `tcav` often, and do not look at small p-values."""
+    monkeypatch.setattr("helpers.cavs.statistics.N_PERMUTATIONS", 99)
+
+
+@pytest.fixture
 def real_data():
     root = Path(os.environ.get("CONCEPTBOOK_DATA", "missing"))
     if not (root / "imagenet/classes/zebra").is_dir():

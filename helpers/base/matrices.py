@@ -16,7 +16,8 @@ class OnDisk:
     """A float32 matrix in a nameless temporary file, which the system removes even if the process is killed."""
 
     def __init__(self, n: int, width: int) -> None:
-        self.shape, self.unwritten = (n, width), 4 * n * width
+        self.shape = (n, width)
+        self.unwritten = 4 * n * width  # bytes
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
@@ -26,7 +27,8 @@ class OnDisk:
             self.unwritten = max(0, self.unwritten - self._file.write(values.data))
 
     def __getitem__(self, where: tuple[np.ndarray, slice]) -> torch.Tensor:
-        rows, (start, stop, _) = where[0], where[1].indices(self.shape[1])
+        rows, columns = where
+        start, stop, _ = columns.indices(self.shape[1])
         block = torch.empty(len(rows), stop - start, dtype=torch.float32)
         for row, values in zip(rows.tolist(), block.numpy(), strict=True):
             self._file.seek(4 * (row * self.shape[1] + start))
@@ -34,7 +36,7 @@ class OnDisk:
         return block
 
 
-Store = torch.Tensor | OnDisk
+Matrix = torch.Tensor | OnDisk
 
 
 class Budget:
@@ -46,9 +48,10 @@ class Budget:
         self.left: float = gigabytes * 1e9
         self._files: weakref.WeakSet[OnDisk] = weakref.WeakSet()
 
-    def allocate(self, n: int, width: int) -> Store:
+    def allocate(self, n: int, width: int) -> Matrix:
         if 4 * n * width > self.left:
-            self._files.add(file := OnDisk(n, width))
+            file = OnDisk(n, width)
+            self._files.add(file)
             self._check_disk()
             return file
         self.left -= 4 * n * width
@@ -56,8 +59,10 @@ class Budget:
 
     def _check_disk(self) -> None:
         """A file takes no room until it is written, so without this a long job would fail near its end."""
-        needed, folder = sum(file.unwritten for file in self._files), tempfile.gettempdir()
-        if needed > (free := shutil.disk_usage(folder).free):
+        folder = tempfile.gettempdir()
+        needed = sum(file.unwritten for file in self._files)
+        free = shutil.disk_usage(folder).free
+        if needed > free:
             raise OSError(
                 f"This needs at least {needed / 1e9:.1f} GB of temporary files, but {folder} has {free / 1e9:.1f} GB "
                 "free. Use fewer images or smaller layers, raise memory_gb, or set TMPDIR to a folder on a larger disk."
@@ -66,9 +71,9 @@ class Budget:
 
 @dataclass(frozen=True)
 class Rows:
-    """Some rows of a store (by default all), less a `centre`."""
+    """Some rows of a matrix (by default all), less a `centre`."""
 
-    store: Store
+    store: Matrix
     indices: np.ndarray | None = None
     centre: torch.Tensor | None = None
 
@@ -101,8 +106,12 @@ def blocks(width: int, n_rows: int) -> Iterator[slice]:
 
 def row_products(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """a @ b.T. BLAS shares a few long rows badly between threads, so the columns are cut into a batch of products."""
-    n = math.gcd(a.shape[1], 2 ** max(0, min(7, 18 - (len(a) * len(b)).bit_length())))
-    return (a.unflatten(1, (n, -1)).transpose(0, 1) @ b.unflatten(1, (n, -1)).permute(1, 2, 0)).sum(0)
+    # Up to 128 parts, and fewer as the result grows, since each part has a result of its own.
+    most = 2 ** max(0, min(7, 18 - (len(a) * len(b)).bit_length()))
+    n_parts = math.gcd(a.shape[1], most)
+    left = a.unflatten(1, (n_parts, -1)).transpose(0, 1)  # (parts, rows of a, columns)
+    right = b.unflatten(1, (n_parts, -1)).permute(1, 2, 0)  # (parts, columns, rows of b)
+    return (left @ right).sum(0)
 
 
 def inner(a: Rows, b: Rows, *, double: bool = False) -> np.ndarray:

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
@@ -13,7 +13,6 @@ from pathlib import Path
 from tqdm import tqdm
 
 # The most that may be asked for, each well above real use. docs/limits.md lists these, and the readers' own.
-
 # By the name of the argument, or of the things counted.
 LIMITS = {
     "concepts": 10_000,
@@ -86,21 +85,22 @@ def check_count(name: str, value: object, least: int = 1, most: int | None = Non
 
 def suggest_path(*tried: Path) -> str:
     """A sentence, with a leading space, naming what exists and is spelt most like one of these missing paths."""
-    found = []
-    for path in tried:
-        place = Path()
-        for part in path.parts:
-            if not os.path.exists(place / part):  # noqa: PTH110 (any text is safe)
-                names = {}
-                with suppress(OSError):
-                    names = {entry.name.casefold(): entry.name for entry in islice(place.iterdir(), 20_000)}
-                if not (close := difflib.get_close_matches(part.casefold(), names, 1, 0.7)):
-                    break
-                part = names[close[0]]
-            place /= part
-        else:
-            found.append(repr(str(place)))
-    return f" Did you mean {' or '.join(dict.fromkeys(found))}?" if found else ""
+    found = dict.fromkeys(repr(str(path)) for path in map(_closest_path, tried) if path)
+    return f" Did you mean {' or '.join(found)}?" if found else ""
+
+
+def _closest_path(path: Path) -> Path | None:
+    if os.path.exists(path):  # noqa: PTH110 (any text is safe)
+        return path
+    parent = _closest_path(path.parent) if path != path.parent else None
+    if parent is None:
+        return None
+    try:
+        entries = {entry.name.casefold(): entry for entry in islice(parent.iterdir(), 20_000)}
+    except OSError:
+        return None
+    close = difflib.get_close_matches(path.name.casefold(), entries, n=1, cutoff=0.7)
+    return entries[close[0]] if close else None
 
 
 def check_file(path: Path, what: str) -> None:

@@ -114,7 +114,9 @@ def tcav(
     )
     # Activations come from the model, from its compiled copy, or from a store on disk that one of those fills.
     compiled = Compiled(probe) if compile else None
-    source = (compiled or probe) if path is None else Store(path, probe, compiled)
+    members = [plan.contrasts[0].reference, *(contrast.members for contrast in plan.contrasts)]
+    sets = [[plan.images[i] for i in own] for own in members]
+    source = (compiled or probe) if path is None else Store(path, probe, compiled, sets=sets)
     _warn(notices)
 
     # 2. Pass the inputs through the network and back, for each one's gradient at each layer.

@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from helpers.base.messages import needs_extra
 from helpers.base.threads import torch_threads
 from helpers.data.images import Item
 from helpers.network.feeding import Batch
@@ -28,7 +29,14 @@ class Compiled:
     """A source like the probe's own. Whatever it cannot take goes to the probe, with a warning."""
 
     def __init__(self, probe: Probe) -> None:
-        self._probe, self._threads = probe, torch.get_num_threads()
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
+        with needs_extra("onnx"):
+            import onnx  # noqa: F401
+            import onnxruntime
+
+        onnxruntime.disable_telemetry_events()
+        self._probe = probe
+        self._threads = torch.get_num_threads()
         self._session: Any = None
         self._like: Batch | None = None  # the shapes that it was traced with
 
@@ -54,7 +62,8 @@ class Compiled:
 
     def _begin(self, batch: Batch) -> dict[str, torch.Tensor]:
         """PyTorch answers the first batch, and the compiled network must agree with it."""
-        probe, expected = self._probe, self._probe.capture(batch)
+        probe = self._probe
+        expected = probe.capture(batch)
         self._like = batch[:1]
         try:
             if probe.device.type != "cpu" or probe.dtype != torch.float32:
@@ -67,7 +76,8 @@ class Compiled:
                 if not (values - own).norm() <= 1e-3 * own.norm():
                     raise ValueError(f"its activations at {layer!r} differ from PyTorch's")
         except Exception as error:  # exporters and runtimes fail in many ways
-            self._session, reason = None, str(error).strip().partition("\n")[0][:200]
+            self._session = None
+            reason = str(error).strip().partition("\n")[0][:200]
             warnings.warn(f"compile=True is not used, and PyTorch runs the network: {reason}", stacklevel=1)
         return expected
 
@@ -87,10 +97,13 @@ class _Layers(nn.Module):
 
     def __init__(self, probe: Probe, names: list[str]) -> None:
         super().__init__()
-        self.model, self._probe, self._names = probe.model, probe, names
+        self.model = probe.model
+        self._probe = probe
+        self._names = names
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        probe, by_layer = self._probe, {}
+        probe = self._probe
+        by_layer = {}
 
         def keep(layer: str, values: torch.Tensor) -> None:
             by_layer[layer] = probe.geometry[layer].pool(values, probe.pool)
@@ -109,17 +122,17 @@ class _RefusingBranches(TorchFunctionMode):
 
 
 def _session(probe: Probe, like: Batch) -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()
-    graph, names = io.BytesIO(), [f"input{i}" for i in range(len(like.tensors))]
+    graph = io.BytesIO()
+    names = [f"input{i}" for i in range(len(like.tensors))]
     with warnings.catch_warnings(), evaluating(probe.model):
         warnings.simplefilter("ignore")  # of shapes that the trace fixes, as we do, and of a newer, slower exporter
         layers = _Layers(probe, list(like.tensors)).eval()
         torch.onnx.export(layers, tuple(like.map(torch.clone).tensors.values()), graph, input_names=names, dynamo=False)  # type: ignore[arg-type]
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
     return onnxruntime.InferenceSession(graph.getvalue(), options, ["CPUExecutionProvider"])
 
 

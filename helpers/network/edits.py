@@ -17,7 +17,7 @@ from helpers.network.feeding import Batch
 from helpers.network.geometry import Geometry
 from helpers.network.hooks import hooked, is_scripted, tensors_in
 from helpers.network.outputs import Output, Target
-from helpers.network.probe import Probe, check_finite
+from helpers.network.probe import Probe, check_finite, is_out_of_memory
 
 Edit = Callable[[torch.Tensor, Geometry], torch.Tensor]  # from a layer's output to a new tensor of that shape
 
@@ -49,7 +49,8 @@ class Editor:
     @contextmanager
     def recording(self, batch: Batch) -> Iterator[None]:
         """Within the block, make one pass of `batch` with no edit."""
-        self._earlier, self._replays = self._earlier or self._finishing_earlier(batch[:2]), {}
+        self._earlier = self._earlier or self._finishing_earlier(batch[:2])
+        self._replays = {}
         modules = {name: module for own in self._earlier.values() for name, module in own.items()}
         with hooked(modules, lambda name, output: self._replays.update({name: _Replay(output)})):
             yield
@@ -69,17 +70,21 @@ class Editor:
 
     def _finishing_earlier(self, batch: Batch) -> dict[str, dict[str, nn.Module]]:
         """The outermost modules that run once, finish no later than each layer, and hide no watched layer."""
-        probe, order, ends = self._probe, [], {}  # type: ignore[var-annotated]
+        probe = self._probe
+        order: list[str] = []  # the modules, as they finish
+        ends: dict[str, int] = {}  # for each layer, how many have finished by then
         modules = {name: x for name, x in probe.model.named_modules() if name and not is_scripted(x)}
         probe.output(batch)  # so that the pass below is not begun twice
         with hooked(modules, lambda name, output: order.append(name)):
             probe.output(batch, lambda layer, values: ends.update({layer: len(order)}))
-        calls, watched = Counter(order), [probe.module(layer) for layer in probe.layers]
+        calls = Counter(order)
+        watched = [probe.module(layer) for layer in probe.layers]
         hiding = {name for name, x in modules.items() if any(y in watched for y in x.modules() if y is not x)}
         earlier: dict[str, dict[str, nn.Module]] = {layer: {} for layer in probe.layers}
         for layer, own in earlier.items():
             for name in reversed(order[: ends[layer]]):
-                if calls[name] == 1 and name not in hiding and not name.startswith(tuple(f"{x}." for x in own)):
+                is_inside_another = name.startswith(tuple(f"{outer}." for outer in own))
+                if calls[name] == 1 and name not in hiding and not is_inside_another:
                     own[name] = modules[name]
         return earlier
 
@@ -87,9 +92,9 @@ class Editor:
         try:
             with _replaying(self._earlier[layer], self._replays):
                 again = self._probe.output(batch)
-        except torch.OutOfMemoryError:
-            raise
-        except Exception:
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
             return False
         pairs = list(zip(tensors_in(plain.raw), tensors_in(again.raw), strict=False))
         return bool(pairs) and all(a.shape == b.shape and torch.allclose(a, b, 1e-4, 1e-4) for a, b in pairs)

@@ -22,7 +22,8 @@ def attach(network: nn.Module, layer: str, layout: tuple[int, bool, int], *tenso
         The filters and patterns have a part for each such token, and then one for all the patches.
     tensors: the filters, offsets and patterns, and a fingerprint of each image that they were fitted on.
     """
-    module, device = network.get_submodule(layer), next((x.device for x in network.parameters()), "cpu")
+    module = network.get_submodule(layer)
+    device = next((x.device for x in network.parameters()), "cpu")
     name = f"erasure{sum(key.endswith('_header') and key.startswith('erasure') for key in module._buffers)}"
     for part, values in zip(_PARTS, [torch.tensor([VERSION, *layout]), *tensors], strict=True):
         module.register_buffer(f"{name}_{part}", values.to(device, copy=True).contiguous())
@@ -31,7 +32,8 @@ def attach(network: nn.Module, layer: str, layout: tuple[int, bool, int], *tenso
 
 def restore(network: nn.Module, state: Mapping[str, torch.Tensor]) -> None:
     """Attach the erasures that a state dict holds, and the network lacks."""
-    own, modules = network.state_dict(), dict(network.named_modules())
+    own = network.state_dict()
+    modules = dict(network.named_modules())
     for key in sorted(state, key=lambda key: (len(key), key)):
         if (match := HEADER.fullmatch(key)) and key not in own and match[1] in modules:
             version, *layout = map(int, state[key].tolist())
@@ -52,11 +54,12 @@ def _project(
     values = first_tensor(output)
     assert values is not None
     last = values.ndim - 1  # not -1, which ONNX refuses
-    x = values.movedim(batch_axis, 0).movedim(last if is_last else 1, last)
+    x = values.movedim(batch_axis, 0).movedim(last if is_last else 1, last)  # (images, *positions, channels)
     filters, offsets, patterns = (getattr(module, f"{name}_{part}").to(x.dtype) for part in _PARTS[1:4])
     if n_prefix:
         cut = n_prefix * x.shape[-1]
-        amounts = x[:, :n_prefix].flatten(1)[:, None] @ filters[:cut] + x[:, n_prefix:] @ filters[cut:] - offsets
+        from_prefix = x[:, :n_prefix].flatten(1)[:, None] @ filters[:cut]  # (images, 1, concepts)
+        amounts = from_prefix + x[:, n_prefix:] @ filters[cut:] - offsets  # (images, patches, concepts)
         leading = (amounts.mean(1) @ patterns[:, :cut]).reshape(-1, n_prefix, x.shape[-1])
         removed = torch.cat([leading, amounts @ patterns[:, cut:]], 1)
     else:

@@ -6,13 +6,13 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import sha256
-from importlib import metadata
+from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,74 +22,15 @@ from torch import nn
 from helpers.base.digests import bytes_of, digest_of_facts
 from helpers.base.threads import workers
 from helpers.data import decoding
-from helpers.data import decoding as dicom
 from helpers.data.images import LABEL_KEYS, Entry, Item, as_numbers, opened
 from helpers.network.geometry import CONVOLUTIONS
 from helpers.network.hooks import evaluating
 from helpers.network.models import Preprocess
 
-# Which of an entry's values a model takes, and under which names.
-
-_LIBRARIES = ("timm.", "torchvision.", "transformers.", "helpers.")
-
-
-def from_library(thing: object) -> bool:
-    return type(thing).__module__.startswith(_LIBRARIES)
-
-
-def arguments_of(model: nn.Module) -> dict[str, Any]:
-    """The named arguments of `forward`, with their defaults."""
-    try:
-        parameters = inspect.signature(model.forward).parameters.values()
-    except ValueError:  # TorchScript
-        return {}
-    return {x.name: x.default for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)}
-
-
-def keywords(model: nn.Module, key: str, others: Mapping[str, Any]) -> tuple[str | None, list[str]]:
-    """For a dict: the main input's keyword (None if it comes first), and the other keys that the model takes."""
-    named = arguments_of(model)
-    arrays = [name for name, value in others.items() if getattr(as_numbers(value), "ndim", 0)]
-    if not named:  # a wrapper that hands on whatever it gets
-        return None, arrays
-    first = next(iter(named))
-    needed = [name for name, default in named.items() if default is inspect.Parameter.empty and name not in others]
-    optional = [name for name, default in named.items() if default is None and name not in (*others, *LABEL_KEYS)]
-    main = key if key in named else [*needed, *(optional if first in arrays else []), first][0]
-    taken = [name for name in others if name in named and name != main]
-    if missing := [name for name in needed if name != main]:
-        raise ValueError(f"The model also needs {missing}, but the dicts hold {[key, *others]}. Rename their keys.")
-    takes_any = not from_library(model) and inspect.getfullargspec(model.forward).varkw is not None
-    ignored, optional = [name for name in arrays if name not in named], [name for name in optional if name != main]
-    if takes_any and key == "input_ids":  # what a tokenizer gives belongs together
-        taken += ignored
-    elif ignored and (optional or takes_any):
-        warnings.warn(f"The dicts' {ignored} are not used. The model's other inputs are {optional}.", stacklevel=1)
-    return None if main == first else main, taken
-
-
-def check_rest(model: nn.Module, entry: Entry) -> None:
-    """What follows an input in a tuple is taken for its label. Say so, or refuse, where it may be a second input."""
-    first, *later = arguments_of(model).items() or [("", None)]
-    if not later or later[0][0] in LABEL_KEYS:
-        return
-    name, default = later[0]
-    is_ids = not getattr(entry.main, "is_floating_point", lambda: True)()
-    rest = [x for x in map(as_numbers, entry.rest) if x is not None and (x.ndim or x.is_floating_point())]
-    if default is inspect.Parameter.empty or default is None and rest and (is_ids or not from_library(model)):
-        message = (
-            f"The model takes a second input, {name!r}, but what follows the first in a tuple is taken for a label. "
-            f"To pass both, give dicts: {{{first[0]!r}: ..., {name!r}: ...}}. Labels go under 'label'."
-        )
-        if default is not None or is_ids or any(x.ndim and not ((x == 0) | (x == 1)).all() for x in rest):
-            raise ValueError(message)
-        warnings.warn(message, stacklevel=1)
-
-
 MAIN = ""  # the main input's name among a batch's tensors
 _STANDARD_STEPS = {"Resize", "CenterCrop", "Grayscale", "ToTensor", "MaybeToTensor", "Normalize"}
 _STANDARD_STEPS |= {"ImageClassification", "_Processor"}  # torchvision's presets, and transformers'
-_Example = tuple[dict[str, torch.Tensor], str]  # one input's tensors, and their digest if it is wanted
+_ONE_AT_A_TIME = threading.RLock()  # for a user's own preprocessing, which may hold state
 
 
 @dataclass(frozen=True)
@@ -115,11 +56,9 @@ class Batch:
             return Batch({name: function(x) for name, x in self.tensors.items()})
 
 
-class _Turn(threading.Semaphore):
-    """A lock that can be pickled, as a new one."""
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _Turn, ()
+class _Example(NamedTuple):
+    tensors: dict[str, torch.Tensor]
+    digest: str  # empty unless the feeder is `hashing`
 
 
 class Feeder:
@@ -128,28 +67,40 @@ class Feeder:
     def __init__(
         self, model: nn.Module, preprocess: Preprocess | None, device: torch.device, dtype: torch.dtype
     ) -> None:
-        self.model, self.preprocess, self.device, self.dtype = model, preprocess, device, dtype
-        self.hashing, self._caller = False, threading.get_ident()
+        self.model = model
+        self.preprocess = preprocess
+        self.device = device
+        self.dtype = dtype
+        self.hashing = False
         self._keyword: str | None = None  # of the main input
         self._dict_key: str | None = None  # its key, if the model takes one whole dict
-        self._grey: bool | None = None
-        self._bound: dict[tuple[str, ...], list[str]] = {}  # for each set of keys, those that the model takes
-        # A user's own function may hold state, so it runs on one thread at a time.
-        steps = getattr(preprocess, "transforms", [preprocess])
-        is_ours = isinstance(steps, list) and all(from_library(x) and "Lambda" not in type(x).__name__ for x in steps)
-        self._turn: AbstractContextManager[Any] = nullcontext() if is_ours else _Turn()
+        self._grey = False
+        self._is_first = True
+        self._taken: dict[tuple[str, ...], list[str]] = {}  # for each set of keys, those that the model takes
+
+        # Standard steps are safe on several threads, and their settings show all that they do.
+        steps = vars(preprocess)["transforms"] if type(preprocess).__name__ == "Compose" else [preprocess]
+        is_standard = all(_from_library(step) and type(step).__name__ in _STANDARD_STEPS for step in steps)
+        self._standard_steps = steps if is_standard else None
 
     def call(self, batch: Batch) -> Any:
         others = {name: x for name, x in batch.tensors.items() if name != MAIN}
         if self._dict_key:
             return self.model({self._dict_key: batch.main, **others})
-        return (
-            self.model(**{self._keyword: batch.main}, **others) if self._keyword else self.model(batch.main, **others)
-        )
+        if self._keyword:
+            return self.model(**{self._keyword: batch.main}, **others)
+        return self.model(batch.main, **others)
 
     def call_as(self, other: "Feeder") -> None:
         """For batches that another feeder made, for the same kind of model."""
-        self._keyword, self._dict_key = other._keyword, other._dict_key
+        self._keyword = other._keyword
+        self._dict_key = other._dict_key
+
+    def placed(self, tensor: torch.Tensor) -> torch.Tensor:
+        is_pixels = tensor.dtype == torch.uint8 and tensor.ndim > 3
+        if tensor.is_floating_point() or is_pixels:
+            tensor = tensor.to(self.dtype)  # before the move, since an Apple GPU has no float64
+        return tensor.to(self.device)
 
     def batches(self, items: Sequence[Item], size: int) -> Iterator[Batch]:
         """The first is made on this thread. If that draws no random number, other threads may make the rest."""
@@ -170,8 +121,8 @@ class Feeder:
         def begin(chunk: Sequence[Item]) -> list[Future[_Example]]:
             if all(item.shareable for item in chunk):
                 return [threads.submit(self._example, item) for item in chunk]
-            entries = zip(chunk, here(Item.entry, chunk), strict=True)
-            return [threads.submit(self._example, item, entry) for item, entry in entries]
+            entries = here(Item.entry, chunk)
+            return [threads.submit(self._example, item, entry) for item, entry in zip(chunk, entries, strict=True)]
 
         with workers() as threads:
             ahead: list[Future[_Example]] = []
@@ -182,7 +133,7 @@ class Feeder:
 
     def name_of(self, item: Item) -> str | None:
         """A digest of a file as the model will get it, where that can be had without decoding the file."""
-        if not (self._recipe and item.shareable and item.path):
+        if not (self._standard_steps and item.shareable and item.path):
             return None
         entry = item.entry()
         if not isinstance(entry.main, Path) or entry.key or entry.rest:
@@ -190,67 +141,45 @@ class Feeder:
         return sha256(self._recipe.encode() + entry.main.read_bytes()).hexdigest()
 
     @cached_property
-    def _recipe(self) -> str | None:
-        """All that the preprocessing does, if it is only standard steps. Nothing shows all that a function does."""
-        steps = self.preprocess.transforms if type(self.preprocess).__name__ == "Compose" else [self.preprocess]  # type: ignore[union-attr]
-        if not all(from_library(step) and type(step).__name__ in _STANDARD_STEPS for step in steps):
-            return None
-        settings = [[type(x), *(y.tolist() if torch.is_tensor(y) else y for y in vars(x).values())] for x in steps]
-        versions = [metadata.version(name) for name in ("pillow", "torchvision", "pydicom")]
-        return digest_of_facts([settings, versions, *(inspect.getsource(module) for module in (decoding, dicom))])
+    def _recipe(self) -> str:
+        """A digest of all that happens to a file: the standard steps' settings, and the code that runs them."""
+        settings = []
+        for step in self._standard_steps or ():
+            settings.append([type(step), *(x.tolist() if torch.is_tensor(x) else x for x in vars(step).values())])
+        versions = [
+            found.version for name in ("pillow", "torchvision", "pydicom") for found in distributions(name=name)
+        ]
+        return digest_of_facts([settings, versions, inspect.getsource(decoding)])
 
     def _example(self, item: Item, entry: Entry | None = None) -> _Example:
         entry = entry or item.entry()
+        if self._is_first:
+            self._learn(entry, item)
         tensors = {MAIN: self._prepare(opened(entry.main), item)}
-        if entry.key is None:
-            if entry.rest or not self._bound:
-                check_rest(self.model, entry)
-                self._bound[()] = []
-        else:
-            for name in self._taken(entry, tensors[MAIN]):
-                value = entry.others[name]
-                numbers = self._prepare(value, item) if isinstance(value, Image.Image) else as_numbers(value)
-                if numbers is None:
-                    raise TypeError(f"{name!r} of {item} is a {type(value).__name__}, not numbers or a PIL image.")
-                tensors[name] = numbers
+        for name in self._other_inputs(entry):
+            value = entry.others[name]
+            numbers = self._prepare(value, item) if isinstance(value, Image.Image) else as_numbers(value)
+            if numbers is None:
+                raise TypeError(f"{name!r} of {item} is a {type(value).__name__}, not numbers or a PIL image.")
+            tensors[name] = numbers
         if not self.hashing:
-            return tensors, ""
-        if of_file := self.name_of(item):
-            return tensors, of_file
-        digest = sha256(repr([(name, x.shape, x.dtype) for name, x in tensors.items()]).encode())
-        for tensor in tensors.values():
-            digest.update(bytes_of(tensor))
-        return tensors, digest.hexdigest()
+            return _Example(tensors, "")
+        return _Example(tensors, self.name_of(item) or _digest(tensors))
 
-    def _taken(self, entry: Entry, main: torch.Tensor) -> list[str]:
-        assert entry.key
-        if (keys := (entry.key, *entry.others)) not in self._bound:
-            may_be_whole = not self._bound and len(arguments_of(self.model)) == 1
-            if self._dict_key or may_be_whole and self._fails(main, (TypeError, IndexError, AttributeError)):
-                self._dict_key = entry.key
-                self._bound[keys] = [name for name, value in entry.others.items() if as_numbers(value) is not None]
-            else:
-                self._keyword, self._bound[keys] = keywords(self.model, entry.key, entry.others)
-        return self._bound[keys]
+    def _learn(self, entry: Entry, item: Item) -> None:
+        """Two things show only by trying: whether the model wants a whole dict, and whether it wants grey pictures."""
+        self._is_first = False
+        if entry.key is None:
+            _check_one_input(self.model, entry)
+        elif len(_arguments_of(self.model)) == 1 and self._fails(entry, item, TypeError, IndexError, AttributeError):
+            self._dict_key = entry.key
+        # Files are decoded to RGB, which a model of one channel may or may not convert itself.
+        stem = next((x for x in self.model.modules() if isinstance(x, CONVOLUTIONS)), None)
+        if getattr(stem, "in_channels", 1) == 1 and not torch.is_tensor(entry.main):
+            self._grey = self._fails(entry, item, RuntimeError, ValueError, AssertionError)
 
-    def _prepare(self, picture: Image.Image | torch.Tensor, item: Item) -> torch.Tensor:
-        if isinstance(picture, torch.Tensor):
-            self._check_range(picture)
-            return picture
-        if self.preprocess is None:
-            raise ValueError(f"Give preprocess=, a function from a PIL image to this model's input, for {item}.")
-        with self._turn:
-            tensor = torch.as_tensor(self.preprocess(picture.convert("L") if self._grey else picture)).detach()
-        if self._grey is None:  # files are decoded to RGB, which a model of one channel may or may not convert itself
-            first = next((x for x in self.model.modules() if isinstance(x, CONVOLUTIONS)), None)
-            may_be_grey = getattr(first, "in_channels", 1) == 1 and 3 in (tensor.shape[:1] + tensor.shape[-1:])
-            self._grey = may_be_grey and self._fails(tensor, (RuntimeError, ValueError, AssertionError))
-            return self._prepare(picture, item) if self._grey else tensor
-        return tensor
-
-    def _fails(self, main: torch.Tensor, errors: tuple[type[Exception], ...]) -> bool:
-        if threading.get_ident() != self._caller:  # the model may be in the middle of a pass
-            return False
+    def _fails(self, entry: Entry, item: Item, *errors: type[Exception]) -> bool:
+        main = self._prepare(opened(entry.main), item)
         try:
             with evaluating(self.model):
                 self.model(self.placed(main[None]).clone())
@@ -258,27 +187,46 @@ class Feeder:
             return isinstance(error, errors)
         return False
 
-    def _check_range(self, tensor: torch.Tensor) -> None:
-        """A tensor is taken as the model's input, and pixels that were never normalised run just as well."""
-        if tensor.ndim != 3 or not tensor.is_floating_point() or not tensor.min() >= 0:
-            return
-        if tensor.max() > 20 and self._white < 10:
-            warnings.warn(
-                "Some inputs look like raw pixels, from 0 to 255, but this model expects normalised values. "
-                "Pass PIL images (Image.fromarray), or preprocess them.",
-                stacklevel=1,
+    def _other_inputs(self, entry: Entry) -> list[str]:
+        if entry.key is None:
+            if entry.rest:
+                _check_one_input(self.model, entry)
+            return []
+        if self._dict_key:
+            return [name for name, value in entry.others.items() if as_numbers(value) is not None]
+        keys = (entry.key, *entry.others)
+        if keys not in self._taken:
+            self._keyword, self._taken[keys] = keywords(self.model, entry.key, entry.others)
+        return self._taken[keys]
+
+    def _prepare(self, picture: Image.Image | torch.Tensor, item: Item) -> torch.Tensor:
+        if isinstance(picture, torch.Tensor):
+            # A tensor is taken as the model's input, and pixels that were never normalised would run just as well.
+            if picture.ndim == 3 and picture.min() >= 0 and picture.max() > 20 and self._white < 10:
+                raise ValueError(
+                    f"{item} looks like raw pixels, from 0 to 255, but this model expects normalised values. Pass PIL "
+                    "images (Image.fromarray), or preprocess them. If it was trained on such values, give preprocess=."
+                )
+            return picture
+        if self.preprocess is None:
+            raise ValueError(
+                f"Give preprocess=, a function from a PIL image to this model's input, for {item}. It must be the one "
+                "that the model was trained with, which a weights file does not record. If that was the "
+                "architecture's usual one, use load_model(name, weights=..., preprocess='default')."
             )
+        with nullcontext() if self._standard_steps else _ONE_AT_A_TIME:
+            return torch.as_tensor(self.preprocess(picture.convert("L") if self._grey else picture)).detach()
 
     @cached_property
     def _white(self) -> float:
         """The largest value of a preprocessed white picture, or infinity if that is unknown."""
         if self.preprocess is None:
-            return 1 if from_library(self.model) else np.inf
-        with self._turn:
+            return 1 if _from_library(self.model) else np.inf
+        with _ONE_AT_A_TIME:
             return float(torch.as_tensor(self.preprocess(Image.new("RGB", (256, 256), "white"))).max())
 
     def _stack(self, items: Sequence[Item], examples: list[_Example]) -> Batch:
-        shapes = [{name: tuple(x.shape) for name, x in tensors.items()} for tensors, _ in examples]
+        shapes = [{name: tuple(x.shape) for name, x in example.tensors.items()} for example in examples]
         for item, own in zip(items, shapes, strict=True):
             if own != shapes[0]:
                 raise ValueError(
@@ -286,12 +234,15 @@ class Feeder:
                     "Preprocessing must bring all images to one size."
                 )
         with torch.inference_mode(False):
-            stacked = {name: self.placed(torch.stack([x[name] for x, _ in examples])) for name in shapes[0]}
-        return Batch(stacked, [digest for _, digest in examples if digest])
+            stacked = {name: self.placed(torch.stack([x.tensors[name] for x in examples])) for name in shapes[0]}
+        return Batch(stacked, [example.digest for example in examples if example.digest])
 
-    def placed(self, tensor: torch.Tensor) -> torch.Tensor:
-        is_pixels = tensor.dtype == torch.uint8 and tensor.ndim > 3
-        return tensor.to(self.device, self.dtype if tensor.is_floating_point() or is_pixels else None)
+
+def _digest(tensors: dict[str, torch.Tensor]) -> str:
+    digest = sha256(repr([(name, x.shape, x.dtype) for name, x in tensors.items()]).encode())
+    for tensor in tensors.values():
+        digest.update(bytes_of(tensor))
+    return digest.hexdigest()
 
 
 def _random_state() -> tuple[Any, ...]:
@@ -301,3 +252,60 @@ def _random_state() -> tuple[Any, ...]:
 
 def _shown(shapes: Mapping[str, tuple[int, ...]]) -> object:
     return shapes[MAIN] if len(shapes) == 1 else {name or "input": shape for name, shape in shapes.items()}
+
+
+# Which of an entry's values a model takes, and under which names.
+
+
+def keywords(model: nn.Module, key: str, others: Mapping[str, Any]) -> tuple[str | None, list[str]]:
+    """For a dict: the main input's keyword (None if it comes first), and the other keys that the model takes."""
+    arguments = _arguments_of(model)
+    arrays = [name for name, value in others.items() if getattr(as_numbers(value), "ndim", 0)]
+    if not arguments:  # a wrapper that hands on whatever it gets
+        return None, arrays
+
+    # The main input goes under its own key, or else to the first argument that no other array fills.
+    first = next(iter(arguments))
+    main = key if key in arguments else next((name for name in arguments if name not in arrays), first)
+    unfilled = [name for name in arguments if name != main and name not in others]
+    if missing := [name for name in unfilled if arguments[name] is inspect.Parameter.empty]:
+        raise ValueError(f"The model also needs {missing}, but the dicts hold {[key, *others]}. Rename their keys.")
+
+    taken = [name for name in others if name in arguments and name != main]
+    unnamed = [name for name in arrays if name not in arguments]
+    optional = [name for name in unfilled if arguments[name] is None and name not in LABEL_KEYS]
+    if inspect.getfullargspec(model.forward).varkw and not _from_library(model):
+        taken += unnamed
+    elif unnamed and optional:
+        warnings.warn(f"The dicts' {unnamed} are not used. The model's other inputs are {optional}.", stacklevel=1)
+    return None if main == first else main, taken
+
+
+def _check_one_input(model: nn.Module, entry: Entry) -> None:
+    """What follows an input in a tuple is taken for its label. Refuse where it may be a second input."""
+    arguments = _arguments_of(model)
+    if len(arguments) < 2:
+        return
+    first, second, *_ = arguments
+    are_class_indices = all(x is None or not (x.ndim or x.is_floating_point()) for x in map(as_numbers, entry.rest))
+    # The libraries' image models have optional masks, which nobody puts in a tuple. With token ids, people do.
+    is_ids = torch.is_tensor(entry.main) and not entry.main.is_floating_point()
+    may_be_given = arguments[second] is None and not are_class_indices and (is_ids or not _from_library(model))
+    if second not in LABEL_KEYS and (arguments[second] is inspect.Parameter.empty or may_be_given):
+        raise ValueError(
+            f"The model takes a second input, {second!r}, but what follows the first in a tuple is taken for a label. "
+            f"Give dicts: {{{first!r}: ..., {second!r}: ...}}. Labels go under 'label'."
+        )
+
+
+def _arguments_of(model: nn.Module) -> dict[str, Any]:
+    """The named arguments of `forward`, with their defaults."""
+    try:
+        parameters = inspect.signature(model.forward).parameters.values()
+    except ValueError:  # TorchScript
+        return {}
+    return {x.name: x.default for x in parameters if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)}
+
+
+def _from_library(thing: object) -> bool:
+    return type(thing).__module__.startswith(("timm.", "torchvision.", "transformers.", "helpers."))

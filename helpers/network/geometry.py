@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import nn
@@ -96,23 +96,36 @@ _CHANNELS_LAST = (nn.Linear, nn.Embedding, nn.RNNBase, nn.MultiheadAttention)
 _MAX_PREFIX = 17  # a CLS token and registers
 
 
+class _Clue(NamedTuple):
+    """The output of a module whose layout is known."""
+
+    is_first: bool  # whether the channels come first
+    width: int
+    positions: tuple[int, ...]
+    shape: torch.Size
+    strides: tuple[int, ...]
+
+
 class Clues:
     """Convolutions put their channels first, and linear layers last. This notes them during a pass."""
 
     def __init__(self, model: nn.Module, input_shape: tuple[int, ...]) -> None:
         self.modules = {name: x for name, x in model.named_modules() if _is_clue(x)}
         self._sides = input_shape[1:]
-        self._latest: tuple[bool, torch.Size, tuple[int, ...]] | None = None  # channels first?, shape, strides
+        self._latest: _Clue | None = None
         self._grids: set[tuple[int, ...]] = set()
 
     def note(self, name: str, output: Any) -> None:
-        values, first = first_tensor(output), isinstance(self.modules[name], CONVOLUTIONS)
+        values = first_tensor(output)
         if values is None or values.ndim < 3:
             return
-        if math.prod(values.shape[2:] if first else values.shape[1:-1]) > 1 or not self._latest:
-            self._latest = first, values.shape, values.stride()
-        if first:
-            self._grids.add(tuple(values.shape[2:]))
+        is_first = isinstance(self.modules[name], CONVOLUTIONS)
+        positions = values.shape[2:] if is_first else values.shape[1:-1]
+        if math.prod(positions) > 1 or not self._latest:
+            width = values.shape[1 if is_first else -1]
+            self._latest = _Clue(is_first, width, tuple(positions), values.shape, values.stride())
+        if is_first:
+            self._grids.add(tuple(positions))
 
     def geometry(self, layer: str, output: torch.Tensor, batch_axis: int) -> Geometry:
         shape = tuple(output.movedim(batch_axis, 0).shape[1:])
@@ -121,19 +134,17 @@ class Clues:
 
     def _layout(self, shape: tuple[int, ...], output: torch.Tensor) -> Literal["first", "last"] | None:
         """Each clue has a vote for channels first or last, since any one of them can be a coincidence."""
-        votes = 0
+        votes = 0  # above zero for channels first
         if len(shape) - 1 == len(self._sides) > 1:  # positions keep the input's proportions, but for rounding
             gap = _distortion(shape[:-1], self._sides) - _distortion(shape[1:], self._sides)
             votes += (gap > 0.1) - (gap < -0.1)
-        if self._latest:
-            first, known, strides = self._latest
-            width, positions = (known[1], known[2:]) if first else (known[-1], known[1:-1])
-            votes += (shape[0] == width) - (shape[-1] == width) + (shape[1:] == positions) - (shape[:-1] == positions)
-            if len(known) == output.ndim:  # the same order in memory: no axis has moved since
-                axes = [i for i in range(output.ndim) if known[i] > 1 and output.shape[i] > 1]
-                if sorted(axes, key=strides.__getitem__) == sorted(axes, key=output.stride):
-                    order = 1 if first else -1
-                    votes = 0 if len(shape) == 2 and votes * order < 0 else votes + order  # two sizes can mislead
+        if clue := self._latest:
+            votes += (shape[0] == clue.width) + (shape[1:] == clue.positions)
+            votes -= (shape[-1] == clue.width) + (shape[:-1] == clue.positions)
+            if _same_order_in_memory(clue, output):  # no axis has moved since
+                vote = 1 if clue.is_first else -1
+                is_contradicted = len(shape) == 2 and votes * vote < 0  # with only two sizes, either can mislead
+                votes = 0 if is_contradicted else votes + vote
         elif self.modules and not votes and shape[1:] == self._sides:  # the input, on its way to the first of them
             votes = 1 if isinstance(next(iter(self.modules.values())), CONVOLUTIONS) else -1
         return "first" if votes > 0 else "last" if votes < 0 else None
@@ -148,8 +159,16 @@ class Clues:
             unseen = {tuple(side // patch for side in self._sides) for patch in range(1, min(self._sides) // 2 + 1)}
         spare = {grid: n_tokens - math.prod(grid) for grid in grids | unseen}
         fitting = [grid for grid, n in spare.items() if 0 <= n <= (_MAX_PREFIX if grid in grids else 2)]
-        closest = [grid for grid in fitting if spare[grid] == min(map(spare.__getitem__, fitting))]
+        fewest = min((spare[grid] for grid in fitting), default=0)
+        closest = [grid for grid in fitting if spare[grid] == fewest]
         return closest[0] if len(closest) == 1 else None
+
+
+def _same_order_in_memory(clue: _Clue, output: torch.Tensor) -> bool:
+    if len(clue.shape) != output.ndim:
+        return False
+    axes = [i for i in range(output.ndim) if clue.shape[i] > 1 and output.shape[i] > 1]
+    return sorted(axes, key=clue.strides.__getitem__) == sorted(axes, key=output.stride)
 
 
 def _is_clue(module: nn.Module) -> bool:

@@ -14,7 +14,7 @@ from torch import nn
 from helpers.data.images import Images, Item, items_of, load_images
 from helpers.network.feeding import MAIN, Batch
 from helpers.network.geometry import batch_axis
-from helpers.network.hooks import first_tensor, is_scripted, unwrapped
+from helpers.network.hooks import is_scripted, unwrapped
 from helpers.network.models import Device, DType, Preprocess, card_of
 from helpers.network.outputs import TargetSpec, resolve_target, scores_in
 from helpers.network.probe import Layers, Probe
@@ -35,9 +35,8 @@ def list_layers(
     listed as "name#1" and "name#2". One image gains nothing from a move, so the model stays on its device by default.
     """
     if images is None:
-        images = (
-            Image.new("RGB", (224, 224)) if preprocess or card_of(model).preprocess else torch.zeros(1, 3, 224, 224)
-        )
+        takes_pictures = preprocess or card_of(model).preprocess
+        images = Image.new("RGB", (224, 224)) if takes_pictures else torch.zeros(1, 3, 224, 224)
     network = unwrapped(model)
     own = [name for name, module in network.named_modules() if name and not is_scripted(module)]
     names = list(dict.fromkeys(name.replace("._orig_mod", "") for name in own))
@@ -55,12 +54,13 @@ def layer_table(probe: Probe, batch: Batch) -> pd.DataFrame:
     one = probe.shapes(batch[:1])
     # Where a layer's first axis is not the batch, a second pass shows whether another is.
     two = probe.shapes(batch[[0, 0]]) if any(shape[:1] != (1,) and 1 in shape for shape in one.values()) else {}
-    calls, seen = Counter(name for name, _ in one), []
-    for key, shape in one.items():
-        axis = 0 if shape[:1] == (1,) else batch_axis(shape, two.get(key, shape), (1, 2))
+    n_calls = Counter(name for name, _ in one)
+    rows = []
+    for (name, call), shape in one.items():
+        axis = 0 if shape[:1] == (1,) else batch_axis(shape, two.get((name, call), shape), (1, 2))
         if axis is not None and len(shape) > 1:
-            seen.append((*key, tuple(shape[:axis] + shape[axis + 1 :])))
-    rows = [(name if calls[name] == 1 else f"{name}#{call}", shape, math.prod(shape)) for name, call, shape in seen]
+            of_image = tuple(shape[:axis] + shape[axis + 1 :])
+            rows.append((name if n_calls[name] == 1 else f"{name}#{call}", of_image, math.prod(of_image)))
     return pd.DataFrame(rows, columns=["name", "shape", "dimension"])
 
 
@@ -111,12 +111,12 @@ def predict(
 
     def step(batch: Batch) -> torch.Tensor:
         output = probe.output(batch)
-        as_given = replace(output, squash=None, unsquashed=None)
         if resolved is None:
-            return as_given.logits.detach().float()
+            return output.scores.detach().float()
         is_other_side = (resolved.index, resolved.n_names, output.squash) == (0, 2, "sigmoid")
         if is_other_side and output.logits.shape[1] == 1:
-            return 1 - as_given.logits[:, 0].detach().float()
+            return 1 - output.scores[:, 0].detach().float()
+        as_given = replace(output, squash=None, unsquashed=None)
         return resolved.value(as_given).detach().float()
 
     return torch.cat([values for _, values in probe.each(step, items_of(images), "Predicting")]).cpu()
@@ -129,16 +129,16 @@ def choose_layers(model: nn.Module, example: Sequence[Item], **compute: Any) -> 
     """Up to three. A transformer's last blocks are left out, since by then the answer has left the patches."""
     probe, sizes = _survey(model, example, compute)
     names = probe.layers
-    if not sizes:  # the last of them is the output
+    if not sizes:  # no layer has positions, and the last is the output
         return [name for name in names[:-1] if probe.geometry[name].shape[-1] <= 8192][-3:] or names
-    ends = set({size: name for name, size in sizes.items()}.values())
-    if len(ends) >= 3:
-        return [name for name in sizes if name in ends][-3:]
-    kind, n = Counter(type(probe.module(name)) for name in sizes).most_common(1)[0]
-    blocks = [name for name in sizes if n < 4 or type(probe.module(name)) is kind]
-    if n < 4:
-        return blocks[-3:]
-    return list(dict.fromkeys(blocks[round(twelfths * n / 12) - 1] for twelfths in (5, 7, 9)))
+    stage_ends = {size: name for name, size in sizes.items()}.values()  # the last layer of each size
+    if len(stage_ends) >= 3:
+        return [name for name in sizes if name in stage_ends][-3:]
+    [(kind, n_blocks)] = Counter(type(probe.module(name)) for name in sizes).most_common(1)
+    if n_blocks < 4:
+        return list(sizes)[-3:]
+    blocks = [name for name in sizes if type(probe.module(name)) is kind]
+    return list(dict.fromkeys(blocks[round(twelfths * n_blocks / 12) - 1] for twelfths in (5, 7, 9)))
 
 
 def choose_features(model: nn.Module, example: Sequence[Item], **compute: Any) -> str:
@@ -154,13 +154,20 @@ def choose_features(model: nn.Module, example: Sequence[Item], **compute: Any) -
     def width(layer: str) -> int:
         return math.prod(probe.geometry[layer].shape) // sizes.get(layer, 1)
 
-    plain, hidden = answers(), probe.layers[:]
-    scores = [i for i, x in enumerate(hidden) if i and width(x) == plain.shape[1] != width(hidden[i - 1])]
-    if scores and (hidden[scores[-1]] not in sizes or plain.shape[1] < width(hidden[scores[-1] - 1])):
-        del hidden[scores[-1] :]  # from there on, the layers hold the classes' scores
+    # Leave out the last layers that are as wide as the answer, since they hold the classes' scores.
+    plain = answers()  # (2, classes)
+    n_classes = plain.shape[1]
+    hidden = probe.layers
+    for i in reversed(range(1, len(hidden))):
+        if width(hidden[i]) == n_classes != width(hidden[i - 1]):
+            if hidden[i] not in sizes or n_classes < width(hidden[i - 1]):
+                hidden = hidden[:i]
+            break
+
+    # All of the answer passes a layer if two images that are made alike there get the same answer.
     chosen = None
     for layer in reversed(hidden):
-        if answers(layer).diff(dim=0).abs().max() <= 1e-3 * plain.diff(dim=0).abs().max():
+        if answers(alike=layer).diff(dim=0).abs().max() <= 1e-3 * plain.diff(dim=0).abs().max():
             if layer in sizes or not sizes:
                 return chosen or layer
             chosen = layer
@@ -171,10 +178,10 @@ def choose_features(model: nn.Module, example: Sequence[Item], **compute: Any) -
 
 def main_output(raw: Any) -> torch.Tensor:
     """The classes' scores, or else a bare backbone's features."""
-    for values in (scores_in(raw), first_tensor(raw)):
-        if isinstance(values, torch.Tensor):
-            return values
-    raise ValueError(f"The model gives a {type(raw).__name__}, in which no tensor was found.")
+    values = scores_in(raw)
+    if values is None:
+        raise ValueError(f"The model gives a {type(raw).__name__}, in which no tensor was found.")
+    return values
 
 
 def _survey(model: nn.Module, example: Sequence[Item], compute: dict[str, Any]) -> tuple[Probe, dict[str, int]]:
@@ -186,7 +193,8 @@ def _survey(model: nn.Module, example: Sequence[Item], compute: dict[str, Any]) 
         raise ValueError("No layer could be chosen. Name one yourself; helpers.list_layers(model) shows them.")
     probe = Probe(model, names, **compute)
     probe.capture(next(probe.batches(example[:1], "Choosing layers"))[1])
-    return probe, {name: x.n_positions for name in names if (x := probe.geometry[name]).layout and x.n_positions > 1}
+    sizes = {name: probe.geometry[name].n_positions for name in names if probe.geometry[name].layout}
+    return probe, {name: size for name, size in sizes.items() if size > 1}
 
 
 def _trunk(module: nn.Module, prefix: str) -> Iterator[str]:

@@ -2,12 +2,13 @@
 
 import copy
 import inspect
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import torch
 from PIL import Image
@@ -15,53 +16,10 @@ from torch import nn
 
 from helpers.base.digests import weights_digest
 from helpers.base.files import StrPath
-from helpers.base.messages import check_choice, check_count, suggest
+from helpers.base.messages import check_choice, check_count, needs_extra, suggest
 from helpers.network.erasure import HEADER
-from helpers.network.hooks import unwrapped
+from helpers.network.hooks import forget_caches, unwrapped
 from helpers.network.weights import State, load_weights, other_head, read_weights, state_for
-
-# An image-text model as a classifier: a class's logit says how well its name describes the image.
-
-
-class ZeroShot(nn.Module):
-    """The image half of SigLIP or CLIP, under the library's names, with the prompts' embeddings as its head."""
-
-    prompts: torch.Tensor
-    bias: torch.Tensor
-    not_weights = ("prompts",)  # so that CAVs and stored activations serve for other prompts too
-
-    def __init__(self, pair: Any, embeddings: torch.Tensor) -> None:
-        super().__init__()
-        self.vision_model = pair.vision_model
-        self.visual_projection = getattr(pair, "visual_projection", nn.Identity())
-        self.register_buffer("prompts", nn.functional.normalize(embeddings) * pair.logit_scale.detach().exp())
-        self.register_buffer("bias", getattr(pair, "logit_bias", torch.zeros(1)).detach())
-
-    def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
-        embeddings = self.visual_projection(self.vision_model(pixel_values).pooler_output)
-        return nn.functional.normalize(embeddings) @ self.prompts.T + self.bias
-
-
-def zero_shot(pair: Any, name: str, class_names: Sequence[str] | None) -> ZeroShot:
-    import transformers
-
-    if (kind := pair.config.model_type) not in ("siglip", "clip"):
-        raise ValueError(f"{name} is an image-text model of type {kind!r}. Only SigLIP and CLIP can be zero-shot here.")
-    if class_names is None or not len(class_names):
-        raise ValueError(
-            f"{name} is an image-text model, with no classes of its own. For a zero-shot classifier, give its prompts, "
-            "as in class_names=['a zebra', 'a horse']. For a new head to train, give n_classes."
-        )
-    length = pair.config.text_config.max_position_embeddings  # SigLIP was trained on texts padded to the full length
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    tokens = tokenizer(list(map(str, class_names)), padding="max_length", max_length=length)["input_ids"]
-    if max(map(len, tokens)) > length:
-        raise ValueError(f"A prompt is longer than the {length} tokens that {name} reads. Shorten it.")
-    project = getattr(pair, "text_projection", nn.Identity())
-    with torch.no_grad():
-        parts = [project(pair.text_model(ids).pooler_output) for ids in torch.tensor(tokens).split(64)]
-    return ZeroShot(pair, torch.cat(parts)).eval()
-
 
 Preprocess = Callable[[Image.Image], torch.Tensor]
 
@@ -81,7 +39,7 @@ def load_model(
     weights: StrPath | None = None,
     pretrained: bool = True,
     n_classes: int | None = None,
-    preprocess: Preprocess | None = None,
+    preprocess: Preprocess | Literal["default"] | None = None,
     class_names: Sequence[str] | None = None,
 ) -> nn.Module:
     """Load a model with its preprocessing and class names.
@@ -92,8 +50,10 @@ def load_model(
     weights: a safetensors or PyTorch file for that architecture. The number of classes is read from it.
     pretrained: False gives random weights.
     n_classes: gives the model a new, untrained head of this size.
-    preprocess, class_names: replace the model's own. An image-text model, such as SigLIP or CLIP, becomes a zero-shot
-        classifier whose prompts are the `class_names`.
+    preprocess: replaces the model's own. A weights file does not say how its images were prepared, so with a name and
+        `weights`, give the function that training used, or "default" for the architecture's usual one.
+    class_names: replace the model's own. An image-text model, such as SigLIP or CLIP, becomes a zero-shot classifier
+        whose prompts they are.
     """
     if isinstance(class_names, str | Mapping | set):
         raise TypeError("class_names must be a list of names, in the order of the model's outputs.")
@@ -101,29 +61,30 @@ def load_model(
         check_count("n_classes", n_classes)
         if weights is not None or not isinstance(model, str):
             raise ValueError("n_classes makes a new head for a named model. A module or a weights file has its own.")
+    if isinstance(preprocess, str) and preprocess != "default":
+        raise ValueError(f"preprocess must be a function or 'default', not {preprocess!r}.")
+
     checkpoint = None if weights is None else read_weights(Path(weights).expanduser())
-    if isinstance(model, str) and checkpoint and "prompts" in checkpoint:  # a zero-shot model's, with no text half
-        model = load_model(model, class_names=class_names)
-        checkpoint["prompts"] = model.get_buffer("prompts")
-    if isinstance(model, nn.Module):
+    if not isinstance(model, str):
+        card = card_of(model)
         # A shallow copy shares every layer and weight, and keeps the card off the user's object.
-        network, card = copy.copy(model) if checkpoint is None else independent_copy(model), card_of(model)
+        network = copy.copy(model) if checkpoint is None else independent_copy(model)
+    elif checkpoint is None:
+        network, usual, names = _build(model, pretrained, n_classes)
+        card = Card(model, usual, None if n_classes else names)
     else:
-        library, _, name = model.partition(":")
-        build = partial(_LIBRARIES[library], name) if library in _LIBRARIES else partial(_from_timm, model)
-        network, own_preprocess, own_names = build(pretrained and checkpoint is None, n_classes, None)
-        if checkpoint is not None:
-            state = state_for(network, checkpoint, weights)
-            n_classes = other_head(network, state)
-            network, own_preprocess, _ = build(False, n_classes, state)
-        card = Card(model, own_preprocess, own_names if checkpoint is None and not n_classes else None)
-        network.eval()
+        network, usual, _ = _build_for(checkpoint, model, class_names, weights)
+        card = Card(model, usual if preprocess == "default" else None)
+
     if checkpoint is not None:
         load_weights(unwrapped(network), checkpoint, weights)
     if isinstance(model, str) and hasattr(network, "get_text_features"):
         network = zero_shot(network, model.removeprefix("hf:"), class_names)
-    names = card.class_names if class_names is None else [str(name) for name in class_names]
-    vars(network)["card"] = Card(card.name, preprocess or card.preprocess, names)
+    if callable(preprocess):
+        card = replace(card, preprocess=preprocess)
+    if class_names is not None:
+        card = replace(card, class_names=[str(name) for name in class_names])
+    vars(network)["card"] = card
     return network
 
 
@@ -171,7 +132,38 @@ def has_weights(model: nn.Module, digest: str) -> bool:
     return digest == weights_digest(unwrapped(model)) or digest == weights_digest(model)
 
 
-_Built = tuple[nn.Module, Preprocess, Sequence[str] | None]
+# Building a named model
+
+
+class _Built(NamedTuple):
+    network: nn.Module
+    preprocess: Preprocess | None
+    class_names: Sequence[str] | None
+
+
+def _build(model: str, pretrained: bool, n_classes: int | None = None, state: State | None = None) -> _Built:
+    """`state` is the weights that will be loaded, which may call for another form of the architecture."""
+    library, _, name = model.partition(":")
+    if library == "hf":
+        built = _from_transformers(name, pretrained, n_classes, state)
+    elif library == "torchvision":
+        built = _from_torchvision(name, pretrained, n_classes, state)
+    else:
+        built = _from_timm(model.removeprefix("timm:"), pretrained, n_classes, state)
+    built.network.eval()
+    return built
+
+
+def _build_for(checkpoint: State, model: str, class_names: Sequence[str] | None, path: object) -> _Built:
+    """The architecture, with the checkpoint's number of classes."""
+    if "prompts" in checkpoint:  # a zero-shot model's, which has no text half to read new prompts with
+        pair, preprocess, _ = _build(model, pretrained=True)
+        classifier = zero_shot(pair, model.removeprefix("hf:"), class_names)
+        checkpoint["prompts"] = classifier.prompts
+        return _Built(classifier, preprocess, None)
+    plain = _build(model, pretrained=False).network
+    state = state_for(plain, checkpoint, path)
+    return _build(model, False, other_head(plain, state), state)
 
 
 def _from_timm(name: str, pretrained: bool, n_classes: int | None, state: State | None) -> _Built:
@@ -182,42 +174,102 @@ def _from_timm(name: str, pretrained: bool, n_classes: int | None, state: State 
     if not known and not name.startswith(("hf-hub:", "hf_hub:", "local-dir:")):
         hint = suggest(name, timm.list_pretrained() + timm.list_models())
         raise ValueError(f"timm has no model {name!r}.{hint} Other libraries need 'hf:' or 'torchvision:' in front.")
-    network = timm.create_model(name, pretrained=pretrained, num_classes=n_classes)
-    stem = next((f"{key}.weight" for key, x in network.named_modules() if isinstance(x, nn.Conv2d)), "")
-    if is_grey := bool(state and stem in state and state[stem].shape[1:2] == (1,)):
-        network = timm.create_model(name, num_classes=n_classes, in_chans=1)
-    config: Any = network.pretrained_cfg
-    names = config.get("label_names")
+    network: Any = timm.create_model(name, pretrained=pretrained, num_classes=n_classes)
+    if pretrained and n_classes and n_classes == network.pretrained_cfg.get("num_classes"):
+        network.reset_classifier(n_classes)  # timm keeps a trained head that has the right size
+
+    names = network.pretrained_cfg.get("label_names")
+    if isinstance(names, dict):
+        names = [names.get(str(i), str(i)) for i in range(network.num_classes)]
     if not names and (subset := timm.data.infer_imagenet_subset(network)):
         names = timm.data.ImageNetInfo(subset).label_descriptions()
+
     options = timm.data.resolve_model_data_config(network)
-    if not is_grey:
-        return network, timm.data.create_transform(**options), names
-    options |= {key: (sum(options[key]) / len(options[key]),) for key in ("mean", "std")}
-    return network, Compose([Grayscale(), *timm.data.create_transform(**options).transforms]), names
+    stem = next((f"{key}.weight" for key, x in network.named_modules() if isinstance(x, nn.Conv2d)), "")
+    if state and stem in state and state[stem].shape[1:2] == (1,):  # trained on one channel
+        network = timm.create_model(name, num_classes=n_classes, in_chans=1)
+        options |= {key: (sum(options[key]) / len(options[key]),) for key in ("mean", "std")}
+        return _Built(network, Compose([Grayscale(), *timm.data.create_transform(**options).transforms]), names)
+    return _Built(network, timm.data.create_transform(**options), names)
+
+
+def _from_torchvision(name: str, pretrained: bool, n_classes: int | None, state: State | None) -> _Built:
+    from timm.data import ImageNetInfo
+    from torchvision import models
+
+    check_choice("torchvision model", name, models.list_models(models))
+    weights = models.get_model_weights(name).DEFAULT
+    options: dict[str, Any] = {"num_classes": n_classes} if n_classes and not pretrained else {}
+    if name in ("googlenet", "inception_v3"):
+        # Always as the pretrained networks, since no weights show this switch. Their own initialisation is slow.
+        options |= {"transform_input": True, "init_weights": False}
+        if state:
+            options["aux_logits"] = any("aux" in key.lower() for key in state)
+    network = models.get_model(name, weights=weights if pretrained else None, **options)
+    if n_classes and pretrained:  # torchvision refuses to load its weights beside another head
+        _new_head(network, n_classes)
+    for key, part in network.named_children():
+        if state and "aux" in key.lower():  # fine-tuning often leaves an auxiliary head at its old size
+            n_auxiliary = other_head(part, state_for(part, {k: x for k, x in state.items() if k.startswith(key)}, key))
+            if n_auxiliary:
+                _new_head(part, n_auxiliary)
+
+    # torchvision lists one name for each of ImageNet's classes, and timm all the synonyms.
+    pairs = zip(weights.meta["categories"], ImageNetInfo().label_descriptions(), strict=True)
+    names = [synonyms if own in synonyms.split(", ") else f"{own}, {synonyms}" for own, synonyms in pairs]
+    return _Built(network, weights.transforms(), names)
 
 
 def _from_transformers(name: str, pretrained: bool, n_classes: int | None, state: State | None) -> _Built:
-    import transformers
+    with needs_extra("transformers"):
+        import transformers
 
     config = transformers.AutoConfig.from_pretrained(name)
     # A checkpoint without a head stays without one, rather than getting a random one.
-    has_head = bool(n_classes) or any("ForImageClassification" in kind for kind in config.architectures or [])
-    auto: Any = transformers.AutoModelForImageClassification if has_head else transformers.AutoModel
+    if config.model_type == "timm_wrapper":
+        had_head = config.num_labels > 0
+    else:
+        had_head = any("ForImageClassification" in kind for kind in config.architectures or [])
+    keeps_head = had_head and n_classes == config.num_labels
     if n_classes:
         config.num_labels = n_classes
-    options = {"config": config, "dtype": torch.float32, "ignore_mismatched_sizes": bool(n_classes)}
+    auto: Any = transformers.AutoModelForImageClassification if had_head or n_classes else transformers.AutoModel
+
     if pretrained:
-        network, loading = auto.from_pretrained(name, **options, output_loading_info=True)
-        if any(map(HEADER.fullmatch, loading["unexpected_keys"])):
-            raise ValueError(
-                f"{name} holds an erasure, which transformers would drop. "
-                "Save the repaired model's state_dict() in a file, and give that as weights=."
-            )
+        network, loading = auto.from_pretrained(
+            name, config=config, dtype=torch.float32, ignore_mismatched_sizes=bool(n_classes), output_loading_info=True
+        )
+        missing = sorted(loading["missing_keys"])
+        _check_loaded(name, missing, loading["unexpected_keys"], is_head_new=bool(n_classes))
+        if n_classes and keeps_head:
+            _new_head(network, n_classes)
     else:
-        network = auto.from_config(config)
-    names = [config.id2label[i] for i in range(config.num_labels)] if has_head else None
-    return network, _Processor(transformers.AutoImageProcessor.from_pretrained(name)), names
+        network = auto.from_config(config, dtype=torch.float32)
+        missing = [key for key in network.state_dict() if state and key not in state]
+    if any(key.startswith("pooler.") for key in missing):  # a backbone's optional last layer, which would be random
+        network.pooler = None
+
+    try:
+        preprocess = _Processor(transformers.AutoImageProcessor.from_pretrained(name))
+    except OSError:  # a model's `save_pretrained` writes none
+        preprocess = None
+    names = [config.id2label[i] for i in range(config.num_labels)] if had_head else None
+    return _Built(network, preprocess, names)
+
+
+def _check_loaded(name: str, missing: list[str], unexpected: list[str], is_head_new: bool) -> None:
+    """transformers leaves a missing tensor random, and drops one that it does not know."""
+    if any(map(HEADER.fullmatch, unexpected)):
+        raise ValueError(
+            f"{name} holds an erasure, which transformers would drop. "
+            "Save the repaired model's state_dict() in a file, and give that as weights=."
+        )
+    optional = "classifier|pooler" if is_head_new else r"^pooler\."
+    if lacking := [key for key in missing if not re.search(optional, key)]:
+        raise ValueError(
+            f"{len(lacking)} of the model's tensors are missing from {name}, such as {lacking[0]!r}, and would be "
+            "random. If its names have a prefix, as torch.compile adds, give its weights file as weights=."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,24 +280,56 @@ class _Processor:
         return self.processor(image, return_tensors="pt")["pixel_values"][0]
 
 
-def _from_torchvision(name: str, pretrained: bool, n_classes: int | None, state: State | None) -> _Built:
-    from torchvision import models
-
-    check_choice("torchvision model", name, models.list_models(models))
-    weights = models.get_model_weights(name).DEFAULT
-    options: dict[str, Any] = {"num_classes": n_classes} if n_classes and not pretrained else {}
-    if name in ("googlenet", "inception_v3"):
-        options["init_weights"] = False  # their own initialisation is slow, and warns if it is not chosen
-        if state is not None:  # as the pretrained network, from which such weights are nearly always tuned
-            options |= {"transform_input": True, "aux_logits": any("aux" in key.lower() for key in state)}
-    network = models.get_model(name, weights=weights if pretrained else None, **options)
-    if n_classes and pretrained:  # torchvision refuses to load its weights beside another head
-        head, old = [(key, x) for key, x in network.named_modules() if isinstance(x, nn.Linear)][-1]
-        network.set_submodule(head, nn.Linear(old.in_features, n_classes))
-    return network, weights.transforms(), weights.meta["categories"]
+def _new_head(network: nn.Module, n_classes: int) -> None:
+    """In place of the last linear layer or convolution."""
+    name, old = [(key, x) for key, x in network.named_modules() if isinstance(x, nn.Linear | nn.Conv2d)][-1]
+    if isinstance(old, nn.Linear):
+        network.set_submodule(name, nn.Linear(old.in_features, n_classes))
+    else:
+        network.set_submodule(name, nn.Conv2d(old.in_channels, n_classes, 1))
 
 
-_LIBRARIES = {"hf": _from_transformers, "torchvision": _from_torchvision, "timm": _from_timm}
+# An image-text model as a classifier: a class's logit says how well its name describes the image.
+
+
+class ZeroShot(nn.Module):
+    """The image half of SigLIP or CLIP, under the library's names, with the prompts' embeddings as its head."""
+
+    prompts: torch.Tensor
+    bias: torch.Tensor
+    not_weights = ("prompts",)  # so that CAVs and stored activations serve for other prompts too
+
+    def __init__(self, pair: Any, embeddings: torch.Tensor) -> None:
+        super().__init__()
+        self.vision_model = pair.vision_model
+        self.visual_projection = getattr(pair, "visual_projection", nn.Identity())
+        self.register_buffer("prompts", nn.functional.normalize(embeddings) * pair.logit_scale.detach().exp())
+        self.register_buffer("bias", getattr(pair, "logit_bias", torch.zeros(1)).detach())
+
+    def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        embeddings = self.visual_projection(self.vision_model(pixel_values).pooler_output)
+        return nn.functional.normalize(embeddings) @ self.prompts.T + self.bias
+
+
+def zero_shot(pair: Any, name: str, class_names: Sequence[str] | None) -> ZeroShot:
+    import transformers
+
+    if (kind := pair.config.model_type) not in ("siglip", "clip"):
+        raise ValueError(f"{name} is an image-text model of type {kind!r}. Only SigLIP and CLIP can be zero-shot here.")
+    if class_names is None or not len(class_names):
+        raise ValueError(
+            f"{name} is an image-text model, with no classes of its own. For a zero-shot classifier, give its prompts, "
+            "as in class_names=['a zebra', 'a horse']. For a new head to train, give n_classes."
+        )
+    length = pair.config.text_config.max_position_embeddings  # SigLIP was trained on texts padded to the full length
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    tokens = tokenizer(list(map(str, class_names)), padding="max_length", max_length=length)["input_ids"]
+    if max(map(len, tokens)) > length:
+        raise ValueError(f"A prompt is longer than the {length} tokens that {name} reads. Shorten it.")
+    project = getattr(pair, "text_projection", nn.Identity())
+    with torch.no_grad():
+        parts = [project(pair.text_model(ids).pooler_output) for ids in torch.tensor(tokens).split(64)]
+    return ZeroShot(pair, torch.cat(parts)).eval()
 
 
 # Where a network runs, and in which precision.
@@ -281,11 +365,10 @@ def place(model: nn.Module, device: torch.device, dtype: DType) -> tuple[nn.Modu
     wanted = _DTYPES[name]
     # Half precision runs under autocast, on the float32 weights as they are.
     stored = own if own == torch.float32 and wanted.itemsize == 2 else wanted
+    if device.type == "mps" and stored == torch.float64:
+        raise ValueError("An Apple GPU has no float64. Give dtype='float32', or device='cpu'.")
     if stored != own or any(tensor.device != device for tensor in tensors):
         with torch.inference_mode(False):
-            try:
-                model = independent_copy(model).to(device, stored)
-            except RuntimeError as error:
-                error.add_note(f"This came from copying the model to {device} as {stored}. Move it there yourself.")
-                raise
+            model = independent_copy(model).to(stored).to(device)
+        forget_caches(model)
     return model, stored, wanted

@@ -1,8 +1,7 @@
 """From whatever a model returns to one row of logits an input."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -23,13 +22,59 @@ class Output:
     n: int
     squash: str | None = None
     unsquashed: torch.Tensor | None = None
-    has_rows: bool = True  # False if its first axis is known not to be the batch
+    n_names: int = 0  # the number of class names that the model has
+    has_rows: bool = True  # False if a batch of another size showed that its first axis is not the batch
+
+    @property
+    def scores(self) -> torch.Tensor:
+        """(inputs, classes), as the model gives them."""
+        scores = scores_in(self.raw)
+        # Features often lie beside the logits, and look just like them. Only the number of classes tells them apart.
+        tables = [x for x in tensors_in(self.raw) if x.ndim > 1 and _has_rows(x, self.n)]
+        widths = [x.numel() // self.n for x in tables]
+        if len(set(widths)) > 1 and _named_logits(self.raw) is None:
+            if self.n_names not in widths:
+                raise ValueError(
+                    f"The model returns several tensors, of widths {widths}, and nothing shows which holds the logits. "
+                    "Return a dict with the key 'logits'. Except in train, it is also enough to give load_model the "
+                    "class_names, or target= a function, such as lambda output: output[1][:, 0]."
+                )
+            scores = tables[widths.index(self.n_names)]
+        if scores is None or not (self.has_rows and _has_rows(scores, self.n)):
+            shape = "no tensor" if scores is None else f"shape {tuple(scores.shape)}"
+            raise ValueError(
+                f"The model's output is not one row of class logits an image: it has {shape} for {self.n} images. "
+                "Give target= a function from its output to one value an input."
+            )
+        return scores.reshape(self.n, -1)
 
     @property
     def logits(self) -> torch.Tensor:
-        if not self.has_rows:
-            raise _not_logits(self.raw, self.n)
-        return logits_of(self.raw if self.unsquashed is None else self.unsquashed, self.n)
+        """(inputs, classes), before any sigmoid or softmax."""
+        return self.scores if self.unsquashed is None else self.unsquashed
+
+
+def logits_of(raw: Any, n: int | None = None) -> torch.Tensor:
+    """(inputs, classes), from a model's output for `n` inputs."""
+    scores = scores_in(raw)
+    if n is None:
+        n = len(scores) if scores is not None and scores.ndim else 1
+    return Output(raw, n).scores
+
+
+def scores_in(raw: Any) -> torch.Tensor | None:
+    named = _named_logits(raw)
+    return first_tensor(raw) if named is None else named
+
+
+def _named_logits(raw: Any) -> torch.Tensor | None:
+    return raw.get("logits") if isinstance(raw, Mapping) else getattr(raw, "logits", None)
+
+
+def _has_rows(scores: torch.Tensor, n: int) -> bool:
+    """Axes of length one do not count. `squeeze` takes the batch axis from a batch of one."""
+    sizes = [size for size in scores.shape if size != 1]
+    return len(sizes) <= 1 if n == 1 else sizes[:1] == [n] and len(sizes) <= 2
 
 
 class Squashes(TorchFunctionMode):
@@ -37,70 +82,37 @@ class Squashes(TorchFunctionMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._calls: list[tuple[str, torch.Tensor, torch.Tensor]] = []
+        self._calls: list[tuple[str, torch.Tensor, torch.Tensor]] = []  # each one's name, input and result
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = _SQUASHES.get(getattr(func, "__name__", "").rstrip("_"))
         if not (name and args and args[0].squeeze().ndim <= 2):
             return func(*args, **kwargs or {})
-        before, result = args[0].clone(), func(*args, **kwargs or {})
-        self._calls.append((name, before, result))
-        return result
+        before = args[0].clone()  # the function may work in place
+        after = func(*args, **kwargs or {})
+        self._calls.append((name, before, after))
+        return after
 
-    def explain(self, raw: Any, n: int) -> Output:
-        scores = scores_in(raw)
-        if scores is None or not _has_rows(scores, n) or not scores.is_floating_point():
-            return Output(raw, n)
-        rows = scores.reshape(n, -1)
+    def undo(self, output: Output) -> Output:
+        """The output with its logits, if its scores are probabilities."""
+        try:
+            scores = output.scores  # (inputs, classes)
+        except ValueError:
+            return output
+        if not scores.is_floating_point():
+            return output
+        n, n_classes = scores.shape
         for name, before, after in reversed(self._calls):
-            if after.numel() == rows.numel() and torch.allclose(after.reshape(n, -1).float(), rows.float(), atol=1e-3):
-                return Output(raw, n, name, before.reshape(n, -1))
-            if name == "softmax" and rows.shape[1] == 1 and after.shape == (n, 2):  # one side of a binary choice
-                for side in (side for side in (0, 1) if torch.equal(after[:, side], rows[:, 0])):
-                    with torch.set_grad_enabled(scores.requires_grad):
-                        return Output(raw, n, "sigmoid", (before[:, side] - before[:, 1 - side])[:, None])
-        if rows.shape[1] > 1 and rows.min() >= 0 and (rows.sum(1) - 1).abs().max() < 1e-4:  # written out by hand
-            with torch.set_grad_enabled(scores.requires_grad):
-                return Output(raw, n, "softmax", scores.reshape(n, -1).clamp(min=torch.finfo(rows.dtype).tiny).log())
-        return Output(raw, n)
-
-
-def logits_of(output: Any, n: int | None = None) -> torch.Tensor:
-    """(inputs, classes), from a model's output for `n` inputs."""
-    scores = scores_in(output)
-    n = n or (len(scores) if scores is not None and scores.ndim else 1)
-    if scores is None or not _has_rows(scores, n):
-        raise _not_logits(output, n)
-    return scores.reshape(n, -1)
-
-
-def _not_logits(output: Any, n: int) -> ValueError:
-    shape = "no tensor" if (scores := scores_in(output)) is None else f"shape {tuple(scores.shape)}"
-    return ValueError(
-        f"The model's output is not one row of class logits an image: it has {shape} for {n} images. "
-        "Give target= a function from its output to one value an input."
-    )
-
-
-def warn_of_rivals(output: Output) -> None:
-    """Features often come before the logits in a tuple, and look just like them."""
-    widths = [x.numel() // output.n for x in tensors_in(output.raw) if x.ndim > 1 and _has_rows(x, output.n)]
-    if len(set(widths)) > 1 and not (isinstance(output.raw, Mapping) and "logits" in output.raw):
-        warnings.warn(
-            f"The model returns several tensors, of widths {widths}, and the first is taken for the logits. "
-            "If it is not, give target= a function of the output, such as lambda output: output[1][:, 0].",
-            stacklevel=1,
-        )
-
-
-def scores_in(output: Any) -> torch.Tensor | None:
-    return output["logits"] if isinstance(output, Mapping) and "logits" in output else first_tensor(output)
-
-
-def _has_rows(scores: torch.Tensor, n: int) -> bool:
-    """Axes of length one do not count. `squeeze` takes the batch axis from a batch of one."""
-    sizes = [size for size in scores.shape if size != 1]
-    return len(sizes) <= 1 if n == 1 else sizes[:1] == [n] and len(sizes) <= 2
+            if after.numel() == scores.numel() and after.reshape(n, -1).float().allclose(scores.float(), atol=1e-3):
+                return replace(output, squash=name, unsquashed=before.reshape(n, -1))
+            if name == "softmax" and n_classes == 1 and after.shape == (n, 2):
+                for side in (0, 1):  # one side of a softmax of two is the sigmoid of their difference
+                    if torch.equal(after[:, side], scores[:, 0]):
+                        difference = before[:, side] - before[:, 1 - side]
+                        return replace(output, squash="sigmoid", unsquashed=difference[:, None])
+        if n_classes > 1 and scores.min() >= 0 and (scores.sum(1) - 1).abs().max() < 1e-4:  # written out by hand
+            return replace(output, squash="softmax", unsquashed=scores.clamp(min=torch.finfo(scores.dtype).tiny).log())
+        return output
 
 
 # What is being explained: a class's logit, or any function of the model's output.
@@ -120,7 +132,8 @@ class Target:
         if self.function is None:
             logits, column = self._logits(output)
             return logits[:, column]
-        value, n = self.function(output.raw), output.n
+        value = self.function(output.raw)
+        n = output.n
         if not torch.is_tensor(value) or value.shape not in ((n,), (n, 1)):
             given = tuple(value.shape) if torch.is_tensor(value) else type(value).__name__
             raise ValueError(f"The target function must give a tensor of one value an input: ({n},), not {given}.")
@@ -133,7 +146,8 @@ class Target:
         logits, column = self._logits(output)
         if _stands_alone(output):
             return logits[:, column]
-        return logits[:, column] - (logits.sum(1) - logits[:, column]) / (logits.shape[1] - 1)
+        mean_of_others = (logits.sum(1) - logits[:, column]) / (logits.shape[1] - 1)
+        return logits[:, column] - mean_of_others
 
     def answer(self, output: Output) -> torch.Tensor | None:
         """The class that the model chose or, where this one stands alone, whether it did."""
@@ -149,8 +163,8 @@ class Target:
     def _logits(self, output: Output) -> tuple[torch.Tensor, int]:
         """The logits, and this target's column."""
         assert self.index is not None
-        logits, n_outputs = output.logits, output.logits.shape[1]
-        warn_of_rivals(output)
+        logits = output.logits
+        n_outputs = logits.shape[1]
         if (n_outputs, self.n_names) == (1, 2) and self.index < 2:  # the lone logit speaks for the second class
             return (logits if self.index else -logits), 0
         if self.n_names not in (0, n_outputs) and isinstance(self.label, str):

@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import EllipsisType
 from typing import Any, TypeVar
 
@@ -26,7 +26,7 @@ from helpers.network.hooks import (
     with_first_tensor,
 )
 from helpers.network.models import Device, DType, Preprocess, card_of, choose_device, place
-from helpers.network.outputs import Output, Squashes, Target, scores_in
+from helpers.network.outputs import Output, Squashes, Target
 
 Layers = str | Sequence[str]
 Visit = Callable[[str, torch.Tensor], torch.Tensor | None]
@@ -63,7 +63,9 @@ class Probe:
             raise TypeError(
                 f"Give a layer's name or a list of them, not {layers!r}. helpers.list_layers(model) shows them."
             )
-        self.layers = [] if layers is ... else list(dict.fromkeys([layers] if isinstance(layers, str) else layers))
+        if isinstance(layers, str):
+            layers = [layers]
+        self.layers = [] if layers is ... else list(dict.fromkeys(layers))
         self.captured = self.layers
         self._homes = {} if layers is ... else find_layers(model, self.layers)
         if pool is not None:
@@ -81,8 +83,9 @@ class Probe:
         self.batch_axes: dict[str, int | None] = {}
         self._known_input: torch.Size | None = None  # the shape for which a whole pass has shown `geometry`
         self._faults: dict[str, str] | None = None  # what the trial pass found
+        self._tried_in_company = False  # a trial on one image cannot show a dependence on the batch
         self._squashes = True  # whether the output may be probabilities
-        self._has_rows: bool | None = None  # whether the output's first axis is the batch
+        self._has_rows = True  # whether the output's first axis may be the batch
         self._channels_last = self.device.type != "mps"  # there, such a batch can get wrong gradients from BatchNorm
 
     def with_logits(self) -> "Probe":
@@ -118,8 +121,8 @@ class Probe:
             part = batch[start : start + self.batch_size]
             try:
                 result = step(part)
-            except torch.OutOfMemoryError:
-                if len(part) == 1:
+            except RuntimeError as error:
+                if len(part) == 1 or not is_out_of_memory(error):
                     raise
                 self.batch_size = len(part) // 2
                 warnings.warn(f"The device ran out of memory, so batch_size is now {self.batch_size}.", stacklevel=1)
@@ -180,9 +183,10 @@ class Probe:
 
     def _check(self, batch: Batch, needed: list[str]) -> None:
         """Make the trial pass, once, and refuse if it found fault with one of the `needed` layers."""
-        if self._faults is None:
+        if self._faults is None or len(batch) > 1 and not self._tried_in_company:
             tolerance = 0.1 if self.dtype.itemsize == 2 else 0.01  # well above rounding, also on a GPU
             self._faults = trial.find_faults(self._values, batch, tolerance)
+            self._tried_in_company = len(batch) > 1
         for layer in needed:
             if layer in self._faults:
                 subject = "The model's output" if layer == LOGITS else f"The output of layer {layer!r}"
@@ -199,8 +203,10 @@ class Probe:
             self._attempt(lambda x: self.run(x, keep, stop=True), batch)
         else:
             output = self._attempt(lambda x: self._output(x, keep), batch)
-            with suppress(ValueError):
+            try:
                 by_layer[LOGITS] = output.logits
+            except ValueError:
+                self._has_rows = False
         return by_layer
 
     def gradients(
@@ -259,7 +265,8 @@ class Probe:
                 waiting.remove(layer)
                 values, axis = self._locate(layer, output, batch, clues)
                 new = visit(layer, values.movedim(axis, 0) if axis else values)
-                output = output if new is None else with_first_tensor(output, new.movedim(0, axis) if axis else new)
+                if new is not None:
+                    output = with_first_tensor(output, new.movedim(0, axis) if axis else new)
             if stop and not is_new and not waiting:
                 raise _DeepEnough
             return output
@@ -279,19 +286,14 @@ class Probe:
         return output
 
     def _output(self, batch: Batch, visit: Visit) -> Output:
-        n, squashes = len(batch), Squashes()
+        squashes = Squashes()
         with squashes if self._squashes else nullcontext():
             raw = self.run(batch, visit)
-        if self._has_rows is None and n > 1 and getattr(scores_in(raw), "shape", ())[:1] == (n,):
-            self._has_rows = True
-            if getattr(scores_in(raw), "shape", None) in ((n,), (n, n)):  # which may be so by chance
-                other = self.run(batch[[0] * (3 if n == 2 else 2)], lambda layer, values: None)
-                self._has_rows = len(scores_in(other)) != n  # type: ignore[arg-type]
-        if self._has_rows is False:
-            return Output(raw, n, has_rows=False)
-        with torch.inference_mode(False):
-            output = squashes.explain(raw, n) if self._squashes else Output(raw, n)
-        self._squashes = output.squash is not None
+        output = Output(raw, len(batch), n_names=len(self.card.class_names or ()), has_rows=self._has_rows)
+        if self._squashes:
+            with torch.inference_mode(False), torch.enable_grad():
+                output = squashes.undo(output)
+            self._squashes = output.squash is not None
         return output
 
     def _attempt(self, step: Callable[[Batch], T], batch: Batch) -> T:
@@ -301,9 +303,9 @@ class Probe:
             if self._channels_last and batch.main.ndim == 4:
                 try:
                     return step(batch.map(_channels_last))
-                except torch.OutOfMemoryError:
-                    raise
-                except RuntimeError:
+                except RuntimeError as error:
+                    if is_out_of_memory(error):
+                        raise
                     self._channels_last = False
             return step(batch.map(torch.clone))
         except _UnclearAxis:
@@ -315,12 +317,14 @@ class Probe:
 
     def _locate(self, layer: str, output: Any, batch: Batch, clues: Clues | None) -> tuple[torch.Tensor, int]:
         """The layer's main output, and its batch axis. Recurrent and attention layers often put their steps first."""
-        values, n = first_tensor(output), len(batch)
+        values = first_tensor(output)
+        n = len(batch)
         axis = None
         if values is not None and values.ndim > 1:
             if layer not in self.batch_axes and n in values.shape:
                 is_map = values.ndim == 4 and any(isinstance(x, nn.Conv2d) for x in self.module(layer).modules())
-                if len(values) != n or n > 1 and n in values.shape[1:] and not is_map:
+                could_be_another = n > 1 and n in values.shape[1:] and not is_map
+                if len(values) != n or could_be_another:
                     raise _UnclearAxis
                 if n > 1:
                     self.batch_axes[layer] = 0
@@ -328,7 +332,8 @@ class Probe:
         if values is None or axis is None or values.shape[axis] != n:
             given = "no tensor" if values is None else f"shape {tuple(values.shape)}"
             raise ValueError(f"Layer {layer!r} gives {given} for {n} images, not a row an image. Choose another.")
-        shape, known = values.movedim(axis, 0).shape[1:], self.geometry.get(layer)
+        shape = values.movedim(axis, 0).shape[1:]
+        known = self.geometry.get(layer)
         if known and known.shape != shape and (self.pool is None or not clues):
             raise ValueError(f"Layer {layer!r} gave shape {known.shape}, then {tuple(shape)}. Resize all images alike.")
         if clues:
@@ -353,8 +358,14 @@ class Probe:
 
 def check_finite(what: str, items: Sequence[Item], layer: str, sums: torch.Tensor) -> None:
     """`sums` has one value an image, which is finite only if all that image's values are."""
-    if bad := (~sums.isfinite()).nonzero()[:1].tolist():
-        raise ValueError(f"Layer {layer!r} has NaN or infinite {what} for {items[bad[0][0]]}.")
+    bad = (~sums.isfinite()).nonzero()
+    if len(bad):
+        raise ValueError(f"Layer {layer!r} has NaN or infinite {what} for {items[int(bad[0, 0])]}.")
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """An Apple GPU raises a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
 
 
 def _channels_last(tensor: torch.Tensor) -> torch.Tensor:

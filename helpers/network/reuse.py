@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from helpers.base.digests import bytes_of, sketch, weights_digest, without_addresses
+from helpers.base.digests import bytes_of, digest_of_facts, sketch, weights_digest, without_addresses
 from helpers.data.images import Item
 from helpers.network.probe import Probe
 
@@ -28,7 +28,7 @@ def model_key(probe: Probe) -> dict[str, Any]:
     """What can be known of a model without running it."""
     return {
         "weights": weights_digest(probe.model),
-        "architecture": hashlib.sha256(_description(probe.model).encode()).hexdigest(),
+        "architecture": digest_of_facts(architecture(probe.model)),
         "pool": probe.pool,
         "precision": str(probe.dtype),
     }
@@ -49,7 +49,7 @@ def samples(sets: Iterable[Sequence[Item]]) -> list[Item]:
     return chosen
 
 
-def _description(model: nn.Module) -> str:
+def architecture(model: nn.Module) -> list[str]:
     """The layers, and plain attributes such as a threshold. Whole numbers are left out, since they may count calls."""
     attributes = [
         (name, value)
@@ -57,4 +57,4 @@ def _description(model: nn.Module) -> str:
         for name, value in vars(module).items()
         if isinstance(value, float | bool | str | tuple) and name != "training"
     ]
-    return without_addresses([model, attributes])
+    return [without_addresses(model), without_addresses(attributes)]

@@ -5,18 +5,18 @@ import shutil
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
-from itertools import count, groupby
+from itertools import count, groupby, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from helpers.base.digests import digest_of_facts, weights_digest, without_addresses
+from helpers.base.digests import digest_of_facts, weights_digest
 from helpers.base.files import StrPath, atomic, check_format, make_folder, write_json
 from helpers.base.locks import locked
 from helpers.base.threads import torch_threads, workers
@@ -24,10 +24,21 @@ from helpers.data.images import Item
 from helpers.network.compiled import Compiled
 from helpers.network.feeding import Batch
 from helpers.network.probe import Probe
+from helpers.network.reuse import N_SAMPLES, architecture
 
 FORMAT, VERSION = "conceptbook activations", 1
 SPARE_BYTES = 10**9  # left free on the disk
 TEMPORARY = "conceptbook-temporary-"  # how the folder of a store that lasts for one call is named
+
+
+Activations = dict[str, torch.Tensor]  # by layer
+
+
+class _Shelf(NamedTuple):
+    """Where one layer's files lie, and a tensor like the one in each."""
+
+    folder: Path
+    like: torch.Tensor
 
 
 class Store:
@@ -35,134 +46,205 @@ class Store:
 
     A file is named for the input as the network gets it, so the preprocessing counts.
     Files are written whole and never changed, so processes may share a store.
+
+    n_images: how many there will be in all, from a caller that asks several times.
+    sets: the sets that the images come from, from a caller that asks for several sets at once.
     """
 
-    def __init__(self, path: StrPath, probe: Probe, compiled: Compiled | None = None, n_images: int = 0) -> None:
-        self._root, self._probe, self._compiled = Path(path).expanduser() / "activations", probe, compiled
+    def __init__(
+        self,
+        path: StrPath,
+        probe: Probe,
+        compiled: Compiled | None = None,
+        n_images: int = 0,
+        sets: Sequence[Sequence[Item]] = (),
+    ) -> None:
+        self.n_served = 0
+        self._root = Path(path).expanduser() / "activations"
+        self._probe = probe
+        self._source = compiled or probe
+        self._sets = sets
+        self._n_left = n_images
         self._writing = True
+        self._announced = False
+        self._network = [weights_digest(probe.model), architecture(probe.model), probe.pool, probe.dtype]
+        self._shelves: dict[str, _Shelf] = {}  # by layer
+        self._witnessed: dict[Path, torch.Tensor] = {}  # the folders whose witness agrees with the model
+        self._begun: set[Path] = set()  # those that this store made
+        probe.feeder.hashing = True
+
         make_folder(self._root)
-        if (index := self._root / "store.json").exists():
-            with suppress(json.JSONDecodeError):
+        index = self._root / "store.json"
+        if index.exists():
+            with suppress(json.JSONDecodeError, UnicodeDecodeError):
                 check_format(index, json.loads(index.read_bytes()), FORMAT, VERSION)
         else:
             with suppress(OSError):  # a full disk is reported when the first activations are refused
                 write_json(index, {"format": FORMAT, "format_version": VERSION})
-        self._shelves: dict[str, dict[str, tuple[Path, torch.Tensor]]] = {}  # by input shape and layer
-        self._network = [weights_digest(probe.model), _settings(probe.model), probe.pool, probe.dtype]
-        self._n_left, self._announced = n_images, False  # `n_images` is for a caller that asks several times
-        self.n_served = 0
-        probe.feeder.hashing = True
 
-    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
-        self._n_left, size = max(self._n_left, len(items)), self._probe.batch_size
-        yield from self._decoded(items, 0, size)  # the first batch shows which folders to look in
-        for is_kept, run in groupby(range(size, len(items), size), lambda i: self._has(items[i : i + size])):
+    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, Activations]]:
+        if not items:
+            return
+        self._n_left = max(self._n_left, len(items))
+        self._choose_shelves(items[0], self._sets or [items])
+        size = self._probe.batch_size
+        for is_kept, run in groupby(range(0, len(items), size), lambda start: self._has(items[start : start + size])):
             starts = list(run)
-            yield from (self._kept if is_kept else self._decoded)(items, starts[0], starts[-1] + size)
+            serve = self._kept if is_kept else self._decoded
+            for offset, rows in serve(items[starts[0] : starts[-1] + size]):
+                yield starts[0] + offset, rows
 
-    def _decoded(self, items: Sequence[Item], start: int, stop: int) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
-        for offset, rows in (self._compiled or self._probe).activations(items[start:stop], self.capture):
-            yield start + offset, rows
+    # Which folders hold what this model gives now. No digest shows a hook, a switch or a changed line of code, so the
+    # model runs again on a few images. If it answers otherwise than a folder's files, it gets the next folder.
 
-    def _has(self, items: Sequence[Item]) -> bool:
-        folders = [folder for folder, _ in next(iter(self._shelves.values())).values()]
-        names = map(self._probe.feeder.name_of, items)
-        return all(name and all((folder / name).exists() for folder in folders) for name in names)
-
-    def _kept(self, items: Sequence[Item], start: int, stop: int) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
-        """Files that need not even be decoded."""
-        shelves, size = next(iter(self._shelves.values())), self._probe.batch_size
-        stop = min(stop, len(items))
-        # New memory costs as much as the reading, so three batches take turns: the caller's, and two being read.
-        turns = [{x: like.new_empty(size, *like.shape) for x, (_, like) in shelves.items()} for _ in range(3)]
-
-        def read(first: int) -> dict[str, torch.Tensor] | None:
-            names = list(map(self._probe.feeder.name_of, items[first : min(first + size, stop)]))
-            rows = {layer: x[: len(names)] for layer, x in turns[first // size % 3].items()}
-            files = ((shelves[x][0] / str(name), rows[x][i]) for x in rows for i, name in enumerate(names))
-            return rows if all(_read(*file) for file in files) else None
-
-        with workers() as threads, torch_threads(1):
-            ahead = deque(threads.submit(read, first) for first in (start, start + size))
-            for first in range(start, stop, size):
-                rows = ahead.popleft().result()
-                ahead.append(threads.submit(read, first + 2 * size))
-                if rows is None:  # a damaged file
-                    yield from self._decoded(items, first, min(first + size, stop))
-                    continue
-                n = len(next(iter(rows.values())))
-                self._n_left, self.n_served = self._n_left - n, self.n_served + n
-                yield first, {layer: x.to(self._probe.device) for layer, x in rows.items()}
-
-    def capture(self, batch: Batch) -> dict[str, torch.Tensor]:
-        shelves = self._shelves_for(batch)
-        rows = {layer: like.new_empty(len(batch), *like.shape) for layer, (_, like) in shelves.items()}
-        missing = [
-            i
-            for i, digest in enumerate(batch.digests)
-            if not all(_read(folder / digest, rows[layer][i]) for layer, (folder, _) in shelves.items())
-        ]
-        rows = {layer: x.to(self._probe.device) for layer, x in rows.items()} if len(missing) < len(batch) else {}
-        if missing:
-            self._announce(sum(like.nbytes for _, like in shelves.values()))
-            fresh = (self._compiled or self._probe).capture(batch[missing])
-            for layer, values in fresh.items():
-                for i, row in zip(missing, values.cpu(), strict=True):
-                    if row.sum().isfinite():
-                        self._write(shelves[layer][0] / batch.digests[i], row.numpy().data, _checksum(row))
-                if layer in rows:
-                    rows[layer][missing] = values
-            rows = rows or fresh
-        self._n_left -= len(batch)
-        self.n_served += len(batch) - len(missing)
-        return rows
-
-    def _shelves_for(self, batch: Batch) -> dict[str, tuple[Path, torch.Tensor]]:
-        """By layer: its folder, and a tensor like one image's activations.
-
-        Weights and settings do not show a change in a model's code. So each folder keeps its first input with the
-        answer to it, and a model that now answers otherwise gets the next folder.
-        """
-        shapes = repr([(name, x.shape[1:], x.dtype) for name, x in batch.tensors.items()])
-        if shapes not in self._shelves:
-            answers: dict[str, dict[str, torch.Tensor]] = {}  # by the input's digest, so that layers share a pass
-
-            def answer(one: Batch, layer: str) -> torch.Tensor:
-                if one.digests[0] not in answers:
-                    answers[one.digests[0]] = self._probe.capture(one.map(self._probe.feeder.placed))
-                return answers[one.digests[0]][layer][0].cpu()
-
+    def _choose_shelves(self, first_item: Item, sets: Sequence[Sequence[Item]]) -> None:
+        first = self._batch_of(first_item)
+        shapes = repr([(name, x.shape[1:], x.dtype) for name, x in first.tensors.items()])
+        keys = {layer: digest_of_facts([*self._network, shapes, layer])[:24] for layer in self._probe.captured}
+        refused: set[Path] = set()
+        while True:
             with ExitStack() as stack:  # or else two models that answer differently could claim one new folder
                 with suppress(OSError):  # a store that cannot be written to can still be read
                     stack.enter_context(locked(self._root, "store", wait=True))
-                self._shelves[shapes] = {
-                    layer: self._shelf(
-                        digest_of_facts([*self._network, shapes, layer]), batch[:1], partial(answer, layer=layer)
-                    )
-                    for layer in self._probe.captured
-                }
-        return self._shelves[shapes]
+                answers: dict[str, Activations] = {}  # by the input's digest, so that layers share a pass
+                self._shelves = {layer: self._shelf(layer, key, first, refused, answers) for layer, key in keys.items()}
+            stale = self._stale_folders(sets)
+            if not stale:
+                return
+            refused |= stale
 
-    def _shelf(self, key: str, first: Batch, answer: Callable[[Batch], torch.Tensor]) -> tuple[Path, torch.Tensor]:
-        folders = (self._root / f"{key[:24]}-{i}" for i in count())
-        while (folder := next(folders)).exists():
+    def _shelf(self, layer: str, key: str, first: Batch, refused: set[Path], answers: dict[str, Activations]) -> _Shelf:
+        """Each folder keeps its first input, with the answer to it, as a witness. This finds one that still holds."""
+
+        def answer(one: Batch) -> torch.Tensor:
+            if one.digests[0] not in answers:
+                answers[one.digests[0]] = self._probe.capture(one.map(self._probe.feeder.placed))
+            return answers[one.digests[0]][layer][0].cpu()
+
+        for folder in (self._root / f"{key}-{i}" for i in count()):
+            if folder in refused:
+                continue
+            if folder in self._witnessed:
+                break
+            if not folder.exists():
+                witness = {f"input {name}": x.cpu().contiguous() for name, x in first.tensors.items()}
+                witness["answer"] = answer(first)
+                witness["digest"] = torch.tensor([*bytes.fromhex(first.digests[0])]).byte()
+                self._write(folder / "witness", safetensors.torch.save(witness))
+                self._witnessed[folder] = witness["answer"]
+                self._begun.add(folder)
+                break
             with suppress(OSError, SafetensorError, KeyError):
-                tensors = safetensors.torch.load((folder / "witness").read_bytes())
-                stored, digest = tensors.pop("answer"), tensors.pop("digest").numpy().tobytes().hex()
-                now = answer(Batch({name: tensors[f"input {name}"] for name in first.tensors}, [digest]))
+                witness = safetensors.torch.load((folder / "witness").read_bytes())
+                inputs = {name: witness[f"input {name}"] for name in first.tensors}
+                now = answer(Batch(inputs, [witness["digest"].numpy().tobytes().hex()]))
                 tolerance = 1e-4 * float(now.abs().mean())  # devices and thread counts round differently
-                if stored.shape == now.shape and torch.allclose(stored, now, 1e-4, tolerance):
-                    return folder, now
-        witness = {f"input {name}": x.cpu().contiguous() for name, x in first.tensors.items()}
-        witness |= {"answer": answer(first), "digest": torch.tensor([*bytes.fromhex(first.digests[0])]).byte()}
-        self._write(folder / "witness", safetensors.torch.save(witness))
-        return folder, witness["answer"]
+                if witness["answer"].shape == now.shape and torch.allclose(witness["answer"], now, 1e-4, tolerance):
+                    self._witnessed[folder] = now
+                    break
+        return _Shelf(folder, self._witnessed[folder])
+
+    def _stale_folders(self, sets: Sequence[Sequence[Item]]) -> set[Path]:
+        """Run a few stored images of every set again, since a change to a model may show only for one concept."""
+        shelves = {layer: shelf for layer, shelf in self._shelves.items() if shelf.folder not in self._begun}
+        if not shelves:
+            return set()
+
+        def is_stored(item: Item) -> bool:
+            name = self._probe.feeder.name_of(item) or self._batch_of(item).digests[0]
+            return any((shelf.folder / name).exists() for shelf in shelves.values())
+
+        # Batches of other sizes round differently, and more so on a GPU or in half precision.
+        tolerance = 0.05 if self._probe.dtype.itemsize == 2 else 1e-3 if self._probe.device.type == "cpu" else 1e-2
+        stale = set()
+        for items in sets:
+            step = max(1, len(items) // N_SAMPLES)
+            spread = (item for start in range(step) for item in items[start::step])
+            for item in islice(filter(is_stored, spread), N_SAMPLES):
+                one = self._batch_of(item)
+                answers = self._probe.capture(one)
+                for layer, (folder, like) in shelves.items():
+                    stored = torch.empty_like(like)
+                    now = answers[layer][0].cpu()
+                    if _read(folder / one.digests[0], stored) and not (now - stored).norm() <= tolerance * now.norm():
+                        stale.add(folder)
+        return stale
+
+    def _batch_of(self, item: Item) -> Batch:
+        [batch] = self._probe.feeder.batches([item], 1)
+        return batch
+
+    # Reading and writing
+
+    def _has(self, items: Sequence[Item]) -> bool:
+        names = map(self._probe.feeder.name_of, items)
+        return all(name and all((x.folder / name).exists() for x in self._shelves.values()) for name in names)
+
+    def _kept(self, items: Sequence[Item]) -> Iterator[tuple[int, Activations]]:
+        """For files that need not even be decoded."""
+        size = self._probe.batch_size
+        # New memory costs as much as the reading, so three batches take turns: the caller's, and two being read.
+        buffers = [self._empty(size) for _ in range(3)]
+
+        def read(start: int) -> Activations | None:
+            names = [str(self._probe.feeder.name_of(item)) for item in items[start : start + size]]
+            rows = {layer: x[: len(names)] for layer, x in buffers[start // size % 3].items()}
+            return None if self._fill(rows, names) else rows
+
+        with workers() as threads, torch_threads(1):
+            ahead = deque(threads.submit(read, start) for start in (0, size))
+            for start in range(0, len(items), size):
+                chunk = items[start : start + size]
+                rows = ahead.popleft().result()
+                ahead.append(threads.submit(read, start + 2 * size))
+                if rows is None:  # a damaged file
+                    yield from ((start + offset, fresh) for offset, fresh in self._decoded(chunk))
+                    continue
+                self._n_left -= len(chunk)
+                self.n_served += len(chunk)
+                yield start, {layer: x.to(self._probe.device) for layer, x in rows.items()}
+
+    def _decoded(self, items: Sequence[Item]) -> Iterator[tuple[int, Activations]]:
+        return self._source.activations(items, self._capture)
+
+    def _capture(self, batch: Batch) -> Activations:
+        """Read the activations that are stored, and compute and store the rest."""
+        rows = self._empty(len(batch))
+        missing = self._fill(rows, batch.digests)
+        fresh = {}
+        if missing:
+            self._announce(sum(shelf.like.nbytes for shelf in self._shelves.values()))
+            fresh = self._source.capture(batch[missing])
+        for layer, values in fresh.items():
+            for i, row in zip(missing, values.cpu(), strict=True):
+                if row.sum().isfinite():
+                    self._write(self._shelves[layer].folder / batch.digests[i], row.numpy().data, _checksum(row))
+        self._n_left -= len(batch)
+        self.n_served += len(batch) - len(missing)
+        if len(missing) == len(batch):
+            return fresh
+        rows = {layer: x.to(self._probe.device) for layer, x in rows.items()}
+        for layer, values in fresh.items():
+            rows[layer][missing] = values
+        return rows
+
+    def _empty(self, n: int) -> Activations:
+        return {layer: shelf.like.new_empty(n, *shelf.like.shape) for layer, shelf in self._shelves.items()}
+
+    def _fill(self, rows: Activations, names: Sequence[str]) -> list[int]:
+        """Read each named image's files into its row. Return the positions of those that lack one."""
+        return [
+            i
+            for i, name in enumerate(names)
+            if not all(_read(shelf.folder / name, rows[layer][i]) for layer, shelf in self._shelves.items())
+        ]
 
     def _announce(self, bytes_an_image: int) -> None:
         if self._announced or not self._writing:
             return
         self._announced = True
-        needed, free = self._n_left * bytes_an_image, shutil.disk_usage(self._root).free
+        needed = self._n_left * bytes_an_image
+        free = shutil.disk_usage(self._root).free
         sizes = f"up to {_size(needed)} for {self._n_left:,} images, and {_size(free)} is free"
         if needed + min(needed, SPARE_BYTES) > free:
             self._give_up(f"they need {sizes}")
@@ -194,13 +276,6 @@ def _read(path: Path, row: torch.Tensor) -> bool:
 def _checksum(row: torch.Tensor) -> bytes:
     """A plain sum, which runs at the speed of memory. It is inverted, so that a file of zeros does not pass."""
     return (~row.numpy().view(np.uint32).sum(dtype=np.uint32)).tobytes()
-
-
-def _settings(model: torch.nn.Module) -> list[object]:
-    """Plain attributes, such as a threshold. Whole numbers are left to the witness, since they may count calls."""
-    attributes = (pair for module in model.modules() for pair in vars(module).items())
-    plain = [(name, x) for name, x in attributes if isinstance(x, float | bool | str | tuple) and name != "training"]
-    return [without_addresses(x) for x in (model, plain)]
 
 
 def _size(n_bytes: int) -> str:

@@ -62,7 +62,8 @@ def keeps_positions(layer_output: Callable[[Batch], torch.Tensor], geometry: Geo
 
     # The image as it is, and then with noise in each quarter.
     images = image.repeat(5, 1, 1, 1)
-    noise = torch.randn(image.shape, generator=torch.Generator().manual_seed(0)).to(image)
+    # An unusual seed: an input that was itself drawn with this one would only be rescaled, which a LayerNorm undoes.
+    noise = torch.randn(image.shape, generator=torch.Generator().manual_seed(738_291)).to(image)
     noise *= image.std().clamp(min=0.2) / 2
     for i, (rows, columns) in enumerate(_corners(image.shape[1:], share=2), start=1):
         images[i, :, rows, columns] += noise[:, rows, columns]

@@ -60,30 +60,42 @@ def other_head(network: nn.Module, state: State) -> int | None:
 
 
 def load_weights(network: nn.Module, checkpoint: State, path: object) -> None:
+    """Every tensor of the network must be in the file, and nothing of the file's model may be left over."""
     prefix, *rivals = _prefixes(network, checkpoint, path)
-    restore(network, _under(prefix, checkpoint))
-    own = {_plain(name): name for name in network.state_dict()}
-    state = {own.get(name, name): x for name, x in _under(prefix, checkpoint).items()}
+    stored = _under(prefix, checkpoint)
+    restore(network, stored)
+
+    # Start from the network's own dict, which carries the versions of its layers. Old files lack BatchNorm's counters.
+    state = network.state_dict()
+    own_names = {_plain(name): name for name in state}
+    for name in own_names.values():
+        if not name.endswith("num_batches_tracked"):
+            del state[name]
+    for name, tensor in stored.items():
+        if name in own_names or not _BYSTANDERS.search(name):
+            state[own_names.get(name, name)] = tensor
     try:
-        network.load_state_dict({k: x for k, x in state.items() if _plain(k) in own or not _BYSTANDERS.search(k)})
+        network.load_state_dict(state)
     except RuntimeError as error:
         hint = " For a folder from save_pretrained, use 'hf:<folder>' alone." if hasattr(network, "config") else ""
         raise ValueError(f"The weights in {path} do not fit this architecture.{hint} {str(error)[:500]}") from None
     forget_caches(network)
+
+    parent = prefix[: prefix.rfind("/") + 1]  # the dict that the weights lie in
+    beside = [name for name in _under(parent, checkpoint) if not (parent + name).startswith((prefix, *rivals))]
+    if left_over := [name for name in beside if not _BYSTANDERS.search(name)]:
+        raise ValueError(
+            f"Only {prefix!r} in {path} fits this architecture, and the trained model also had {left_over[:3]}. "
+            f"Pass the whole model as a module or, if those play no part in its answer, save {prefix!r} alone."
+        )
     if rivals:
         warnings.warn(f"{path} holds several sets of weights. {prefix!r} is loaded, and not {rivals}.", stacklevel=1)
-    home = prefix[: prefix.rfind("/") + 1]
-    beside = [x for x in _under(home, checkpoint) if not (home + x).startswith((prefix, *rivals))]
-    if lost := [name for name in beside if not _BYSTANDERS.search(name)]:
-        warnings.warn(
-            f"Only {prefix!r} in {path} is loaded. If {lost[:3]} belong to the model, pass it as a module.",
-            stacklevel=1,
-        )
 
 
 def _prefixes(network: nn.Module, checkpoint: State, path: object) -> list[str]:
     """Those under which the most of the network's names are found. The first is the one to load."""
-    own, counts = {_plain(name) for name in network.state_dict()}, Counter[str]()
+    own = {_plain(name) for name in network.state_dict()}
+    counts: Counter[str] = Counter()
     for name in checkpoint:
         starts = [0, *(match.end() for match in re.finditer("[./]", name))]
         counts.update(name[:start] for start in starts if name[start:] in own)

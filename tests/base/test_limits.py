@@ -1,5 +1,6 @@
 """Sizes past a limit are refused at once, and below it the cost follows the work."""
 
+import ast
 import tracemalloc
 from pathlib import Path
 
@@ -9,8 +10,7 @@ import torch
 from torch import nn
 
 import helpers
-from helpers.base.files import PROJECT
-from helpers.base.messages import LIMITS
+from helpers.base.messages import LIMITS, check_count, check_limit
 from helpers.data import load_images, sampling
 from tests import toys
 
@@ -48,9 +48,23 @@ def test_too_much_is_refused_before_an_image_is_read(cnn, job, changes, message)
         helpers.tcav(cnn, **job | {"concepts": concepts(1)} | changes)
 
 
-def test_the_manual_states_each_limit():
-    page = (PROJECT / "docs/limits.md").read_text(encoding="utf-8")
-    assert [name for name, most in LIMITS.items() if f"| {most:,} |" not in page] == []
+def test_each_limit_is_enforced_by_its_name():
+    """`check_count` takes a name that is not in LIMITS to have no limit, so a misspelt entry would guard nothing."""
+    asked = set()
+    for path in Path(helpers.__file__).parent.rglob("*.py"):
+        if path.name != "messages.py":
+            text = path.read_text(encoding="utf-8")
+            if "check_count" in text or "check_limit" in text:
+                asked |= {node.value for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Constant)}
+    assert set(LIMITS) - asked == set()
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_a_limit_is_allowed_and_one_more_is_not(name):
+    for check in check_count, check_limit:
+        check(name, LIMITS[name])
+        with pytest.raises(ValueError, match=f"the limit is {LIMITS[name]:,}"):
+            check(name, LIMITS[name] + 1)
 
 
 def test_memory_grows_in_step_with_the_concepts():

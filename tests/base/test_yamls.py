@@ -30,7 +30,7 @@ def test_defaults_are_merged():
     [
         ("a0: &a0 x\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40)), "line 16 .* alias"),
         (f"- &long {'x' * 10_000}\n" + "- *long\n" * 600, "5,000,000 characters"),
-        ("a: &a [*a]", "holds it"),
+        ("a: &a [*a]", "recursive"),
         ("[" * 60 + "]" * 60, "50 deep"),
     ],
     ids=["doubling", "long", "circular", "deep"],

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import helpers
 from tests.toys import noise
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model's accuracy")
+pytestmark = [pytest.mark.filterwarnings("ignore:The model's accuracy"), pytest.mark.usefixtures("few_permutations")]
 
 
 class Do(nn.Module):
@@ -86,17 +86,18 @@ def test_tokens_lie_on_the_patch_grid(size, registers):
 @pytest.mark.parametrize(
     ("name", "layer", "channels", "grid"),
     [
-        ("swin_tiny_patch4_window7_224", "layers.1", 192, (28, 28)),
-        ("densenet121", "features.transition2", 256, (14, 14)),
-        ("convnext_atto", "stages.0.blocks.0", 40, (56, 56)),
-        ("test_efficientnet", "blocks.2", 32, (28, 28)),
-        ("pvt_v2_b0", "stages.0.blocks.0", 32, (56, 56)),
+        ("swin_tiny_patch4_window7_224", "layers.1", 192, (8, 8)),
+        ("densenet121", "features.transition2", 256, (4, 4)),
+        ("convnext_atto", "stages.0.blocks.0", 40, (16, 16)),
+        ("test_efficientnet", "blocks.2", 32, (8, 8)),
+        ("pvt_v2_b0", "stages.0.blocks.0", 32, (16, 16)),
     ],
 )
 def test_real_architectures(name, layer, channels, grid):
-    cav, cells = maps(
-        timm.create_model(name), layer, noise(2, 0, shape=(3, 224, 224)) * torch.tensor([[[[1]]], [[[9]]]])
-    )
+    torch.manual_seed(0)
+    options = {"img_size": 64, "depths": (2, 2), "num_heads": (3, 6)} if "swin" in name else {}
+    x = noise(2, 0, shape=(3, 64, 64)) * torch.tensor([[[[1]]], [[[9]]]])
+    cav, cells = maps(timm.create_model(name, **options), layer, x)
     assert (len(cav.vector), cells.shape[1:]) == (channels, grid)
 
 

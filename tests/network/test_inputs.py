@@ -11,14 +11,20 @@ import torch
 import transformers
 from PIL import Image
 from torch import nn
+from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from torchvision.transforms.functional import to_tensor
 
 import helpers
+from helpers.network.feeding import Feeder
+from helpers.network.models import place
 from tests import toys
 from tests.toys import noise
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model's accuracy", "ignore:No image of")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:The model's accuracy", "ignore:No image of"),
+    pytest.mark.usefixtures("few_permutations"),
+]
 
 
 class Two(nn.Module):
@@ -72,9 +78,10 @@ def test_the_second_input_counts_in_the_tracker_the_grid_and_the_store(tmp_path)
     old, random = ([{"image": one_image, "age": x} for x in noise(40, i, 3 * i, (4,))] for i in (1, 0))
     job = (Two(), "mix", {"old": old}, random)
     assert helpers.ConceptTracker(*job, 2, 10).record(0).accuracy.item() > 0.9
-    for _ in range(2):
-        grid = helpers.cav_grid(*job, methods="fastcav", n_sets=2, set_size=10, seed=_, path=tmp_path)
-        assert grid.accuracy.min() > 0.9
+    assert helpers.cav_grid(*job, methods="fastcav", n_sets=2, set_size=10).accuracy.min() > 0.9
+    for seed in range(2):
+        result = helpers.tcav(*job, dicts(4, 2)[0], 0, n_sets=2, set_size=10, seed=seed, path=tmp_path)
+        assert result.table.accuracy.item() > 0.9
 
 
 def test_dicts_train_as_the_keywords_do():
@@ -97,8 +104,8 @@ def test_a_second_input_is_never_dropped_in_silence():
         helpers.predict(Two(), misnamed)
     with pytest.raises(ValueError, match="also needs"):
         helpers.predict(Reversed(), misnamed)
-    for rest in (5.0,), (1, torch.tensor([0, 1.0])):  # more likely labels
-        with pytest.warns(UserWarning, match="taken for a label"):
+    for rest in (5.0,), (1, torch.tensor([0, 1.0])):  # labels, or a second input
+        with pytest.raises(ValueError, match="taken for a label"):
             helpers.predict(Two(), [(x, *rest) for x in images])
     assert_close(helpers.predict(Two(), [(x, 1) for x in images]), Two()(images))
 
@@ -140,14 +147,14 @@ def test_a_model_of_one_channel_gets_grey_pictures(tmp_path):
 
     grey = timm.create_model("test_resnet", in_chans=1, num_classes=2).eval()
     torch.save(grey.state_dict(), tmp_path / "w.pt")
-    model = helpers.load_model("test_resnet", weights=tmp_path / "w.pt")
+    model = helpers.load_model("test_resnet", weights=tmp_path / "w.pt", preprocess="default")
     assert_close(helpers.predict(model, files)[:1], grey(model.card.preprocess(toys.picture(0))[None]))
 
 
-def test_raw_pixels_are_pointed_out_unless_the_model_wants_them(cnn):
+def test_raw_pixels_are_refused_unless_the_model_wants_them(cnn):
     raw = torch.rand(2, 3, 32, 32) * 255
     for model in helpers.load_model("test_resnet", pretrained=False), timm.create_model("test_resnet"):
-        with pytest.warns(UserWarning, match="0 to 255"):
+        with pytest.raises(ValueError, match="0 to 255"):
             helpers.predict(model, raw)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
@@ -181,10 +188,26 @@ def test_a_random_transform_leaves_the_generator_alone(cnn):
     assert torch.equal(before, torch.get_rng_state())
 
 
-def test_the_batch_is_halved_when_memory_runs_out(cnn, job):
+def test_doubles_are_cast_before_they_move(cnn):
+    class Moves(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            if func is torch.Tensor.to and torch.device("meta") in args[1:]:
+                moved.append(args[0].dtype)
+            return func(*args, **kwargs or {})
+
+    moved = []
+    with Moves():
+        Feeder(cnn, None, torch.device("meta"), torch.float32).placed(torch.ones(2, dtype=torch.float64))
+    assert moved == [torch.float32]
+    with pytest.raises(ValueError, match="no float64"):
+        place(cnn, torch.device("mps"), "float64")
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
+def test_the_batch_is_halved_when_memory_runs_out(cnn, job, error):
     def small_device(module, inputs):
         if len(inputs[0]) > 3:
-            raise torch.OutOfMemoryError
+            raise error
 
     expected = helpers.tcav(cnn, **job)
     removal = helpers.ablate(cnn, expected, job["inputs"], 1).change

@@ -2,7 +2,8 @@ import pytest
 import timm
 import torch
 import torchvision
-from safetensors.torch import save_file
+import transformers
+from safetensors.torch import load_file, save_file
 
 import helpers
 from helpers.network.outputs import resolve_target
@@ -113,13 +114,68 @@ def test_a_new_head_keeps_the_pretrained_body(name, head):
     assert torch.equal(next(body.parameters()), next(model.parameters()))
 
 
-def test_a_new_head_on_torchvisions_weights(monkeypatch):
-    from torchvision import models
+@pytest.mark.parametrize("name", ["shufflenet_v2_x0_5", "squeezenet1_1", "mnasnet0_5", "googlenet"])
+def test_a_new_head_on_torchvisions_weights_loads_back(name, monkeypatch, tmp_path):
+    options = {"init_weights": False} if name == "googlenet" else {}
+    state = torchvision.models.get_model(name, **options).state_dict()
+    monkeypatch.setattr(torchvision.models.WeightsEnum, "get_state_dict", lambda *_, **__: state)
+    model = helpers.load_model(f"torchvision:{name}", n_classes=3)
+    assert torch.equal(next(model.parameters()), next(iter(state.values())))
+    torch.save(model.state_dict(), tmp_path / "w.pt")
+    again = helpers.load_model(f"torchvision:{name}", weights=tmp_path / "w.pt")
+    x = toys.noise(1, 0, shape=(3, 64, 64))
+    assert model(x).shape == (1, 3) and torch.equal(again(x), model(x))
 
-    state = models.resnet18().state_dict()
-    monkeypatch.setattr(models.WeightsEnum, "get_state_dict", lambda *_, **__: state)
-    model = helpers.load_model("torchvision:resnet18", n_classes=3)
-    assert model.fc.out_features == 3 and torch.equal(model.conv1.weight, state["conv1.weight"])
+
+def test_a_googlenet_from_scratch_loads_back_with_an_auxiliary_head_of_any_size(tmp_path):
+    model = helpers.load_model("torchvision:googlenet", pretrained=False, n_classes=2)
+    model.aux1.fc2 = torch.nn.Linear(1024, 7)
+    torch.save(model.state_dict(), tmp_path / "w.pt")
+    again = helpers.load_model("torchvision:googlenet", weights=tmp_path / "w.pt")
+    assert again.transform_input == model.transform_input and torch.equal(again.aux1.fc2.bias, model.aux1.fc2.bias)
+
+
+def test_torchvisions_classes_have_their_own_names_and_the_synonyms():
+    names = helpers.load_model("torchvision:squeezenet1_1", pretrained=False).card.class_names
+    assert [resolve_target(name, names).index for name in ("crane bird", "police wagon")] == [134, 734]
+
+
+def test_a_timm_folder_keeps_its_names_and_its_head_unless_a_new_one_is_asked_for(tmp_path):
+    saved = timm.create_model("test_resnet", num_classes=2)
+    timm.models._hub.save_for_hf(saved, tmp_path, {"label_names": {1: "b", 0: "a"}}, safe_serialization=True)
+    assert helpers.load_model(f"local-dir:{tmp_path}").card.class_names == ["a", "b"]
+    assert torch.equal(helpers.load_model(f"hf:{tmp_path}").timm_model.fc.weight, saved.fc.weight)
+    assert not torch.equal(helpers.load_model(f"local-dir:{tmp_path}", n_classes=2).fc.weight, saved.fc.weight)
+
+
+@pytest.fixture
+def vit_config():
+    sizes = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
+    return transformers.ViTConfig(image_size=8, patch_size=4, **sizes)
+
+
+def test_a_transformers_folder_gives_no_random_tensor(vit_config, tmp_path):
+    transformers.ViTModel(vit_config, add_pooling_layer=False).save_pretrained(tmp_path)
+    model = helpers.load_model(f"hf:{tmp_path}")
+    assert model.pooler is None and model.card.preprocess is None
+    torch.save(model.state_dict(), tmp_path / "w.pt")
+    assert helpers.load_model(f"hf:{tmp_path}", weights=tmp_path / "w.pt").pooler is None
+    state = {name: x.clone() for name, x in load_file(tmp_path / "model.safetensors").items()}
+    del state["layernorm.bias"]
+    save_file(state, tmp_path / "model.safetensors", {"format": "pt"})
+    for n_classes in None, 3:
+        with pytest.raises(ValueError, match="missing.*layernorm.bias"):
+            helpers.load_model(f"hf:{tmp_path}", n_classes=n_classes)
+
+
+def test_a_half_precision_classifier_is_tuned_and_loaded_in_float32(vit_config, tmp_path):
+    saved = transformers.ViTForImageClassification(vit_config).bfloat16()
+    saved.save_pretrained(tmp_path)
+    tuned = helpers.load_model(f"hf:{tmp_path}", n_classes=2)
+    assert not torch.equal(tuned.classifier.weight, saved.classifier.weight.float())
+    torch.save(tuned.state_dict(), tmp_path / "w.pt")
+    again = helpers.load_model(f"hf:{tmp_path}", weights=tmp_path / "w.pt")
+    assert torch.equal(again.classifier.weight, tuned.classifier.weight)
 
 
 def test_predict_gives_logits_or_a_target(cnn):

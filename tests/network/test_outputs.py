@@ -1,5 +1,7 @@
 """Probabilities, lone logits, and other shapes than (batch, classes)."""
 
+from collections import namedtuple
+
 import pandas as pd
 import pytest
 import torch
@@ -10,7 +12,7 @@ import helpers
 from tests.network.test_axes import Do
 from tests.toys import noise
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model's accuracy")
+pytestmark = [pytest.mark.filterwarnings("ignore:The model's accuracy"), pytest.mark.usefixtures("few_permutations")]
 NUMBERS = ["score", "effect", "input_accuracy"]
 
 
@@ -85,6 +87,16 @@ def test_other_shapes_are_refused(change, n_outputs):
         helpers.predict(network(n_outputs, Do(change)), noise(8, 0))
 
 
-def test_features_before_the_logits_are_pointed_out(job):
-    with pytest.warns(UserWarning, match=r"widths \[6, 3\]"):
-        table(network(3, Do(lambda x: (x.repeat(1, 2), x))), job)
+@pytest.mark.parametrize("order", [1, -1])
+def test_features_beside_the_logits_are_never_explained(job, order):
+    both = network(3, Do(lambda x: (x.flip(1).repeat(1, 2), x)[::order]))
+    with pytest.raises(ValueError, match="nothing shows which holds the logits"):
+        table(both, job)
+    named = table(both, job, class_names=["a", "b", "c"])
+    pd.testing.assert_frame_equal(named[NUMBERS], table(network(3), job)[NUMBERS])
+
+
+def test_a_field_called_logits_is_taken():
+    pair = namedtuple("Pair", "features logits")
+    model = network(3, Do(lambda x: pair(x.repeat(1, 2), x)))
+    assert_close(helpers.predict(model, noise(4, 0)), network(3)(noise(4, 0)))

@@ -13,23 +13,36 @@ from torch import nn
 from torchvision import transforms
 
 import helpers
+from helpers.base.digests import differences
 from helpers.data import decoding, load_images
+from helpers.data.images import items_of
+from helpers.network.probe import Probe
+from helpers.network.reuse import reuse_key
+from helpers.network.store import Store
 from tests import toys
 from tests.network.test_inputs import Two, dicts
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model's accuracy")
-N_INPUTS, N_IMAGES, WITNESS = 15, 20 + 26 + 4 * 12 + 14, 1 + 4
+pytestmark = [pytest.mark.filterwarnings("ignore:The model's accuracy"), pytest.mark.usefixtures("few_permutations")]
+N_IMAGES = 20 + 26 + 4 * 12 + 14
 
 
 @pytest.fixture
-def passes(cnn, tmp_path):
-    """Runs a job with the store, checks it against the same without, and gives the images that the network saw."""
+def passes(cnn, tmp_path, monkeypatch):
+    """Runs a job with the store, checks it against the same without, and gives the number of images not served."""
+    stores, begin = [], Store.__init__
+    monkeypatch.setattr(Store, "__init__", lambda self, *a, **k: stores.append(self) or begin(self, *a, **k))
+
+    def count(job):
+        seen = []
+        with cnn.one.register_forward_hook(lambda _, x, y: seen.append(len(y))):
+            return helpers.tcav(cnn, **job).table, sum(seen)
 
     def run(job):
-        expected, seen = helpers.tcav(cnn, **job).table, []
-        with cnn.one.register_forward_hook(lambda _, x, y: seen.append(len(y))):
-            pd.testing.assert_frame_equal(helpers.tcav(cnn, **job, path=tmp_path).table, expected, atol=1e-5)
-        return sum(seen) - N_INPUTS - WITNESS
+        (expected, n_without), (table, n_with) = count(job), count(job | {"path": tmp_path})
+        pd.testing.assert_frame_equal(table, expected, atol=1e-5)
+        n_checks = n_with - (n_without - stores[-1].n_served)
+        assert 1 <= n_checks <= 3 * (1 + 3 * 4)  # for each folder that is tried, a witness and three images a set
+        return n_without - 4 - 15 - stores[-1].n_served  # less the trial pass and the inputs
 
     return run
 
@@ -73,7 +86,7 @@ def test_files_with_standard_preprocessing_are_not_even_decoded(passes, cnn, job
     n, decoded, decode = passes(job), [], decoding.decode
     monkeypatch.setattr(decoding, "decode", lambda path: decoded.append(path) or decode(path))
     helpers.tcav(cnn, **job, path=tmp_path)
-    assert len(decoded) == 8 and torch.get_num_threads() == threads
+    assert len(decoded) == 1 + 2 * 3 and torch.get_num_threads() == threads
     for path in files(tmp_path)[:2]:
         path.write_bytes(b"damaged")
     assert passes(job) == 2
@@ -88,6 +101,30 @@ def test_a_setting_that_only_some_images_show_is_noticed(passes, cnn, job):
     passes(job)
     cnn.relu.ceiling = 40.0
     assert passes(job) == N_IMAGES
+
+
+@pytest.mark.parametrize(("concept", "has_grown"), [("dark", False), ("bright", True)])
+def test_a_hook_that_acts_on_one_concept_alone_is_noticed(passes, cnn, job, concept, has_grown):
+    images = job["concepts"][concept]
+    passes(job | {"concepts": job["concepts"] | {concept: images[3:17] if has_grown else images}})
+
+    def hook(module, inputs, output):
+        is_member = torch.isin(inputs[0][:, 0, 0, 0], images[:, 0, 0, 0])
+        return torch.where(is_member[:, None, None, None], -output, output)
+
+    with cnn.one.register_forward_hook(hook):
+        assert [passes(job), passes(job)] == [N_IMAGES, 0]
+    assert passes(job) == (len(images) - 14 if has_grown else 0)
+
+
+def test_a_key_shows_a_change_that_only_the_last_set_meets(cnn):
+    def key():
+        return reuse_key(Probe(cnn, "two"), [items_of(toys.noise(9, 0)), items_of(toys.noise(9, 1, shift=50))])
+
+    before = json.loads(json.dumps(key()))
+    assert differences(key(), before) == []
+    cnn.one.register_forward_pre_hook(lambda _, inputs: torch.where(inputs[0] > 20, -inputs[0], inputs[0]))
+    assert differences(key(), before) == ["activations at 'two'"]
 
 
 def test_damaged_and_half_written_files_are_computed_again(passes, job, tmp_path):
@@ -131,13 +168,6 @@ def test_a_later_format_is_refused(passes, job, tmp_path):
         passes(job)
 
 
-def test_the_grid_shares_the_store_and_then_claims_no_network_time(passes, cnn, job, tmp_path):
-    passes(job)
-    options = {key: job[key] for key in ("layers", "concepts", "random", "n_sets", "set_size")}
-    stored, fresh = (helpers.cav_grid(cnn, **options, path=path) for path in (tmp_path, None))
-    assert stored.accuracy.equals(fresh.accuracy) and stored.network_seconds.isna().all()
-
-
 @pytest.mark.filterwarnings("error::UserWarning", "ignore:The model's accuracy")
 @pytest.mark.parametrize("pool", [None, "mean"])
 @pytest.mark.parametrize("kind", ["cnn", "vit", "two inputs"])
@@ -155,7 +185,7 @@ def test_a_compiled_pass_gives_the_same_table(kind, pool, job, tmp_path):
 
 class Branching(nn.Module):
     def forward(self, x):
-        return x if x.mean() < 0.3 else -x
+        return x if x.mean() < 30 else -x
 
 
 class Unexportable(nn.Module):

@@ -18,7 +18,7 @@ from torch.testing import assert_close
 import helpers
 from tests import toys
 
-pytestmark = pytest.mark.filterwarnings("ignore:The model's accuracy")
+pytestmark = [pytest.mark.filterwarnings("ignore:The model's accuracy"), pytest.mark.usefixtures("few_permutations")]
 SETTINGS = {"args": argparse.Namespace(out=Path("a")), "best": np.float64(0.9), "curve": np.ones(3)}
 SETTINGS |= {"saved": datetime.date(2020, 1, 1), "log": collections.defaultdict(list, a=[1]), "epoch": 3}
 
@@ -58,7 +58,7 @@ def test_a_choice_among_weights_is_told_or_refused(cnn, tmp_path):
         assert_close(load({"net_ema": other(state), "net": state}), state)
     with pytest.raises(ValueError, match="student.*teacher"):
         load({"student": state, "teacher": other(state)})
-    with pytest.warns(UserWarning, match="fc.weight"):
+    with pytest.raises(ValueError, match="also had.*fc.weight"):
         load(under("backbone.", state) | {"fc.weight": torch.ones(2)})
     with pytest.raises(ValueError, match="do not fit"):  # a deeper network has all of a shallower one's names
         load(state | {"three.1.weight": torch.ones(2)})
@@ -130,10 +130,9 @@ def test_a_saved_cav_knows_its_weights(cnn, job, tmp_path):
     for cav in cavs:
         cav.save(tmp_path / "cav")
         for use in helpers.rank_images, helpers.concept_maps:
-            with pytest.warns(UserWarning, match="other weights") as caught:
-                for model in cnn, tuned:
-                    use(model, helpers.CAV.load(tmp_path / "cav"), job["inputs"])
-            assert len(caught) == 1
+            use(cnn, helpers.CAV.load(tmp_path / "cav"), job["inputs"])
+            with pytest.raises(ValueError, match="other weights"):
+                use(tuned, helpers.CAV.load(tmp_path / "cav"), job["inputs"])
 
 
 @pytest.mark.slow
@@ -155,3 +154,23 @@ def test_a_depthwise_kernel_or_a_parallel_part_does_not_mislead(tmp_path):
     state = timm.create_model("test_efficientnet", num_classes=2).state_dict()
     save_file({name.replace("blocks.", "blocks.module."): x for name, x in state.items()}, tmp_path / "w.safetensors")
     assert_close(helpers.load_model("test_efficientnet", weights=tmp_path / "w.safetensors").state_dict(), state)
+
+
+def test_a_checkpoint_without_batch_norms_counters_loads_but_none_without_a_weight(cnn, tmp_path):
+    state = {name: x for name, x in other(cnn.state_dict()).items() if "num_batches" not in name}
+    save_file(state, tmp_path / "old.safetensors")
+    assert_close(helpers.load_model(cnn, weights=tmp_path / "old.safetensors").norm.bias, state["norm.bias"])
+    del state["norm.bias"]
+    save_file(state, tmp_path / "part.safetensors")
+    with pytest.raises(ValueError, match="norm.bias"):
+        helpers.load_model(cnn, weights=tmp_path / "part.safetensors")
+
+
+def test_a_weights_file_gets_no_preprocessing_unasked(tmp_path):
+    trained = helpers.load_model("test_resnet", pretrained=False)
+    save_file(trained.state_dict(), path := tmp_path / "w.safetensors")
+    pictures = [toys.picture(0)]
+    with pytest.raises(ValueError, match="preprocess='default'"):
+        helpers.predict(helpers.load_model("test_resnet", weights=path), pictures)
+    usual = helpers.load_model("test_resnet", weights=path, preprocess="default")
+    assert_close(helpers.predict(usual, pictures), helpers.predict(trained, pictures))

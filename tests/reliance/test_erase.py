@@ -286,7 +286,9 @@ def test_a_repaired_zero_shot_model_loads_again(tmp_path):
     model, zebras = helpers.load_model(name, class_names=prompts), "synthetic:striped_horse:1"
     repaired = helpers.erase(model, "synthetic:striped_horse:10", "synthetic:plain_horse:15", share=0)
     save_file(repaired.state_dict(), tmp_path / "repaired.safetensors")
-    again = helpers.load_model(name, weights=tmp_path / "repaired.safetensors", class_names=prompts)
+    again = helpers.load_model(
+        name, weights=tmp_path / "repaired.safetensors", class_names=prompts, preprocess="default"
+    )
     before, after, loaded = (helpers.predict(x, zebras) for x in (model, repaired, again))
     torch.testing.assert_close(loaded, after)
     assert before.argmax() == 0 and after.argmax() == 1
