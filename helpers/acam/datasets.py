@@ -1,6 +1,6 @@
 """Load a data set by name, and split it. The synthetic scenes are here, and the others in `published` and `own`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from helpers.data.images import locate
 from helpers.data.splits import SPLITS, divide
 from helpers.data.synthetic import COATS, SIZE, render_scene
 
-LOADERS = {
+LOADERS: dict[str, Callable[[Path, int | None], ConceptData]] = {
     "cub": published.load_cub,
     "awa2": published.load_awa2,
     "kits": published.load_kits,

@@ -172,7 +172,7 @@ def load_apy(folder: Path, n_classes: int | None) -> ConceptData:
     classes = sorted({name for _, _, name, *_ in objects})[:n_classes]
 
     examples = []
-    crops = {}
+    crops: dict[Path, Box] = {}
     for split, file, name, *numbers in objects:
         left, top, right, bottom, *flags = map(int, numbers)
         if name in classes and right > left and bottom > top:

@@ -142,7 +142,7 @@ def check_replaceable(path: Path, kind: str | None) -> None:
         raise FileExistsError(f"{path} is there already, and is not a saved {kind}. Choose another name, or delete it.")
 
 
-def check_folder_is_ours(record: Path, kind: str, others: Iterable[Path]) -> None:
+def check_folder_is_ours(record: Path, kind: str | None, others: Iterable[Path]) -> None:
     """Before writing `others`, which cannot say whose they are: they may exist only beside our own `record`."""
     check_replaceable(record, kind)
     if not record.exists():

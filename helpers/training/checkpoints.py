@@ -12,7 +12,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
-from helpers.base.files import atomic, check_format, check_replaceable, write_csv
+from helpers.base.files import atomic, check_folder_is_ours, check_format, check_replaceable, write_csv
 
 FORMAT = "conceptbook training state"
 WEIGHTS_FORMAT = "conceptbook weights"
@@ -27,11 +27,9 @@ Weights = dict[str, torch.Tensor]
 def load_state(folder: Path) -> dict[str, Any] | None:
     """The state to resume from, if there is one. A folder in which we would replace another's file is refused."""
     path = folder / STATE
+    # Only the state shows that the other files are ours, so it is always written first.
+    check_folder_is_ours(path, None, [folder / HISTORY, folder / FINAL, *folder.glob("epoch-*.safetensors")])
     if not path.exists():
-        # Only the state shows that the other files are ours, so it is always written first.
-        for taken in [folder / HISTORY, folder / FINAL, *folder.glob("epoch-*.safetensors")]:
-            if taken.exists():
-                raise FileExistsError(f"{folder} holds {taken.name}, but no {STATE} to resume from. Choose another.")
         return None
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
