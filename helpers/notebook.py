@@ -14,7 +14,7 @@ import torch
 from IPython.display import Image, display
 from matplotlib.figure import Figure
 
-from helpers.base.files import PROJECT, StrPath, atomic, write_csv, write_json
+from helpers.base.files import PROJECT, StrPath, atomic, check_folder_is_ours, write_csv, write_json
 from helpers.base.locks import hold
 from helpers.cavs.result import TCAVResult
 from helpers.data.places import load_places
@@ -24,18 +24,26 @@ from helpers.reliance.shortcut import shortcut_classifier
 
 __all__ = ["Run", "check", "claims", "load_places", "published", "recorded", "scene_masks", "shortcut_classifier"]
 
+_FORMAT = "conceptbook outputs"
+_OUTPUTS = ("data.json", "figures/*.pdf", "figures/*.png", "tables/*.csv", "results/*")
+
 
 class Run:
     """Sets the notebook's look, and saves what it is given under `folder`. With no folder, it saves nothing.
 
-    The folder of a finished run is refused, since its run.json would then describe other results.
+    The folder of a finished run is refused, since its run.json would then describe other results. So is one whose
+    figures, tables or results no notebook saved.
     """
 
     def __init__(self, folder: StrPath | None) -> None:
         self._folder = None if folder is None else Path(folder).expanduser()
         self._digests: dict[str, Mapping[str, str]] = {}
         if folder := self._open_folder():
+            mark = folder / ".outputs.json"
+            in_the_way = (path for pattern in _OUTPUTS for path in folder.glob(pattern))
+            check_folder_is_ours(mark, _FORMAT, in_the_way)
             hold(folder, "notebook", self)
+            write_json(mark, {"format": _FORMAT})
 
         style = {"figure.dpi": 80, "figure.constrained_layout.use": True, "pdf.fonttype": 42}
         sns.set_theme(style="whitegrid", palette="colorblind", rc=style)

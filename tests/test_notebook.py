@@ -24,12 +24,21 @@ def test_a_wrong_answer_gets_the_hint(answer):
 def test_a_cell_may_be_run_again_until_the_run_is_finished(tmp_path):
     run = notebook.Run(tmp_path)
     run.table("summary", TABLE)
-    run.table("summary", TABLE * 2)
+    notebook.Run(tmp_path).table("summary", TABLE * 2)
     (tmp_path / "run.json").write_text("{}")
     for rewrite in (lambda: notebook.Run(tmp_path), lambda: run.table("summary", TABLE), lambda: run.data("a", {})):
         with pytest.raises(FileExistsError, match="holds a finished run"):
             rewrite()
     assert pd.read_csv(tmp_path / "tables/summary.csv").score.item() == 1
+
+
+@pytest.mark.parametrize("name", ["data.json", "tables/summary.csv", "figures/scores.png"])
+def test_a_folder_with_the_users_own_files_is_refused(tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    for _ in range(2):
+        with pytest.raises(FileExistsError, match="would be lost"):
+            notebook.Run(tmp_path)
 
 
 def test_a_notebooks_claims_come_from_the_scorecard(tmp_path, monkeypatch):

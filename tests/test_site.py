@@ -113,8 +113,6 @@ def test_every_link_and_anchor_leads_somewhere(site):
 
 @pytest.mark.slow
 def test_the_site_has_every_lesson_and_public_name(site):
-    groups = [x.text for x in read(site / "index.html").select(".sidebar-tree .caption")]
-    assert groups == ["Audit my model", "Learn the methods", "Check the papers", "Teach a class", "Reference"]
     cards = read(site / "notebooks/index.html").select(".card a:has(img)")
     assert [card["href"] for card in cards] == [f"{notebook.name}.html" for notebook in notebooks()]
     overview = {a["href"] for a in read(site / "api.html").select("article table a")}

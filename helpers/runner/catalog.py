@@ -8,24 +8,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Optional, Union
 
-import yaml
-
 from helpers.base.files import PROJECT
 from helpers.base.messages import check_choice, suggest, suggest_path
 
 WRITER = "run or sweep"  # they share a lock, since neither may use the other's folder
 
 # All that a parameter's annotation may name.
-_TYPES: dict[str, Any] = {
-    "str": str,
-    "int": int,
-    "float": float,
-    "bool": bool,
-    "list": list,
-    "dict": dict,
-    "Optional": Optional,
-    "Union": Union,
-}
+_TYPES: dict[str, Any] = {kind.__name__: kind for kind in (str, int, float, bool, list, dict)}
+_TYPES |= {"Optional": Optional, "Union": Union}
 
 
 def notebooks() -> list["Notebook"]:
@@ -131,7 +121,7 @@ class Notebook:
     def roles(self) -> Roles:
         declared = self.content["metadata"].get("conceptbook")
         if declared is None:
-            return Roles(**yaml.safe_load((PROJECT / "data/roles.yaml").read_bytes()))
+            return Roles(data_sets=["dataset"], scratch=["checkpoint_dir"], scratch_if="train")
 
         place = f"in the metadata of {self.path.name}"
         for role, given in declared.items():

@@ -61,9 +61,9 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument("file", type=_path, help="a YAML file with notebook, preset, parameters, and grid or cases")
     command.add_argument("--out", type=_path, help="the sweep's folder (default: runs/ and the file's name)")
     where = command.add_mutually_exclusive_group()
-    where.add_argument("--workers", type=_count, help="runs at a time on this machine (default: by its cores)")
+    where.add_argument("--workers", type=int, help="runs at a time on this machine (default: by its cores)")
     where.add_argument("--scheduler", metavar="ADDRESS", help="use this Dask cluster, such as tcp://127.0.0.1:8786")
-    command.add_argument("--threads", type=_count, help="for each run (default: an equal share of the cores)")
+    command.add_argument("--threads", type=int, help="for each run (default: an equal share of the cores)")
     command.set_defaults(command=_sweep)
 
     command = commands.add_parser("report", help="judge the papers' claims by some runs", allow_abbrev=False)
@@ -88,12 +88,6 @@ def _parser() -> argparse.ArgumentParser:
 
 def _path(text: str) -> Path:
     return Path(text).expanduser()
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1, not {text!r}")
-    return int(text)
 
 
 def _list(options: argparse.Namespace) -> int:
@@ -142,8 +136,9 @@ def _run(options: argparse.Namespace) -> int:
 def _sweep(options: argparse.Namespace) -> int:
     from helpers.runner.sweep import read_sweep, run_sweep
 
-    check_count("workers", options.workers or 1)
-    check_count("threads", options.threads or 1)
+    for name in ("workers", "threads"):
+        if (count := getattr(options, name)) is not None:
+            check_count(name, count)
     sweep = read_sweep(options.file)
     out = options.out or Path("runs", options.file.stem)
 

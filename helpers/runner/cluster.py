@@ -12,7 +12,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -31,20 +30,18 @@ _THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 @contextmanager
-def connect(address: str | None, workers: int | None, threads: int | None, n_runs: int) -> Iterator["Cluster"]:
-    """The cluster at `address`, or else one on this machine that makes `workers` runs at a time."""
-    from dask.system import CPU_COUNT
+def connect(address: str | None, workers: int | None, n_runs: int) -> Iterator[Any]:
+    """A client of the cluster at `address`, or else of one on this machine that makes `workers` runs at a time."""
+    from dask.system import CPU_COUNT  # not at the top, since each run's process imports this file
     from distributed import Client, LocalCluster
 
     with ExitStack() as stack:
         if not address:
             by_cores = min(CPU_COUNT, max(2, CPU_COUNT // 4))
-            workers = min(n_runs, workers or by_cores)
-            threads = threads or max(1, CPU_COUNT // workers)
             # A task only waits for its run's process, so a thread is all that it needs.
             local = LocalCluster(
                 n_workers=1,
-                threads_per_worker=workers,
+                threads_per_worker=min(n_runs, workers or by_cores),
                 processes=False,
                 protocol="tcp",
                 host="127.0.0.1",
@@ -57,40 +54,35 @@ def connect(address: str | None, workers: int | None, threads: int | None, n_run
         client = stack.enter_context(Client(address, timeout=15))
         if not client.nthreads():
             print("The cluster has no workers yet. Waiting for them.", flush=True)
-        yield Cluster(client=client, threads=threads)
+        yield client
 
 
-@dataclass(frozen=True)
-class Cluster:
-    client: Any  # Dask's
-    threads: int | None  # for each run; None for an equal share of its machine's cores
+@contextmanager
+def running(
+    client: Any, notebook: Notebook, preset: str, runs: Mapping[str, Any], threads: int | None, attempts: Path
+) -> Iterator[Iterator[tuple[str, Any]]]:
+    """Each run's name and future, as it ends. The result is its folder, somewhere under `attempts`.
 
-    @contextmanager
-    def running(
-        self, notebook: Notebook, preset: str, runs: Mapping[str, dict[str, Any]], attempts: Path
-    ) -> Iterator[Iterator[tuple[str, Any]]]:
-        """Each run's name and future, as it ends. The result is its folder, somewhere under `attempts`.
+    Leaving the block clears `attempts` away, which stops the runs that are still going.
+    """
+    shutil.rmtree(attempts, ignore_errors=True)  # those of a sweep that was killed
+    attempts = attempts.resolve()
+    snapshot = attempts / notebook.path.name  # so that the notebook may be edited meanwhile
+    write_json(snapshot, notebook.content)
+    places = {"cwd": str(Path.cwd()), "root": str(data_root().resolve()), "attempts": str(attempts)}
 
-        Leaving the block clears `attempts` away, which stops the runs that are still going.
-        """
-        shutil.rmtree(attempts, ignore_errors=True)  # those of a sweep that was killed
-        attempts = attempts.resolve()
-        snapshot = attempts / notebook.path.name  # so that the notebook may be edited meanwhile
-        write_json(snapshot, notebook.content)
-        places = {"cwd": str(Path.cwd()), "root": str(data_root().resolve()), "attempts": str(attempts)}
-
-        submitters = {}
-        max_starts = {}
-        for name, parameters in runs.items():
-            scratch = notebook.roles.scratch_folders(parameters)
-            subfolders = {key: str(Path(parameters[key], name)) for key in scratch}
-            job = json.dumps({"notebook": str(snapshot), "preset": preset, "parameters": parameters | subfolders})
-            submitters[name] = partial(self.client.submit, launch, name, job, self.threads, pure=False, **places)
-            max_starts[name] = MAX_RESUMED_STARTS if scratch else MAX_STARTS
-        try:
-            yield _as_ended(submitters, max_starts, attempts)
-        finally:
-            shutil.rmtree(attempts, ignore_errors=True)
+    submitters = {}
+    max_starts = {}
+    for name, parameters in runs.items():
+        scratch = notebook.roles.scratch_folders(parameters)
+        subfolders = {key: str(Path(parameters[key], name)) for key in scratch}
+        job = json.dumps({"notebook": str(snapshot), "preset": preset, "parameters": parameters | subfolders})
+        submitters[name] = partial(client.submit, launch, name, job, threads, pure=False, **places)
+        max_starts[name] = MAX_RESUMED_STARTS if scratch else MAX_STARTS
+    try:
+        yield _as_ended(submitters, max_starts, attempts)
+    finally:
+        shutil.rmtree(attempts, ignore_errors=True)
 
 
 def _as_ended(

@@ -3,11 +3,13 @@
 import glob
 import os
 import re
+import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile
@@ -24,14 +26,14 @@ _TABLES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", *_WORKBOOKS)
 
 
 def run_names(notebook: Notebook, runs: Sequence[dict[str, Any]], out: Path) -> list[str]:
-    """For each run's parameters, a digest of them, the notebook, the code of `helpers`, and the data that they name."""
+    """For each run's parameters, a digest of them, the notebook, the code that it imports, and the data they name."""
     # What the sweep itself writes is never data.
     written = {out.resolve()}
     for parameters in runs:
         for name in notebook.roles.scratch_folders(parameters):
             written.add(Path(parameters[name]).expanduser().resolve())
 
-    code = code_digest()
+    code = [code_digest(), *map(file_digest, _own_modules(notebook))]
     reader = _DataReader(written)
     names = []
     for parameters in runs:
@@ -39,6 +41,26 @@ def run_names(notebook: Notebook, runs: Sequence[dict[str, Any]], out: Path) -> 
         key = {"notebook": notebook.sources, "code": code, "parameters": parameters, "data": data}
         names.append(f"run-{key_digest(key)[:12]}")
     return names
+
+
+def _own_modules(notebook: Notebook) -> list[Path]:
+    """The user's Python files that the notebook imports, directly or through each other."""
+    places = [str(Path.cwd()), str(notebook.path.parent), *sys.path]
+    files: list[Path] = []
+    seen = {"helpers", *sys.stdlib_module_names}
+    sources = notebook.sources
+    while sources:
+        statements = re.findall(r"^\s*(?:from (\w+)[\w.]* import|import ([\w., ]+))", sources.pop(), re.MULTILINE)
+        names = {name for one, several in statements for name in re.findall(r"(?:^|,) *(\w+)", one or several)}
+        for name in sorted(names - seen):
+            spec = PathFinder.find_spec(name, places)
+            for place in map(Path, spec.submodule_search_locations or [str(spec.origin)]) if spec else []:
+                if not {"site-packages", "dist-packages"} & set(place.parts):
+                    found = sorted(place.rglob("*.py")) if place.is_dir() else [place]
+                    files += found
+                    sources += [file.read_text(errors="replace") for file in found]
+        seen |= names
+    return files
 
 
 def _named_paths(roles: Roles, parameters: dict[str, Any]) -> list[Path]:

@@ -117,7 +117,7 @@ def _execute(notebook: Notebook, preset: str, parameters: dict[str, Any], folder
     except KeyboardInterrupt:
         record.update(status="interrupted")
     except papermill.PapermillExecutionError as error:
-        record.update(status="failed", error=f"{error.ename}: {error.evalue}{_emptied_lists(notebook, parameters)}")
+        record.update(status="failed", error=f"{error.ename}: {error.evalue}")
     except Exception as error:  # the notebook exited early, or its kernel died, as when memory runs out
         record.update(status="failed", error=f"{type(error).__name__}: {error}")
     record["seconds"] = round(time.perf_counter() - start, 1)
@@ -163,16 +163,6 @@ class _OwnKernel(AsyncKernelManager):
 def _literal(path: Path) -> str:
     """papermill takes a path for a format string, and one that starts with a hyphen for standard output."""
     return str(path.absolute()).replace("{", "{{").replace("}", "}}")
-
-
-def _emptied_lists(notebook: Notebook, parameters: dict[str, Any]) -> str:
-    """A line on each list that the user emptied, since that is a likely cause of a failure."""
-    lines = []
-    for name, value in parameters.items():
-        default = notebook.parameters[name].default
-        if default and value in ([], {}):
-            lines.append(f"\nNote that {name} is empty, and is usually {default}.")
-    return "".join(lines)
 
 
 class ProgressLog:

@@ -20,7 +20,7 @@ from helpers.base.messages import check_limit, suggest
 from helpers.base.text import load_yaml
 from helpers.runner import records
 from helpers.runner.catalog import WRITER, Notebook, find_notebook
-from helpers.runner.cluster import Cluster, connect
+from helpers.runner.cluster import connect, running
 from helpers.runner.parameters import resolve
 from helpers.runner.resume import run_names
 
@@ -107,16 +107,14 @@ def run_sweep(sweep: Sweep, out: Path, address: str | None, workers: int | None,
         waiting = {name: runs[name] for name in runs if _outcome(out / name)["status"] != "completed"}
         n_done = len(runs) - len(waiting)
         print(f"{len(runs)} runs of {sweep.notebook.name} in {out}: {n_done} already done.", flush=True)
-        for name in sorted({name for run in sweep.runs for name in sweep.notebook.roles.scratch_folders(run)}):
-            print(f"{name} is a scratch folder, so each run gets a subfolder of it.", flush=True)
 
         # A cluster that cannot be reached leaves the folder as it was.
-        cluster = stack.enter_context(connect(address, workers, threads, len(waiting))) if waiting else None
+        client = stack.enter_context(connect(address, workers, len(waiting))) if waiting else None
         records.write_sweep_index(out, sweep.notebook.name, runs, gathered)
         lost: dict[str, str] = {}  # for each run that left no folder, the reason
         try:
-            if cluster:
-                _make_runs(cluster, sweep, waiting, out, lost)
+            if client:
+                _make_runs(client, sweep, waiting, threads, out, lost)
         finally:  # a sweep that is stopped still gathers what it has
             outcomes = {name: _outcome(out / name, lost.get(name)) for name in runs}
             tables = _gather(out, runs, outcomes, sweep.named)
@@ -126,12 +124,12 @@ def run_sweep(sweep: Sweep, out: Path, address: str | None, workers: int | None,
 
 
 def _make_runs(
-    cluster: Cluster, sweep: Sweep, runs: dict[str, dict[str, Any]], out: Path, lost: dict[str, str]
+    client: Any, sweep: Sweep, runs: dict[str, dict[str, Any]], threads: int | None, out: Path, lost: dict[str, str]
 ) -> None:
     """Take in each run as it ends, and say how it went."""
     code = code_digest()
     varied = [name for name in sweep.named if any(run[name] != sweep.runs[0][name] for run in sweep.runs)]
-    with cluster.running(sweep.notebook, sweep.preset, runs, out / ".attempts") as futures:
+    with running(client, sweep.notebook, sweep.preset, runs, threads, out / ".attempts") as futures:
         for n_ended, (name, future) in enumerate(futures, 1):
             try:
                 attempt = Path(future.result())

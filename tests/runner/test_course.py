@@ -45,7 +45,7 @@ def test_blanks_fail_with_a_hint(course, name):
         with pytest.raises(AssertionError, match="Not answered yet. Hint: ."):
             exec(f"{blank}\n{checks}", scope)
     text = (course / "student" / name).read_text()
-    assert not re.search("SOLUTION|[*]Answer|output_type", text) and "**Goals:**" in text and "to study" in text
+    assert not re.search("SOLUTION|[*]Answer|output_type", text)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -85,7 +85,7 @@ def test_a_runs_name_follows_the_images_that_a_table_points_to(source, form):
 @pytest.mark.parametrize("value", ["pictures", "pictures/*.png", "../pictures/*.png", {"striped": "pictures"}])
 def test_only_a_scratch_folder_is_exempt_from_being_data(value):
     notebook, names = Notebook(Path("toy.ipynb")), set()
-    given = {"parts_dir" if isinstance(value, dict) else "images_dir": value, "separator": "/"}
+    given = {"sets" if isinstance(value, dict) else "images_dir": value, "separator": "/"}
     Path("pictures").mkdir()
     Path("root").mkdir()
     for text in "ab":
@@ -116,3 +116,17 @@ def test_a_runs_name_follows_its_notebook_code_and_parameters(monkeypatch):
         Path("code/module.py").write_text(text)
         names.append(name_of({"seed": 0}))
     assert len(set(names)) == 5 and name_of({"seed": 0}) == names[-1]
+
+
+@pytest.mark.parametrize(
+    ("file", "counts"), [("nets.py", True), ("parts/blocks.py", True), ("losses.py", True), ("analysis.py", False)]
+)
+def test_a_runs_name_follows_the_users_modules_that_it_imports(file, counts):
+    toys.write("toy.ipynb", PARAMETERS, "import numpy as np, nets\nif True:\n    from losses import focal")
+    Path("parts").mkdir()
+    for name in ("parts/blocks.py", "losses.py", "analysis.py"):
+        Path(name).write_text("import nets")
+    Path("nets.py").write_text("from parts.blocks import Block")
+    before = name_of({})
+    Path(file).write_text(Path(file).read_text() + "\nscale = 2")
+    assert (name_of({}) != before) == counts

@@ -21,7 +21,6 @@ from tests.runner import toys
 
 PARAMETERS = """\
 name: str = "a"
-layers: list[str] = ["x"]
 output_dir: str | None = None
 """
 BODY = """\
@@ -73,9 +72,9 @@ def test_a_run_folder_and_how_it_is_replaced(capsys):
     assert "--overwrite" in capsys.readouterr().err and record() == first
 
     # A run that fails keeps its notebook, and leaves the earlier run whole.
-    assert main([*command, "--overwrite", "-p", "name", "fail", "-p", "layers", "[]"]) == 1
+    assert main([*command, "--overwrite", "-p", "name", "fail"]) == 1
     failed = record("out/attempt")
-    assert failed["status"] == "failed" and re.match("AssertionError: as asked\n.*layers is empty", failed["error"])
+    assert failed["status"] == "failed" and failed["error"] == "AssertionError: as asked"
     assert re.search("as asked.*notebook is in out.attempt.*is kept", capsys.readouterr().err, re.DOTALL)
     assert record() == first and "0.7523" in Path("out/tables/summary.csv").read_text()
     assert visible("out/attempt") == ENTRIES
