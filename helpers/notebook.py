@@ -1,4 +1,4 @@
-"""What the lessons need besides the methods: a place for their output, tables to compare with, and exercises' checks."""
+"""What the lessons need besides the methods: a place for output, tables to compare with, and checks of exercises."""
 
 import io
 import warnings
