@@ -22,8 +22,8 @@ EXTRAS = {name: lines for name, lines in SETTINGS["optional-dependencies"].items
 OPTIONAL = [line for lines in EXTRAS.values() for line in lines]
 FOR_USERS = SETTINGS["dependencies"] + OPTIONAL
 FOR_DEVELOPERS = SETTINGS["optional-dependencies"]["dev"]
-# What we need and never import: the kernel, `make lab`, and what pandas, SigLIP and the ONNX export load.
-NOT_IMPORTED = {"ipykernel", "jupyterlab", "openpyxl", "sentencepiece", "onnx"}
+# What we never import: the kernel, `make lab`, what pandas and SigLIP load, and what calls our adapter.
+NOT_IMPORTED = {"ipykernel", "jupyterlab", "openpyxl", "sentencepiece", "captum"}
 
 
 def names(lines):
@@ -105,8 +105,7 @@ def test_the_methods_load_no_extra():
     assert loaded & {"dask", "accelerate", "matplotlib.pyplot", *names(OPTIONAL)} == set()
 
 
-@pytest.mark.xfail(reason="integrations still imports Captum")
-def test_without_the_extras_every_module_imports_and_a_feature_names_its_extra():
+def test_without_the_extras_every_module_imports_and_a_feature_names_its_extra(tmp_path):
     loaded = modules_after(f"""
 import importlib, pkgutil, sys
 sys.modules.update(dict.fromkeys({names(OPTIONAL)}))  # importing one now fails, as if it were not installed
@@ -116,7 +115,9 @@ for module in pkgutil.walk_packages(helpers.__path__, "helpers."):
 helpers.load_model("resnet10t", pretrained=False)
 with pytest.raises(ModuleNotFoundError, match=r"pip install.*\\[transformers]"):
     helpers.load_model("hf:facebook/dinov2-small")
-with pytest.raises(ModuleNotFoundError, match=r"pip install.*\\[captum]"):
-    helpers.integrations.CaptumFastCAV()
+with open(r"{tmp_path}/scan.dcm", "wb") as file:
+    file.write(bytes(128) + b"DICM" + bytes(64))
+with pytest.raises(ModuleNotFoundError, match=r"pip install.*\\[medical]"):
+    helpers.data.load_images(file.name)[0]
 """)
     assert {"helpers.integrations", "helpers.acam", "helpers.medical"} <= loaded

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Optional, Union
+from typing import Any, Optional, Union
 
 from helpers.base.files import PROJECT
 from helpers.base.messages import check_choice, suggest, suggest_path
@@ -58,7 +58,6 @@ class Roles:
     scratch: Sequence[str] = ()  # they name folders that a run writes
     scratch_if: str | None = None  # a switch: when it is off, the run only reads those folders
     incidental: Sequence[str] = ()  # they do not bear on whether a run has the paper's settings
-    renamed: ClassVar[dict[str, str]] = {}  # TEMPORARY
 
     def scratch_folders(self, values: Mapping[str, Any]) -> list[str]:
         """The parameters that name a folder which a run with these values writes to."""
@@ -133,11 +132,6 @@ class Notebook:
             for name in names or []:
                 check_choice(f"parameter {place}:", name, self.parameters)
         return Roles(**declared)
-
-    def with_new_names(self, values: Mapping[str, Any]) -> dict[str, Any]:  # TEMPORARY
-        return dict(values)  # TEMPORARY
-
-    with_both_names = with_new_names  # TEMPORARY
 
 
 def _read_parameters(source: str, path: Path) -> dict[str, Parameter]:

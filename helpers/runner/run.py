@@ -26,7 +26,6 @@ from helpers.runner.links import without_dead_links
 from helpers.runner.pages import tags_of, write_notebook_page
 from helpers.runner.parameters import OUTPUT
 
-FORMAT, VERSION = records.RUN_FORMAT, records.VERSION  # TEMPORARY
 REPORT_EVERY = 30  # seconds between two lines on the same progress bar
 _NOTE_TAG = "changed-settings"
 _NOTE = "**This run changed the settings below,** so its outputs may differ from what the text describes."
