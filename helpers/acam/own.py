@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -136,13 +137,6 @@ def _read_masks(paths: dict[int, Path]) -> dict[int, np.ndarray]:
 
 
 def on_disk(examples: list[Example], listing: str) -> list[Example]:
-    """Those whose files are there. A partial copy works, and what is missing is counted."""
-    missing = [example.path for example in examples if example.path and not example.path.is_file()]
-    if len(missing) == len(examples):
-        where = f", such as {missing[0]}" if missing else ""
-        raise FileNotFoundError(f"None of the {len(examples)} images that {listing} lists is there{where}.")
-    if missing:
-        message = f"{len(missing)} of {listing}'s {len(examples)} images are missing, such as {missing[0]}."
-        warnings.warn(message, stacklevel=4)
-    gone = set(missing)
-    return [example for example in examples if example.path not in gone]
+    """Those whose files are there, so that a partial copy works."""
+    is_there = tables.on_disk([example.path for example in examples if example.path], listing)
+    return list(compress(examples, is_there))
