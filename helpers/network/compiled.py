@@ -103,12 +103,9 @@ class _Layers(nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         probe = self._probe
-        by_layer = {}
-
-        def keep(layer: str, values: torch.Tensor) -> None:
-            by_layer[layer] = probe.geometry[layer].pool(values, probe.pool)
-
-        probe.run(Batch(dict(zip(self._names, tensors, strict=True))), keep, stop=True)
+        by_layer: dict[str, torch.Tensor] = {}
+        batch = Batch(dict(zip(self._names, tensors, strict=True)))
+        probe.run(batch, probe.keeping(by_layer, probe.pool), stop=True)
         return tuple(by_layer[layer] for layer in probe.layers)
 
 

@@ -5,6 +5,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from types import EllipsisType
 from typing import Any, TypeVar
 
@@ -144,17 +145,18 @@ class Probe:
             check_finite("activations", *entry)
 
     def capture(self, batch: Batch) -> dict[str, torch.Tensor]:
-        by_layer = {}
-
-        def keep(layer: str, values: torch.Tensor) -> None:
-            by_layer[layer] = self.geometry[layer].pool(values, self.pool)
-
         self._check(batch, self.captured)
+        by_layer: dict[str, torch.Tensor] = {}
+        keep = self.keeping(by_layer, self.pool)
         if LOGITS in self.captured:
             by_layer[LOGITS] = self.output(batch, keep).logits.float().clone()
         else:
             self._attempt(lambda x: self.run(x, keep, stop=True), batch)
         return {layer: by_layer[layer] for layer in self.captured}
+
+    def keeping(self, by_layer: dict[str, torch.Tensor], pool: str | None) -> Visit:
+        """A visit that puts each layer's values into `by_layer`."""
+        return lambda layer, values: by_layer.update({layer: self.geometry[layer].pool(values, pool)})
 
     def output(self, batch: Batch, edit: Visit = lambda layer, values: None) -> Output:
         """The model's output, with each layer's values replaced by what `edit` returns for them, if anything."""
@@ -164,11 +166,8 @@ class Probe:
     def keeps_positions(self, layer: str, batch: Batch) -> bool:
         """Whether the layer's grid lies as the image does. It costs five images, so ask once for each layer."""
 
-        def unpooled(part: Batch) -> torch.Tensor:
-            return self._values(part, stop=True)[layer]
-
         def layer_output(images: Batch) -> torch.Tensor:
-            return torch.cat([values for _, values in self.in_parts(unpooled, images)])
+            return torch.cat([x[layer] for _, x in self.in_parts(partial(self._values, stop=True), images)])
 
         if layer not in self.geometry:
             self.capture(batch[:1])
@@ -194,11 +193,8 @@ class Probe:
 
     def _values(self, batch: Batch, stop: bool = False) -> dict[str, torch.Tensor]:
         """Each layer's output, unpooled. Unless the pass is to `stop` there, also the logits if the model has any."""
-        by_layer = {}
-
-        def keep(layer: str, values: torch.Tensor) -> None:
-            by_layer[layer] = self.geometry[layer].pool(values, None)
-
+        by_layer: dict[str, torch.Tensor] = {}
+        keep = self.keeping(by_layer, None)
         if stop:
             self._attempt(lambda x: self.run(x, keep, stop=True), batch)
         else:
