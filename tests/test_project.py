@@ -7,7 +7,6 @@ import sys
 import tomllib
 from importlib import metadata
 
-import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
