@@ -67,14 +67,19 @@ def training(name, n, p, kind="plain", copies=0):
 
 
 def table1(p):
-    grid = recorded("table1_resnet50", "grid").eval("each = seconds_amortised / dimension")
-    fits = grid[grid.method != "fastcav"].groupby("method").each.mean().sum() * TEXTURES * p["baseline_sets"]
-    fits += (grid.seconds / grid.dimension)[grid.method == "svm"].mean() * p["timed_svms"]
-    n = TEXTURES * EACH + p["n_sets"] * p["set_size"]
-    kept = TEXTURES * EACH + (p["baseline_sets"] + 1) * p["set_size"]
+    """The random sets, their held-out images and one concept are kept at a time, on disk past `memory_gb`."""
+    grid = recorded("row13_resnet50", "grid")
+    n_dimensions = grid.groupby("layer").dimension.first().sum()
+    amortised = grid.groupby(["layer", "method"]).seconds_amortised.mean().sum()
+    timed = grid.groupby(["layer", "method"]).seconds.mean().sum()
+    fit_seconds = (amortised * TEXTURES * p["baseline_sets"] + timed * p["timed_svms"]) / n_dimensions
+    n_shared = (p["n_sets"] + 1) * p["set_size"]
+    n_images = TEXTURES * EACH + n_shared
     for name, layers in p["models"].items():
-        job = passes(name, n, layers, on_disk=kept, in_memory=TEXTURES + p["n_sets"] + 2 * p["set_size"])
-        yield job | {"seconds": job["seconds"] + 2 * fits * measured(name)[3][layers].sum()}  # recorded on two cores
+        job = passes(name, n_images, layers, on_disk=n_shared + EACH)
+        in_memory = min(job["disk"], 1e9 * p["memory_gb"])
+        job["seconds"] += fit_seconds * measured(name)[3][layers].sum()
+        yield job | {"memory": job["memory"] + in_memory, "disk": job["disk"] - in_memory}
 
 
 def jobs(number, p):
