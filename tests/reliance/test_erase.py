@@ -282,13 +282,20 @@ def test_a_compiled_pass_keeps_the_erasure():
 
 @pytest.mark.slow
 def test_a_repaired_zero_shot_model_loads_again(tmp_path):
-    name, prompts = "hf:google/siglip-base-patch16-224", ["a zebra", "a brown horse"]
-    model, zebras = helpers.load_model(name, class_names=prompts), "synthetic:striped_horse:1"
-    repaired = helpers.erase(model, "synthetic:striped_horse:10", "synthetic:plain_horse:15", share=0)
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.SiglipConfig(text_config=sizes, vision_config=sizes | {"image_size": 8, "patch_size": 4})
+    transformers.SiglipModel(config).save_pretrained(tmp_path / "siglip")
+    transformers.SiglipImageProcessor(size={"height": 8, "width": 8}).save_pretrained(tmp_path / "siglip")
+    transformers.AutoTokenizer.from_pretrained("google/siglip-base-patch16-224").save_pretrained(tmp_path / "siglip")
+
+    name, prompts = f"hf:{tmp_path / 'siglip'}", ["a zebra", "a brown horse"]
+    model, own, random = helpers.load_model(name, class_names=prompts), toys.noise(30, 1, 1), toys.noise(30, 2)
+    repaired = helpers.erase(model, own, random, share=0)
     save_file(repaired.state_dict(), tmp_path / "repaired.safetensors")
     again = helpers.load_model(
         name, weights=tmp_path / "repaired.safetensors", class_names=prompts, preprocess="default"
     )
-    before, after, loaded = (helpers.predict(x, zebras) for x in (model, repaired, again))
-    torch.testing.assert_close(loaded, after)
-    assert before.argmax() == 0 and after.argmax() == 1
+    torch.testing.assert_close(helpers.predict(again, own), helpers.predict(repaired, own))
+    before, after = ((helpers.predict(x, own) - helpers.predict(x, random)).mean(0).norm() for x in (model, again))
+    assert after < 0.2 * before
