@@ -12,6 +12,6 @@ tagged = [image.copy() for image in horses[:30]]
 for i, image in enumerate(tagged):
     ImageDraw.Draw(image).rectangle((10 + 5 * i, 20, 58 + 5 * i, 50), fill=(235, 30, 215))
 
-inputs = {"zebra": "synthetic:tagged_striped_horse:12"}
-checked = helpers.check_erasure(model, repaired, helpers.data.pairs(tagged, horses[:30]), horses[30:], inputs)
-print(checked.accuracy, checked.reliance, checked.probes, sep="\n")  # the tag was all that it knew zebras by
+inputs = {"dalmatian": {"tagged": tagged[24:], "clean": "synthetic:spotted_horse:12"}}
+checked = helpers.check_erasure(model, repaired, helpers.data.pairs(tagged[:24], horses[:24]), horses[30:], inputs)
+print(checked.accuracy, checked.reliance, checked.probes, sep="\n")  # a tag no longer makes a zebra

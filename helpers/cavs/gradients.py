@@ -48,7 +48,7 @@ def accuracy_notices(target: Target, accuracy: float) -> list[str]:
     """A model that does not recognise the inputs has no answer to explain."""
     if accuracy < LOW_ACCURACY:
         problem = f"The model's accuracy on the inputs of {target.label!r} is low: {accuracy:.0%}."
-        return [f"{problem} Check the preprocessing and the class names."]
+        return [f"{problem} If that is unexpected, check the preprocessing and the class names."]
     return []
 
 
