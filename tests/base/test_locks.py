@@ -111,16 +111,16 @@ def test_other_processes_are_kept_out_for_as_long_as_a_writer_lives(cnn, writer)
 
 def test_only_the_same_grid_is_kept_out(cnn, job, monkeypatch):
     options = {key: job[key] for key in ("concepts", "random", "n_sets", "set_size")} | {"methods": "fastcav"}
-    tables, others = grid._tables, []
+    tables, others = grid._concept_tables, []
 
     def meanwhile(*arguments):
-        monkeypatch.setattr(grid, "_tables", tables)
+        monkeypatch.setattr(grid, "_concept_tables", tables)
         with pytest.raises(BlockingIOError, match="another run of grid"):
             helpers.cav_grid(cnn, "two", path="out", **options)
         others.append(helpers.cav_grid(cnn, "two", path="out", seed=1, **options))
         return tables(*arguments)
 
-    monkeypatch.setattr(grid, "_tables", meanwhile)
+    monkeypatch.setattr(grid, "_concept_tables", meanwhile)
     assert len(helpers.cav_grid(cnn, "two", path="out", **options)) == len(others[0]) == 8
 
 
