@@ -41,7 +41,7 @@ dependencies:
   - scipy>=1.14,<2
   - seaborn>=0.13,<1
   - threadpoolctl>=3.5,<4
-  - timm>=1.0.15,<2
+  - timm>=1.0.16,<2
   - torchvision>=0.21,<1
   - tqdm>=4.66,<5
   - transformers>=5.9,<6
@@ -58,6 +58,7 @@ dependencies:
   - ruff>=0.16,<0.17
   - sphinx>=9,<10
   - sphinx-copybutton>=0.5.2,<1
+  - tifffile>=2024.8,<2028
   - pip:
       - captum>=0.9,<1
       - onnx>=1.17,<2

@@ -161,7 +161,7 @@ def _concept_tables(
             own_images = layout.own_images(contrast)
             network_seconds = shared_network_seconds + (run_network(own_images) if len(own_images) else 0)
             n_timed = settings.n_timed_for(numbers[contrast.concept], len(numbers))
-            tables = []
+            tables: list[pd.DataFrame] = []
             for name, layer in layers.items():
                 with gathered_warnings(f"{contrast.concept} at {name}"):
                     tables += _layer_tables(name, layer, contrast, settings, n_timed, shared_seconds[name])

@@ -53,7 +53,6 @@ def test_a_method_keeps_its_colour(notebook):
                 assert "palette" in given and "method_colours" in "".join(notebook.sources), ast.unparse(call)
 
 
-@pytest.mark.xfail(reason="some lessons still use private names")
 @every_notebook
 def test_a_lesson_uses_only_public_names(notebook):
     source = "\n".join(cell.source for cell in code_of(nbformat.read(notebook.path, 4)))
