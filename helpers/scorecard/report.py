@@ -14,7 +14,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from helpers.base.files import PROJECT, atomic, csv_bytes
+from helpers.base.files import PROJECT, check_folder_is_ours, write_bytes, write_csv, write_json
 from helpers.runner.course import lessons_with_manual
 from helpers.runner.links import with_links_to_html
 from helpers.runner.pages import write_markdown_page, write_notebook_page
@@ -32,6 +32,8 @@ from helpers.scorecard.verdicts import (
     describe,
     lack_of,
 )
+
+FORMAT = "conceptbook report"
 
 KEY = """\
 Brackets hold a 95% interval. A claim **agrees** or **differs** if that lies wholly on one side of [our rule](rules.md),
@@ -60,15 +62,19 @@ _COLOURS = {AGREES: "#029e73", DIFFERS: "#d55e00", UNDECIDED: "#8a8a8a"}
 
 
 def write_report(claims: Sequence[Claim], out: Path) -> None:
+    """A folder that holds a report is known by its report.json. In any other, nothing is replaced."""
+    check_folder_is_ours(
+        out / "report.json", FORMAT, [*out.glob("scorecard.*"), *out.glob("rules.*"), out / "notebooks"]
+    )
+    write_json(out / "report.json", {"format": FORMAT, "format_version": 1})
     _write_lessons(out / "notebooks")
-    files = {"scorecard.csv": csv_bytes(as_table(claims)), "scorecard.png": _figure(claims)}
+    write_csv(out / "scorecard.csv", as_table(claims))
+    write_bytes(out / "scorecard.png", _figure(claims))
+    # Beside the project's notebooks, as in the manual, the Markdown links to those. Elsewhere it has its own.
+    has_own_lessons = out.resolve().parent != PROJECT
     for name, page in {"scorecard": scorecard_page, "rules": rules_page}.items():
-        # Beside the project's notebooks, as in the manual, the Markdown links to those. Elsewhere it has its own.
-        files[f"{name}.md"] = page(claims, out, rendered=out.resolve().parent != PROJECT).encode()
+        write_bytes(out / f"{name}.md", page(claims, out, rendered=has_own_lessons).encode())
         write_markdown_page(with_links_to_html(page(claims, out, rendered=True)), out / f"{name}.html")
-    for name, content in files.items():
-        with atomic(out / name) as partial:
-            partial.write_bytes(content)
 
 
 def _write_lessons(folder: Path) -> None:
@@ -86,8 +92,7 @@ def _write_lessons(folder: Path) -> None:
         elif path.suffix == ".md":
             write_markdown_page(f"{note}\n\n{with_links_to_html(content.decode())}", path.with_suffix(".html"))
         else:
-            with atomic(path) as partial:
-                partial.write_bytes(content)
+            write_bytes(path, content)
 
 
 def as_table(claims: Sequence[Claim]) -> pd.DataFrame:

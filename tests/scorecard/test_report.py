@@ -83,3 +83,13 @@ def test_the_command_writes_a_table_and_pages_whose_links_lead_to_sections(tmp_p
     links = re.findall('href="(notebooks/.*?)#(.*?)"', page)
     lessons = {name: html.unescape(Path("report", unquote(name)).read_text("utf-8")) for name in dict(links)}
     assert len(links) == 50 and all(f'id="{unquote(anchor)}"' in lessons[name] for name, anchor in links)
+
+
+@pytest.mark.parametrize("name", ["rules.md", "scorecard.csv", "notebooks/04_tcav.html"])
+def test_a_report_spares_the_users_files(tmp_path, name):
+    mine = tmp_path / name
+    mine.parent.mkdir(exist_ok=True)
+    mine.write_text("mine")
+    with pytest.raises(FileExistsError, match="would be lost"):
+        report.write_report(judge([]), tmp_path)
+    assert mine.read_text() == "mine" and not (tmp_path / "scorecard.md").exists()
