@@ -1,6 +1,5 @@
 """Any timm or transformers image model as a source of tokens."""
 
-import copy
 import inspect
 import math
 from typing import Any, NamedTuple
@@ -29,6 +28,11 @@ class Colours(NamedTuple):
         black, white, *primaries = (preprocess(picture).mean((1, 2)) for picture in pictures)
         order = (torch.stack(primaries) - black).abs().argmax(0)
         return cls(black.tolist(), white.tolist(), order.tolist())
+
+    def prepare(self, image: Image.Image, size: int) -> torch.Tensor:
+        square = image.convert("RGB").resize((size, size), Image.Resampling.BICUBIC)
+        black, white = torch.tensor([self.black, self.white])[..., None, None]  # each (channels, 1, 1)
+        return black + to_tensor(square)[self.order] * (white - black)
 
 
 class Backbone(nn.Module):
@@ -73,10 +77,7 @@ class Backbone(nn.Module):
 
     def preprocess(self, image: Image.Image) -> torch.Tensor:
         """The whole picture, stretched to the input size."""
-        square = image.convert("RGB").resize((self.size, self.size), Image.Resampling.BICUBIC)
-        black = torch.tensor(self._colours.black)[:, None, None]
-        white = torch.tensor(self._colours.white)[:, None, None]
-        return black + to_tensor(square)[self._colours.order] * (white - black)
+        return self._colours.prepare(image, self.size)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """From prepared images to tokens (n, 1 + rows x columns, `width`)."""
@@ -129,12 +130,6 @@ class Backbone(nn.Module):
                 break
             earlier.append(weight)
         return earlier
-
-    def _without_network(self) -> "Backbone":
-        """A copy that can only preprocess, and is small enough to send to another process."""
-        light = copy.copy(self)
-        light._modules = {}
-        return light
 
     def _scale_windows(self) -> None:
         """Give a Swin windows of an eighth of its first map, as in a saved model that lacks `own_windows`."""

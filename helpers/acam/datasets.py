@@ -13,7 +13,7 @@ from helpers.acam import published
 from helpers.acam.annotations import BACKGROUND, ConceptData, Example, Vocabulary
 from helpers.acam.own import load_own
 from helpers.base.files import StrPath
-from helpers.base.messages import check_choice, check_count, progress
+from helpers.base.messages import check_choice, check_count, check_folder, progress
 from helpers.base.randomness import Stream
 from helpers.data.decoding import inspect
 from helpers.data.images import locate
@@ -62,8 +62,8 @@ def load_dataset(
         data = _scenes(n_images or 180)
     else:
         folder = locate(source or dataset.removesuffix("_parity"))
-        if dataset != "own" and folder.is_file():
-            raise NotADirectoryError(f"{folder} is a file. Give the data set's folder as source, unpacked.")
+        if dataset != "own":
+            check_folder(folder, "the data set, unpacked")
         data = LOADERS[dataset](folder, n_classes)
 
     order = np.random.default_rng([seed, Stream.CONCEPT_DATA_SAMPLE]).permutation(len(data))

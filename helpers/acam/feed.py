@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from helpers.acam.annotations import ConceptData, View
 from helpers.acam.backbone import Backbone
 from helpers.acam.model import ConceptModel
 from helpers.base.digests import differences, sketch, weights_digest
-from helpers.base.matrices import Budget, Rows
+from helpers.base.matrices import Budget
 from helpers.data.images import items_of
 from helpers.network.hooks import evaluating
 from helpers.network.models import Device, DType
@@ -52,10 +53,10 @@ class Tokens:
     def _key(self, backbone: Backbone) -> dict[str, Any]:
         """What the tokens depend on. A few images' own tokens show a hook or a switch, which no weight does."""
         weight = next(backbone.parameters())
-        rows = {0, len(self.data) // 2, len(self.data) - 1}
-        pictures = [self.data.view.picture(self.data.examples[row].load()) for row in sorted(rows)]
+        images = self.data.images
+        some = torch.stack([backbone.preprocess(images[row]) for row in (0, len(images) // 2, len(images) - 1)])
         with evaluating(backbone):
-            tokens = backbone(torch.stack([backbone.preprocess(picture) for picture in pictures]).to(weight))
+            tokens = backbone(some.to(weight))
         files = [example.path.stat() for example in self.data.examples if example.path]
         return {
             "weights": weights_digest(backbone),
@@ -74,7 +75,7 @@ class Tokens:
             )
 
     def _read(self, row: int) -> torch.Tensor:
-        return Rows(self._store, np.array([row])).read().reshape(self._shape)
+        return self._store[np.array([row]), :].reshape(self._shape)
 
 
 class Feed(torch.utils.data.Dataset):
@@ -92,7 +93,8 @@ class Feed(torch.utils.data.Dataset):
             self.tokens._check(model.backbone)
         self.rows = data.rows(split)
         self.data = replace(data, examples=[data.examples[row] for row in self.rows])
-        self.backbone = model.backbone._without_network()
+        self.grid = model.backbone.grid
+        self.preprocess = partial(model.backbone._colours.prepare, size=model.backbone.size)
         self.needs_images = not self.tokens or getattr(model.head, "pyramid", None) is not None
         self.augment = augment
 
@@ -103,13 +105,13 @@ class Feed(torch.utils.data.Dataset):
         example = self.data.examples[i]
         # Stored tokens cannot be cropped or turned.
         view = View.random(self.data.mirrors) if self.augment and not self.tokens else self.data.view
-        cells = example.cells(len(self.data.vocabulary.spatial_concepts), self.backbone.grid, view)
+        cells = example.cells(len(self.data.vocabulary.spatial_concepts), self.grid, view)
         targets = {
             "label": torch.tensor(example.label),
             "global": torch.tensor(example.present, dtype=torch.float32),
             "spatial": torch.tensor(cells, dtype=torch.float32),
         }
-        image = self.backbone.preprocess(view.picture(example.load())) if self.needs_images else torch.empty(0)
+        image = self.preprocess(view.picture(example.load())) if self.needs_images else torch.empty(0)
         if not self.tokens:
             return image, targets
         tokens = self.tokens._read(self.rows[i])  # (1 + patches, width)

@@ -1,5 +1,6 @@
 """Classes that their concepts cannot tell apart."""
 
+import textwrap
 import warnings
 from collections import Counter, defaultdict
 from functools import cache
@@ -10,16 +11,15 @@ from helpers.acam.annotations import BACKGROUND, ConceptData, Example, View
 
 OVERLAP = 0.5  # at this, the true global concepts leave a quarter of two classes' images wrong, at best
 GAP = 0.5  # a spatial concept separates two classes if its shares of their images differ by this much
-N_NAMED = 10
+MAX_LISTED = 1000  # characters of names in the warning
 NO_CONCEPT = b""  # the pattern of a class that has no global concept
 
 
 def warn_of_lookalikes(data: ConceptData) -> None:
     if groups := lookalikes(data):
-        named = "; ".join(_listed(group) for group in groups[:N_NAMED])
-        more = f"; and {len(groups) - N_NAMED} more such groups" if len(groups) > N_NAMED else ""
+        named = textwrap.shorten("; ".join(" and ".join(map(repr, group)) for group in groups), MAX_LISTED)
         warnings.warn(
-            f"The concepts do not tell these classes apart: {named}{more}. The head will confuse them, or separate "
+            f"The concepts do not tell these classes apart: {named}. The head will confuse them, or separate "
             "them by something that its concepts do not name. Add a concept in which they differ, or merge them.",
             stacklevel=3,
         )
@@ -69,23 +69,15 @@ def lookalikes(data: ConceptData) -> list[list[str]]:
 
 def _pattern_shares(examples: list[Example]) -> dict[bytes, float]:
     """The share of the annotated images that has each set of global concepts."""
-    flags = [np.asarray(example.present, bool) for example in examples]
-    counts = Counter(present.tobytes() for present in flags if present.any())
+    counts = Counter(example.present.tobytes() for example in examples if example.present.any())
     total = counts.total()
     return {pattern: n / total for pattern, n in counts.items()} or {NO_CONCEPT: 1}
 
 
 def _spatial_rates(examples: list[Example], concepts: tuple[str, ...]) -> np.ndarray | None:
     """The share of the annotated images in which each spatial concept is anywhere."""
-    if not concepts:
-        return None
     anywhere = [example.cells(len(concepts), (1, 1), View())[0] for example in examples]
     annotated = [present for present in anywhere if present.any()]
     if not annotated:
         return None
     return np.mean(annotated, axis=0)[[name != BACKGROUND for name in concepts]]
-
-
-def _listed(names: list[str]) -> str:
-    more = f" and {len(names) - N_NAMED} more" if len(names) > N_NAMED else ""
-    return " and ".join(map(repr, names[:N_NAMED])) + more

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 from torch.nn.functional import adaptive_avg_pool2d, grid_sample
 
-from helpers.base.messages import check_count
+from helpers.base.messages import check_count, check_limit
 
 Grid = tuple[int, int]  # rows and columns of patches
 
@@ -262,8 +262,6 @@ def check_width(width: int, n_heads: int = 1) -> None:
 
 
 def check_votes(n_concepts: int, n_classes: int) -> None:
-    if max(n_concepts, n_classes) > MAX_NAMES or n_concepts * n_classes > MAX_VOTES:
-        raise ValueError(
-            f"{n_concepts:,} concepts for {n_classes:,} classes are too many. A head takes at most {MAX_NAMES:,} of "
-            f"each, and {MAX_VOTES:,} pairs of them. Leave out the rare ones."
-        )
+    check_limit("concepts", n_concepts, limit=MAX_NAMES)
+    check_limit("classes", n_classes, limit=MAX_NAMES)
+    check_limit("pairs of a concept and a class", n_concepts * n_classes, "Leave out the rare ones.", limit=MAX_VOTES)

@@ -297,18 +297,12 @@ def _volume(path: Path) -> np.ndarray:
     """(axial slices, rows, columns), in whatever order the file holds its axes."""
     with needs_extra("medical"):
         import nibabel
-        from nibabel import filebasedimages, openers, orientations
+        from nibabel import filebasedimages, orientations
 
     try:
         file: Any = nibabel.load(path)
-        n_voxels = math.prod(file.shape)
-        if len(file.shape) != 3 or n_voxels > MAX_VOXELS:
+        if len(file.shape) != 3 or math.prod(file.shape) > MAX_VOXELS:
             raise ValueError(f"it has shape {file.shape}, and the limit is three axes and {MAX_VOXELS:,} voxels.")
-        # nibabel makes room for all that the header claims before it reads any of it.
-        with openers.ImageOpener(str(path)) as stream:
-            stream.seek(file.dataobj.offset + n_voxels * file.get_data_dtype().itemsize - 1)
-            if not stream.read(1):
-                raise EOFError(f"it holds fewer voxels than its shape {file.shape} needs. Copy it again.")
         if not (file.header["sform_code"] or file.header["qform_code"]):
             raise ValueError("its header gives no orientation, so the axial slices are unknown.")
         # KiTS's own order runs towards the feet, the back and the patient's left.

@@ -155,10 +155,11 @@ def test_sizes_past_a_limit_are_refused(tmp_path):
         load_dataset("scenes", n_images=10**9)
 
 
-@pytest.mark.parametrize(("side", "message"), [(30_000, "600,000,000 voxels"), (800, "fewer voxels than its shape")])
+@pytest.mark.parametrize(("side", "message"), [(30_000, "600,000,000 voxels"), (80, "Expected 2048000 bytes")])
 def test_a_scan_that_claims_more_than_it_holds(side, message, tmp_path):
     (header := nibabel.Nifti1Header()).set_data_shape([side] * 3)
     header["vox_offset"] = 352
+    header.set_sform(np.eye(4), "scanner")
     (tmp_path / "case_00000").mkdir()
     for name in "imaging", "segmentation":
         (tmp_path / f"case_00000/{name}.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(100)))

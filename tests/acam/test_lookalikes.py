@@ -62,8 +62,9 @@ def test_masks_alone_can_separate_classes():
 
 
 def test_the_warning_stays_short():
-    with pytest.warns(UserWarning, match="'8' and '9' and 4990 more"):
+    with pytest.warns(UserWarning, match="'8' and '9'") as caught:
         warn_of_lookalikes(described({str(i): ["a"] for i in range(5000)}))
+    assert len(str(caught[0].message)) < 1500
 
 
 @pytest.mark.filterwarnings("error")
