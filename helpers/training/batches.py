@@ -1,13 +1,13 @@
 """Batches whose order and augmentation follow from the seed and the epoch, however many processes share them."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 from helpers.base.digests import bytes_of
 from helpers.base.messages import progress
@@ -38,42 +38,42 @@ class Batches:
         order = np.random.default_rng([self.seed, epoch]).permutation(len(self.data))
         size = min(self.batch_size, len(order)) // self.n_processes
         shares = order[: self.steps * self.n_processes * size].reshape(self.steps, self.n_processes, size)
-        for batch in self._load(shares[:, self.rank].tolist(), epoch):
-            yield to_device(batch, self.device)
+        return self._load(shares[:, self.rank].tolist(), epoch)
 
     def in_order(self) -> Iterator[tuple[Any, Any]]:
         """Every example once: this process takes one unbroken stretch of them."""
-        for batch in self._stretch():
-            yield to_device(batch, self.device)
+        rows = np.array_split(np.arange(len(self.data)), self.n_processes)[self.rank].tolist()
+        size = self.batch_size // self.n_processes
+        return self._load([rows[start : start + size] for start in range(0, len(rows), size)], epoch=0)
 
     def digest(self) -> str:
         """Of this process's examples as the model would see them, so the transforms count too."""
         digest = hashlib.sha256()
         with progress("Identifying the data", len(self.data) // self.n_processes) as bar:
-            for batch in self._stretch():
+            for batch in self.in_order():
                 tensors = all_tensors(batch)
                 for tensor in tensors:
                     digest.update(bytes_of(tensor))
                 bar.update(len(tensors[0]))
         return digest.hexdigest()
 
-    def _stretch(self) -> DataLoader:
-        rows = np.array_split(np.arange(len(self.data)), self.n_processes)[self.rank].tolist()
-        size = self.batch_size // self.n_processes
-        return self._load([rows[start : start + size] for start in range(0, len(rows), size)], epoch=0)
+    def _load(self, batches: list[list[int]], epoch: int) -> Iterator[tuple[Any, Any]]:
+        from accelerate.utils import send_to_device
 
-    def _load(self, batches: list[list[int]], epoch: int) -> DataLoader:
-        return DataLoader(
+        is_cuda = self.device.type == "cuda"
+        loader = DataLoader(
             _Seeded(self.data, self.seed, epoch),
             batch_sampler=batches,
             num_workers=self.workers,
-            pin_memory=self.device.type == "cuda",
+            pin_memory=is_cuda,
             generator=torch.Generator(),  # or else the loader draws from the global one
         )
+        for batch in loader:
+            yield send_to_device(batch, self.device, non_blocking=is_cuda)
 
 
 @dataclass(frozen=True)
-class _Seeded(torch.utils.data.Dataset):
+class _Seeded(Dataset):
     """Each example as a pair, loaded under a seed of its own."""
 
     data: Any
@@ -99,23 +99,16 @@ class NamedInputs(dict[str, Any]):
     """The inputs of a dict that also held the label. They reach the model as they do in `predict`."""
 
 
-def call(model: Callable[..., Any], network: torch.nn.Module, inputs: Any) -> Any:
-    """Run `model`, which is `network` or a wrapper of it."""
+def call(model: torch.nn.Module, inputs: Any) -> Any:
     if not isinstance(inputs, NamedInputs):
         return model(inputs)
     image_key = main_key(inputs, "A training example")
     others = {name: value[0] for name, value in inputs.items() if name != image_key}
-    image_keyword, accepted = keywords(unwrapped(network), image_key, others)
+    image_keyword, accepted = keywords(unwrapped(model), image_key, others)
     named = {name: inputs[name].float() if inputs[name].dtype == torch.float64 else inputs[name] for name in accepted}
     if image_keyword:
         return model(**{image_keyword: inputs[image_key]}, **named)
     return model(inputs[image_key], **named)
-
-
-def to_device(value: Any, device: torch.device | str) -> Any:
-    from accelerate.utils import send_to_device
-
-    return send_to_device(value, device, non_blocking=torch.device(device).type == "cuda")
 
 
 def all_tensors(value: Any) -> list[torch.Tensor]:

@@ -6,8 +6,8 @@ import platform
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from helpers.network.hooks import evaluating, forget_caches
 from helpers.network.models import Device, card_of, choose_device
 from helpers.network.outputs import logits_of
 from helpers.training import checkpoints
-from helpers.training.batches import Batches, all_tensors, call, to_device
+from helpers.training.batches import Batches, all_tensors, call
 from helpers.training.recipe import Recipe, learning_rate, make_optimiser
 
 Loss = Callable[[Any, Any], torch.Tensor]
@@ -38,6 +38,8 @@ def cross_entropy(output: Any, targets: torch.Tensor) -> torch.Tensor:
 
 
 def accuracy(logits: torch.Tensor, targets: torch.Tensor) -> float:
+    if logits.shape[1] == 1 or targets.ndim != 1:
+        raise ValueError("Accuracy needs a logit for each class, and one class number an example. Give your own score.")
     return float((logits.argmax(1) == targets).double().mean())
 
 
@@ -71,8 +73,9 @@ def train(
     from accelerate import PartialState
     from accelerate.utils import gather_object, parse_flag_from_env
 
-    _check_model(model)
-    _check_arguments(data, recipe, validation, seed, workers)
+    _check_arguments(model, data, recipe, validation)
+    check_count("seed", seed, 0)
+    check_count("workers", workers, 0)
     if save_epochs and path is None:
         raise ValueError("save_epochs needs a path.")
     folder = None if path is None else Path(path).expanduser()
@@ -86,65 +89,67 @@ def train(
             raise ValueError(f"Each of the {n_processes} processes needs examples, and an equal share of batch_size.")
         return Batches(dataset, recipe.batch_size, seed, workers, device, processes.process_index, n_processes)
 
-    batches = batches_of(data)
     renumbered = numbered_like(data, validation)
     held_out = None if validation is None else batches_of(Subset(renumbered, _unseen_rows(validation, data)))
+    trainer = Trainer(model.to(device), recipe, loss, score, batches_of(data), held_out)
+    own_folder = folder if is_main else None  # every process reads the folder, and only the main one writes there
 
-    with locked(folder, "training") if folder and is_main else nullcontext():
-        state = checkpoints.load_state(folder) if folder else None
+    with locked(own_folder, "training") if own_folder else nullcontext():
         if folder:
+            state = checkpoints.load_state(folder)
             epochs_left = recipe.epochs + 1 - (len(state["history"]) if state else 0)
             checkpoints.check_disk(folder, model, (1 if state else 2) + save_epochs * epochs_left)
-        trainer = Trainer(model.to(device), recipe, loss, score, batches, held_out)
-        key: dict[str, Any] = {}
-        if folder:
-            key = _key(trainer)
-            key["data"] = gather_object([batches_of(own).digest() for own in (data, renumbered) if own is not None])
-        if folder and state:
-            _check_key(key, state["key"], folder)
-            trainer.restore(state)
-        processes.wait_for_everyone()
-        if folder and is_main and not state:  # claim the folder, or a crash would leave files that nothing vouches for
-            checkpoints.save_state(folder, trainer.state() | {"key": key})
+            trainer.key = _key(trainer)
+            digests = [batches_of(own).digest() for own in (data, renumbered) if own is not None]
+            trainer.key["data"] = gather_object(digests)  # so every process has read before any writes
+            if state:
+                _check_key(trainer.key, state["key"], folder)
+                trainer.restore(state)
+        if own_folder and not trainer.history:  # claim it, or a crash would leave files that nothing vouches for
+            checkpoints.save_state(own_folder, trainer.state())
 
         for epoch in trainer.epochs():
             if is_main and after_epoch:  # before the checkpoint, so that a crash never skips the call
                 after_epoch(epoch)
-            if is_main and folder:
+            if own_folder:
                 if save_epochs:
-                    checkpoints.save_weights(folder / f"epoch-{epoch:03}.safetensors", model)
-                (folder / checkpoints.FINAL).unlink(missing_ok=True)  # those of a shorter run, which this has passed
-                checkpoints.save_state(folder, trainer.state() | {"key": key})
+                    checkpoints.save_weights(own_folder / f"epoch-{epoch:03}.safetensors", model)
+                (own_folder / checkpoints.FINAL).unlink(missing_ok=True)  # those of a shorter run, now passed
+                checkpoints.save_state(own_folder, trainer.state())
 
         if trainer.best_weights:
             model.load_state_dict(trainer.best_weights)
         forget_caches(model)
-        if is_main and folder:
-            checkpoints.save_history(folder, trainer.history)
-            checkpoints.save_weights(folder / checkpoints.FINAL, model)
+        if own_folder:
+            checkpoints.save_history(own_folder, trainer.history)
+            checkpoints.save_weights(own_folder / checkpoints.FINAL, model)
     processes.wait_for_everyone()
     model.eval().zero_grad()
     return pd.DataFrame(trainer.history)
 
 
+@dataclass
 class Trainer:
     """The model, with all that changes as it trains."""
 
-    def __init__(
-        self, model: nn.Module, recipe: Recipe, loss: Loss, score: Score, batches: Batches, held_out: Batches | None
-    ) -> None:
-        self.model = model
-        self.recipe = recipe
-        self.loss = loss
-        self.score = score
-        self.batches = batches
-        self.held_out = held_out
-        self.optimiser = make_optimiser(recipe, [weight for weight in model.parameters() if weight.requires_grad])
-        self.scaler = torch.amp.GradScaler(batches.device.type, enabled=recipe.precision == "float16")
+    model: nn.Module
+    recipe: Recipe
+    loss: Loss
+    score: Score
+    batches: Batches
+    held_out: Batches | None
+
+    def __post_init__(self) -> None:
+        self.optimiser = make_optimiser(self.recipe, self.model)
+        self.scaler = torch.amp.GradScaler(self.batches.device.type, enabled=self.recipe.precision == "float16")
         self.history: list[dict[str, float]] = []
         self.best_weights: checkpoints.Weights | None = None
+        self.key: dict[str, Any] = {}  # what a checkpoint depends on
+
+    @cached_property
+    def first_score(self) -> float:
         with self.seeded(epoch=0):
-            self.first_score = self.validate()
+            return self.validate()
 
     def epochs(self) -> Iterator[int]:
         """Train to the end, and pause after each epoch with its number."""
@@ -157,8 +162,10 @@ class Trainer:
             bar.update(max(0, len(self.history) - 1) * self.batches.steps)
             while len(self.history) <= self.recipe.epochs and not self._has_stalled():
                 epoch = len(self.history)
-                row = {"epoch": epoch, "learning_rate": math.nan, "loss": math.nan, "score": self.first_score}
-                if epoch > 0:
+                row = {"epoch": epoch, "learning_rate": math.nan, "loss": math.nan, "score": math.nan}
+                if epoch == 0:
+                    row["score"] = self.first_score
+                else:
                     with self.seeded(epoch):
                         row["loss"] = self._one_epoch(network, epoch, bar)
                         row["learning_rate"] = self.optimiser.param_groups[0]["lr"]
@@ -179,7 +186,7 @@ class Trainer:
             self.optimiser.param_groups[0]["lr"] = learning_rate(self.recipe, step, batches.steps)
             self.optimiser.zero_grad()
             with self.precision():
-                value = self.loss(call(network, self.model, inputs), targets)
+                value = self.loss(call(network, inputs), targets)
             self.scaler.scale(value).backward()
             self.scaler.step(self.optimiser)
             self.scaler.update()
@@ -198,15 +205,15 @@ class Trainer:
 
     def validate(self) -> float:
         """The score of every process's logits together, in the data's order."""
-        from accelerate.utils import concatenate, gather_object
+        from accelerate.utils import concatenate, gather_object, send_to_device
 
         if self.held_out is None:
             return math.nan
         parts = []
         with evaluating(self.model.eval()), self.precision():
             for inputs, targets in self.held_out.in_order():
-                logits = logits_of(call(self.model, self.model, inputs))
-                parts.append(to_device((logits.float(), targets), "cpu"))
+                logits = logits_of(call(self.model, inputs))
+                parts.append(send_to_device((logits.float(), targets), "cpu"))
         return float(self.score(*concatenate(gather_object(parts))))
 
     def _best_epoch(self) -> int | None:
@@ -233,6 +240,7 @@ class Trainer:
             "scaler": self.scaler.state_dict(),
             "history": self.history,
             "best": self.best_weights,
+            "key": self.key,
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -249,7 +257,7 @@ class Trainer:
 # Before training
 
 
-def _check_model(model: nn.Module) -> None:
+def _check_arguments(model: nn.Module, data: Any, recipe: Recipe, validation: Any) -> None:
     card_of(model)  # refuses what is not a model
     for name, weight in model.named_parameters():
         if weight.requires_grad and weight.dtype in (torch.float16, torch.bfloat16):
@@ -257,24 +265,18 @@ def _check_model(model: nn.Module) -> None:
                 f"The model's {name} is {weight.dtype}, in which small steps are rounded away. Call model.float() "
                 "first. For mixed precision, set the recipe's precision."
             )
-
-
-def _check_arguments(data: Any, recipe: Recipe, validation: Any, seed: int, workers: int) -> None:
     for dataset in [data] if validation is None else [data, validation]:
-        if isinstance(dataset, str | Path):
+        if isinstance(dataset, str) or not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
             raise TypeError(
-                "Give train a Dataset, and not a path. For a folder of classes, use data.Labelled.from_classes."
+                "Give train a Dataset with a length, and not a DataLoader or a path. For a folder of classes, use "
+                "data.Labelled.from_classes."
             )
-        if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
-            raise TypeError("Give train a Dataset with a length, and not a DataLoader: it makes its own batches.")
         if not len(dataset):
             raise ValueError("The training or the validation data is empty. To train without validation, leave it out.")
     if not isinstance(recipe, Recipe):
         raise TypeError(f"recipe must be such as helpers.Recipe(epochs=10), not a {type(recipe).__name__}.")
     if recipe.patience and validation is None:
         raise ValueError("patience needs validation data.")
-    check_count("seed", seed, 0)
-    check_count("workers", workers, 0)
 
 
 def _unseen_rows(validation: Any, data: Any) -> list[int]:
@@ -342,11 +344,11 @@ def _behaviour(trainer: Trainer) -> dict[str, Any]:
     inputs, targets = next(first_share.shuffled(epoch=1))
     with keeping_buffers(model), seeded(0, device=device):
         with evaluating(model), trainer.precision():
-            outputs = [torch.atleast_1d(tensor)[:4] for tensor in all_tensors(call(model, model, inputs))]
+            outputs = [torch.atleast_1d(tensor)[:4] for tensor in all_tensors(call(model, inputs))]
         # A trial step, which changes no weight. Its gradients tell two losses apart even where their values agree.
         model.train().zero_grad()
         with trainer.precision():
-            value = trainer.loss(call(model, model, inputs), targets)
+            value = trainer.loss(call(model, inputs), targets)
         value.backward()
     sizes = [float(weight.grad.norm()) for weight in model.parameters() if weight.grad is not None]
     model.zero_grad()

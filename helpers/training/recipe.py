@@ -1,7 +1,6 @@
 """How a network is trained: optimiser, schedule, precision and when to stop."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -63,7 +62,8 @@ def learning_rate(recipe: Recipe, step: int, steps_per_epoch: int) -> float:
     return recipe.learning_rate
 
 
-def make_optimiser(recipe: Recipe, parameters: Iterable[torch.nn.Parameter]) -> torch.optim.Optimizer:
+def make_optimiser(recipe: Recipe, model: torch.nn.Module) -> torch.optim.Optimizer:
+    parameters = [weight for weight in model.parameters() if weight.requires_grad]
     if recipe.optimiser == "sgd":
         return torch.optim.SGD(parameters, recipe.learning_rate, momentum=0.9, weight_decay=recipe.weight_decay)
     return torch.optim.AdamW(parameters, recipe.learning_rate, weight_decay=recipe.weight_decay)

@@ -26,8 +26,8 @@ from helpers.base.files import (
     write_with_copies,
 )
 from helpers.base.locks import hold
-from helpers.base.matrices import Budget, Rows
-from helpers.base.messages import check_count, check_file, check_folder, progress
+from helpers.base.matrices import Budget
+from helpers.base.messages import check_count, check_folder, progress
 from helpers.base.randomness import seeded
 from helpers.cavs.bank import concept_pairs, distinct_pairs, from_means
 from helpers.cavs.summary import Summary, summarise
@@ -88,7 +88,6 @@ class ConceptTracker:
         self._steps: Steps = {}
         self._folder = None if path is None else Path(path).expanduser()
         self._last_seen = b""  # the record, as this tracker last read or wrote it
-        self._has_lock = False
         if self._folder:
             make_folder(self._folder)
             check_folder_is_ours(self._folder / RECORD, FORMAT, [self._folder / TABLE])
@@ -106,7 +105,7 @@ class ConceptTracker:
             warnings.warn(notice, stacklevel=2)
 
         self._plan = plan
-        self._options["layers"] = probe.layers
+        self._options["layers"] = probe.layers  # as a list, which can be read again
         self._key = {"layers": probe.layers, "pool": pool, "images": self._images.digest, "sampling": plan.digest}
         if self._folder and (self._folder / RECORD).exists():
             self._load(self._folder / RECORD)
@@ -198,9 +197,7 @@ class ConceptTracker:
 
     def _save(self, folder: Path, steps: Steps) -> None:
         """The first to write keeps other processes out. Within one, a tracker that has been overtaken is refused."""
-        if not self._has_lock:
-            hold(folder, "tracker", self)
-            self._has_lock = True
+        hold(folder, "tracker", self)
         path = folder / RECORD
         content = json_bytes({"format": FORMAT, "format_version": VERSION, "key": self._key, "steps": steps})
         with _SAVING:
@@ -233,7 +230,6 @@ class _DecodedImages:
     """Images that are decoded once, and run through a model many times. Their activations may hold NaN."""
 
     def __init__(self, probe: Probe, items: Sequence[Item], budget: Budget) -> None:
-        self._probe = probe
         digest = hashlib.sha256()
         for start, batch in probe.batches(items, "Decoding"):
             if start == 0:
@@ -270,7 +266,7 @@ class _DecodedImages:
 
     def _read(self, name: str, rows: np.ndarray) -> torch.Tensor:
         first = self._first[name]
-        values = Rows(self._stores[name], rows).read().reshape(len(rows), *first.shape[1:])
+        values = self._stores[name][rows, :].reshape(len(rows), *first.shape[1:])
         return values if first.is_floating_point() else values.to(first.dtype)
 
 
@@ -294,12 +290,7 @@ def _device_of(model: nn.Module) -> torch.device:
 def files_by_step(source: StrPath | Mapping[int, StrPath]) -> dict[int, Path]:
     """Weight files in the order of their steps. In a folder, a file's step is the number that ends its name."""
     if isinstance(source, Mapping):
-        if not source:
-            raise ValueError("Give at least one checkpoint: a folder, or a mapping of step to file.")
-        by_step = {step: Path(source[step]).expanduser() for step in sorted(source)}
-        for step, path in by_step.items():
-            check_file(path, f"the weights at step {step}")
-        return by_step
+        return {step: Path(source[step]).expanduser() for step in sorted(source)}
 
     folder = Path(source).expanduser()
     check_folder(folder, "checkpoints, or a mapping of step to file")

@@ -262,6 +262,16 @@ def test_bad_settings_and_divergence_are_named():
         Labelled(toys.noise(3, 0), [0, 1], torch.clone)
 
 
+@pytest.mark.parametrize(("n_logits", "shape"), [(1, (8,)), (1, (8, 1)), (8, (8, 8))])
+def test_accuracy_does_not_choose_the_epoch_where_it_means_nothing(n_logits, shape):
+    def loss(logits, targets):
+        return nn.functional.binary_cross_entropy_with_logits(logits.view_as(targets), targets)
+
+    data = TensorDataset(torch.randn(8, 3), torch.ones(shape))
+    with pytest.raises(ValueError, match="Give your own score"):
+        helpers.train(nn.Linear(3, n_logits), data, recipe(), data, loss=loss, device="cpu")
+
+
 def test_classes_are_numbered_in_sorted_order():
     data = Labelled.from_classes({"b": toys.noise(1, 0), "a": toys.noise(2, 1)}, torch.neg)
     assert [int(target) for _, target in data] == [0, 0, 1] and torch.equal(data[2][0], -toys.noise(1, 0)[0])
