@@ -26,7 +26,7 @@ def load_own(source: Path, n_classes: int | None) -> ConceptData:
     """`source` is the folder, or the table's own file."""
     path = source if source.is_file() else tables.find_table(source, TABLES)
     folder = path.parent
-    rows = tables.read_rows(path, REQUIRED, OPTIONAL, others=True)
+    rows = tables.read_rows(path, REQUIRED, OPTIONAL)
     for name in "image", "label", "group":
         if name in rows:
             tables.refuse_blanks(path, rows[name])

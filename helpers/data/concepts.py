@@ -55,7 +55,8 @@ def from_table(
         raise ValueError(f"Name at least one concept, and each only once, not {concepts!r}.")
 
     wanted = [file, *([column] if column else keys), *match, *([group] if group else [])]
-    rows = _without_test_rows(path, rows_where(path, wanted, where), where or {})
+    rows = rows_where(path, wanted, where)
+    rows = _without_test_rows(path, rows, where or {})
     tables.refuse_blanks(path, rows[file])
     if column:
         shown = _labels_in(path, rows[column], keys)  # (rows, concepts): 1, 0 or NaN
@@ -96,10 +97,10 @@ def from_table(
 def rows_where(path: Path, wanted: list[str], where: Where | None) -> pd.DataFrame:
     """All the columns of the rows that have one of `where`'s values in each of its columns."""
     where = where or {}
-    rows = tables.read_rows(path, [*wanted, *where], others=True)
+    rows = tables.read_rows(path, [*wanted, *where])
     for name, given in where.items():
         cells = _spelt_alike(path, rows[name])
-        values = _spelt_alike(path, _as_cells(_as_list(given)))
+        values = _spelt_alike(path, _as_list(given))
         absent = values[~values.isin(cells)].tolist()
         if absent:
             raise ValueError(f"{path} has no row left whose {name!r} is {absent[0]!r}.{suggest(absent[0], cells)}")
@@ -119,9 +120,9 @@ def _without_test_rows(path: Path, rows: pd.DataFrame, where: Where) -> pd.DataF
 def _labels_in(path: Path, cells: pd.Series, labels: list[str]) -> pd.DataFrame:
     """(rows, labels): 1 or 0, and NaN for a blank cell."""
     known = tables.listed_names(cells, path).set_axis(cells.index)
-    spellings = _spelt_alike(path, _as_cells(list(known))).map(tables.plain).to_numpy()
+    spellings = _spelt_alike(path, list(known)).map(tables.plain).to_numpy()
     columns = []
-    for label in _spelt_alike(path, _as_cells(labels)).map(tables.plain):
+    for label in _spelt_alike(path, labels).map(tables.plain):
         if label not in spellings:
             raise ValueError(f"{path} has no {label!r} in the column {cells.name!r}.{suggest(label, spellings)}")
         columns.append(known.loc[:, spellings == label].max(axis=1))  # "7" and "07" are one label
@@ -164,12 +165,10 @@ def _matched(facts: pd.DataFrame, names: list[str], match: list[str]) -> list[pd
     return matched
 
 
-def _spelt_alike(path: Path, cells: pd.Series) -> pd.Series:
-    return tables.identifiers(path, cells.str.removesuffix("."))
-
-
-def _as_cells(values: list[Any]) -> pd.Series:
-    return pd.Series([str(value).strip() for value in values], dtype=str)
+def _spelt_alike(path: Path, values: pd.Series | list[Any]) -> pd.Series:
+    """A table's cells, or the values that they are compared with, as text in one spelling."""
+    cells = pd.Series(values, dtype=object).astype(str)
+    return tables.identifiers(path, cells.str.strip().str.removesuffix("."))
 
 
 def _as_list(values: Any) -> list[Any]:

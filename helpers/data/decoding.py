@@ -1,6 +1,5 @@
 """Decode an image file to the upright 8-bit RGB picture that it shows. Pillow and pydicom do the work."""
 
-import hashlib
 import re
 import struct
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from helpers.base.digests import file_digest
 from helpers.base.messages import needs_extra
 
 DICOM_SUFFIXES = frozenset([".dcm", ".dicom", ".ima"])
@@ -29,7 +29,7 @@ def decode(path: Path) -> Image.Image:
 
 def inspect(path: Path) -> str:
     """The digest of a file, after the cheapest read that shows that `decode` will take it."""
-    content = path.read_bytes()
+    digest = file_digest(path)
     with open_image(path) as image:
         if _is_deep_grey(image) or _is_deep_colour(image):
             to_rgb(image)
@@ -38,7 +38,7 @@ def inspect(path: Path) -> str:
         else:
             image.draft(None, (1, 1))  # a JPEG is then read at an eighth of its size
             image.load()
-    return hashlib.sha256(content).hexdigest()
+    return digest
 
 
 def is_image(path: Path) -> bool:

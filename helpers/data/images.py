@@ -28,7 +28,6 @@ _INPUT_KEYS = ("image", "pixel_values", "input_ids")
 _ID_KEYS = ("id", "idx", "index", "image_id")
 # Files that lie beside images as a matter of course, and are skipped without a word.
 _COMPANIONS = (".db", ".ini", ".txt", ".md", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml")
-_ARCHIVES = (".xlsx", ".zip", ".tar", ".gz", ".tgz")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,10 +93,8 @@ def load_concepts(source: Mapping[str, Images] | StrPath, kind: str = "concept")
     """Named sets, from a mapping of name to images or from one folder of subfolders. `kind` is for messages."""
     if isinstance(source, str | os.PathLike):
         source = _subfolders(locate(source), kind)
-    if isinstance(source, list | tuple) and source:
-        raise ValueError(f"Each {kind} needs a name. Give a mapping such as {{'name': images}}, and not a list.")
     if not isinstance(source, Mapping) or not source:
-        raise ValueError(f"Give at least one {kind}: a mapping of name to images, or a folder of subfolders.")
+        raise ValueError(f"Each {kind} needs a name. Give a folder of subfolders, or a mapping of name to images.")
     things = {"concept": "concepts", "random set": "random sets"}.get(kind, "classes")
     check_limit(things, len(source), f"Each entry or subfolder is taken as one {kind}.")
     named = {readable(str(name)): images for name, images in source.items()}
@@ -155,7 +152,7 @@ class _Digests(NamedTuple):
     stamp: tuple[int, int] | None  # the time and size that its file had
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Item:
     """One image: `source[index]`, read when it is needed."""
 
@@ -166,9 +163,14 @@ class Item:
     group: Hashable = None  # where it is known without `groups=`, as a segment's source image is
     twin: "Item | None" = None  # the same image without the concept
     made_from: Path | None = None  # the file of which it is an edit, and whose group it shares
+    _known: _Digests | None = field(default=None, init=False, repr=False)
 
     def __str__(self) -> str:
         return readable(str(self.path or self.name))
+
+    @property
+    def file(self) -> Path | None:
+        return self.path or self.made_from
 
     @property
     def shareable(self) -> bool:
@@ -177,7 +179,17 @@ class Item:
         return is_in_memory or getattr(self.source, "thread_safe", False)
 
     def entry(self) -> "Entry":
-        return _to_entry(self.source[self.index], self)
+        content = self.source[self.index]
+        rest: tuple[Any, ...] = ()
+        if isinstance(content, tuple | list):
+            rest = tuple(content[1:])
+            content = content[0]
+        if not isinstance(content, Mapping):
+            return Entry(_to_input(content, self), rest=rest)
+
+        key = main_key(content, self)
+        others = {other: value for other, value in content.items() if other != key and other not in LABEL_KEYS}
+        return Entry(_to_input(content[key], self), key, others)
 
     def fetch(self) -> Path | Picture:
         return self.entry().main
@@ -192,13 +204,12 @@ class Item:
         return self._digests().image
 
     def forget_if_changed(self) -> None:
-        known = vars(self).get("_known")
-        if known and known.stamp != self._stamp():
-            del vars(self)["_known"]
+        if self._known and self._known.stamp != self._stamp():
+            self._known = None
 
     def _digests(self) -> _Digests:
-        if "_known" in vars(self):  # cached_property would make all threads share one lock on Python 3.11
-            return vars(self)["_known"]
+        if self._known:  # cached_property would make all threads share one lock on Python 3.11
+            return self._known
         stamp = self._stamp()
         entry = self.entry()
         image = decoding.inspect(entry.main) if isinstance(entry.main, Path) else _digest_of_values(entry.main)
@@ -207,13 +218,13 @@ class Item:
             values = value if isinstance(value, Image.Image) else as_numbers(value)
             if values is not None and key not in _ID_KEYS:
                 whole = digest_of_facts([whole, _digest_of_values(values)])
-        return vars(self).setdefault("_known", _Digests(image, whole, stamp))
+        self._known = _Digests(image, whole, stamp)
+        return self._known
 
     def _stamp(self) -> tuple[int, int] | None:
-        file = self.path or self.made_from
-        if file is None or not file.exists():
+        if self.file is None or not self.file.exists():
             return None
-        status = file.stat()
+        status = self.file.stat()
         return status.st_ctime_ns, status.st_size
 
 
@@ -230,23 +241,6 @@ class Entry:
     key: str | None = None  # of `main`, in a dict
     others: dict[str, Any] = field(default_factory=dict)  # the rest of that dict, less its label
     rest: tuple[Any, ...] = ()  # what follows `main` in a tuple
-
-
-def _to_entry(content: Any, name: object) -> Entry:
-    rest: tuple[Any, ...] = ()
-    if isinstance(content, tuple | list):
-        rest = tuple(content[1:])
-        content = content[0]
-    if not isinstance(content, Mapping):
-        return Entry(_to_input(content, name), rest=rest)
-
-    key = main_key(content, name)
-    others = {other: value for other, value in content.items() if other != key and other not in LABEL_KEYS}
-    value = content[key]
-    if isinstance(value, tuple | list):  # token ids, or an image with its label
-        token_ids = as_numbers(value)
-        value = value[0] if token_ids is None else token_ids
-    return Entry(_to_input(value, name), key, others)
 
 
 def main_key(content: Mapping[str, Any], name: object) -> str:
@@ -287,7 +281,7 @@ def _to_input(value: Any, name: object) -> Path | Picture:
     if isinstance(value, Image.Image):
         with decoding.naming(name):
             return decoding.to_rgb(value)
-    tensor = as_numbers(value) if isinstance(value, np.ndarray | torch.Tensor) else None
+    tensor = as_numbers(value) if isinstance(value, np.ndarray | torch.Tensor | list) else None  # a list of token ids
     if tensor is None:
         raise TypeError(f"{name} is a {type(value).__name__}, not a path, a PIL image, a tensor or an array.")
     is_token_ids = tensor.dtype in (torch.int32, torch.int64) and tensor.ndim < 3
@@ -327,10 +321,11 @@ def _list_items(source: Any, label: str) -> list[Item]:
     for i in range(len(source)):
         entry = entries[i] if isinstance(entries, list | tuple) else None
         image, *rest = entry if isinstance(entry, tuple) else [entry]
-        if isinstance(image, str | os.PathLike) and entries is source:
+        file = image if isinstance(image, str | os.PathLike) else getattr(image, "filename", None)
+        if entries is source and isinstance(image, str | os.PathLike):
             path = locate(image)
             items.append(Item(readable(str(image)), [(path, *rest)], 0, path))
-        elif file := image if isinstance(image, str) else getattr(image, "filename", None):
+        elif file:
             items.append(Item(readable(str(file)), source, i, Path(file)))
         else:
             items.append(Item(f"{label}[{i}]", source, i))
@@ -373,7 +368,7 @@ def _subfolders(folder: Path, kind: str) -> dict[str, Images]:
 
 def _folder_items(folder: Path) -> list[Item]:
     if folder.is_file():
-        if folder.suffix.lower() in (*_COMPANIONS, *_ARCHIVES):
+        if not decoding.is_image(folder):
             raise ValueError(f"{folder} is not an image. Give a folder of images, unpacked, or a list of their paths.")
         return [Item(readable(folder.name), [folder], 0, folder)]
 

@@ -120,22 +120,12 @@ def numbered_like(data: Any, validation: Any) -> Any:
 
 
 def source_digests(data: Any) -> list[str] | None:
-    """A digest of each example's image before its transform, in a Labelled, an ImageFolder or a Subset of either."""
-    sources = _sources(data)
-    if sources is None:
-        return None
-    return [file_digest(source) if isinstance(source, Path) else source.digest for source in sources]
-
-
-def _sources(data: Any) -> list[Path | Item] | None:
-    if isinstance(data, _Renumbered):
-        return _sources(data.data)
-    if isinstance(data, Subset):
-        sources = _sources(data.dataset)
-        return sources and [sources[i] for i in data.indices]
+    """A digest of each example's image before its transform, in a Labelled or an ImageFolder."""
     if isinstance(data, Labelled):
-        return [item.path if item.path and item.path.is_file() else item for item in data._items]
-    return [Path(path) for path, _ in data.samples] if _is_image_folder(data) else None
+        return [file_digest(item.path) if item.path and item.path.is_file() else item.digest for item in data._items]
+    if _is_image_folder(data):
+        return [file_digest(Path(path)) for path, _ in data.samples]
+    return None
 
 
 def _class_numbers(data: Any) -> Mapping[str, int] | None:

@@ -230,7 +230,7 @@ def _read_boxes(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
         raise ValueError(f"{path} needs the columns {', '.join(_CORNERS)}, or else {', '.join(_SIZES)}.")
     cells = rows[columns]
     if cells.columns.has_duplicates:
-        raise ValueError(f"{path} has two columns {cells.columns[cells.columns.duplicated()][0]!r}.")
+        raise ValueError(f"{path} has two columns for one of {', '.join(columns)}.")
     cells = cells[~cells.map(str.casefold).isin(tables.BLANKS).all(axis=1)]
     if cells.empty:
         raise ValueError(f"{path} has no box.")

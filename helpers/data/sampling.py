@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, combinations, zip_longest
+from itertools import chain, combinations, islice, zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -140,7 +140,6 @@ def make_plan(
     n_random = n_sets * set_size if against == "random" else None
     loaded = load_sets(concepts, random, notices, n_random, seed, groups, inputs or {})
     check_size({f"concept {name!r}": items for name, items in loaded.concepts.items()}, set_size)
-    sampler = _Sampler(set_size, seed, groups)
 
     # The random sets are given, or are drawn from a pool.
     random_sets = loaded.random
@@ -152,10 +151,14 @@ def make_plan(
             notices.append(
                 f"The pool of {len(pool)} images makes sets so alike that score_std is too low. Add random images."
             )
-        random_sets, spare = sampler.draw(pool, n_sets)
+        random_sets, spare = _draw(pool, n_sets, set_size, groups, seed)
 
     # Each concept has one set that fits its CAVs, and the rest measures them.
-    examples = {name: sampler.split(items) for name, items in loaded.concepts.items()}
+    examples = {}
+    for name, items in loaded.concepts.items():
+        remaining = iter(_by_group(items, groups, seed, Stream.CONCEPT_ORDER))
+        fitting = _take_set(remaining, set_size)
+        examples[name] = _Examples(items, fitting, held_out=list(chain(*remaining)))
     lacking = [name for name, own in examples.items() if not own.held_out]
     if lacking:
         more = f" or of {len(lacking) - 3} more concepts" if len(lacking) > 3 else ""
@@ -193,54 +196,40 @@ class _Examples(NamedTuple):
     held_out: list[Item]
 
 
-@dataclass(frozen=True)
-class _Sampler:
-    set_size: int
-    seed: int
-    groups: Groups | None
+def _draw(pool: list[Item], n_sets: int, set_size: int, groups: Groups | None, seed: int) -> tuple[Sets, list[Item]]:
+    """Random sets, and the images in none of them."""
+    by_group = _by_group(pool, groups, seed, Stream.RANDOM_ORDER)
+    remaining = iter(by_group)
+    sets = [_take_set(remaining, set_size) for _ in range(n_sets)]
+    spare = list(chain(*remaining))[::-1]
 
-    def split(self, items: list[Item]) -> _Examples:
-        remaining = iter(self._by_group(items, Stream.CONCEPT_ORDER))
-        fitting = self._take_set(remaining)
-        return _Examples(items, fitting, held_out=list(chain(*remaining)))
+    if len(sets[-1]) < set_size:  # too few for disjoint sets: reserve negatives, then let the sets overlap
+        n_reserved = min(set_size, (len(pool) - set_size) // 2)
+        while len(spare) < n_reserved and len(pool) - len(spare) - len(by_group[-1]) >= set_size:
+            spare += by_group.pop()
+        rng = np.random.default_rng([seed, Stream.OVERLAPPING_SETS])
+        sets = [_take_set((by_group[i] for i in rng.permutation(len(by_group))), set_size) for _ in range(n_sets)]
+    return {f"random {i}": members for i, members in enumerate(sets)}, spare
 
-    def draw(self, pool: list[Item], n_sets: int) -> tuple[Sets, list[Item]]:
-        """Random sets, and the images in none of them."""
-        by_group = self._by_group(pool, Stream.RANDOM_ORDER)
-        remaining = iter(by_group)
-        sets = [self._take_set(remaining) for _ in range(n_sets)]
-        spare = list(chain(*remaining))[::-1]
 
-        if len(sets[-1]) < self.set_size:  # too few for disjoint sets: reserve negatives, then let the sets overlap
-            n_reserved = min(self.set_size, (len(pool) - self.set_size) // 2)
-            while len(spare) < n_reserved and len(pool) - len(spare) - len(by_group[-1]) >= self.set_size:
-                spare += by_group.pop()
-            rng = np.random.default_rng([self.seed, Stream.OVERLAPPING_SETS])
-            sets = [self._take_set(by_group[i] for i in rng.permutation(len(by_group))) for _ in range(n_sets)]
-        return {f"random {i}": members for i, members in enumerate(sets)}, spare
+def _by_group(items: list[Item], groups: Groups | None, seed: int, stream: Stream) -> list[list[Item]]:
+    """The images of each group, in a seeded order.
 
-    def _by_group(self, items: list[Item], stream: Stream) -> list[list[Item]]:
-        """The images of each group, in a seeded order.
+    Groups have the same order in every set, so one that is in both a concept and the pool tends to fall on
+    the same side of both splits.
+    """
+    shuffled = [items[i] for i in np.random.default_rng([seed, stream]).permutation(len(items))]
+    members = defaultdict(list)
+    for item in shuffled:
+        members[group_of(item, groups)].append(item)
+    has_groups = (groups and shuffled[0].file) or shuffled[0].group is not None
+    order = sorted(members, key=lambda group: _seeded_hash(group, seed)) if has_groups else list(members)
+    return [members[group] for group in order]
 
-        Groups have the same order in every set, so one that is in both a concept and the pool tends to fall on
-        the same side of both splits.
-        """
-        shuffled = [items[i] for i in np.random.default_rng([self.seed, stream]).permutation(len(items))]
-        members = defaultdict(list)
-        for item in shuffled:
-            members[group_of(item, self.groups)].append(item)
-        has_groups = (self.groups and _file_of(shuffled[0])) or shuffled[0].group is not None
-        order = sorted(members, key=lambda group: _seeded_hash(group, self.seed)) if has_groups else list(members)
-        return [members[group] for group in order]
 
-    def _take_set(self, by_group: Iterable[list[Item]]) -> list[Item]:
-        """One set from the front of an iterator. What remains of a group that is cut goes to no other set."""
-        taken: list[Item] = []
-        for members in by_group:
-            taken += members
-            if len(taken) >= self.set_size:
-                break
-        return taken[: self.set_size]
+def _take_set(by_group: Iterable[list[Item]], set_size: int) -> list[Item]:
+    """One set from the front of an iterator. What remains of a group that is cut goes to no other set."""
+    return list(islice(chain.from_iterable(by_group), set_size))
 
 
 def _lay_out(
@@ -329,8 +318,10 @@ def load_sets(
     concept_sets = load_named(concepts, "concept")
     random_sets = {} if n_needed is None else load_random(random, n_needed, seed)
     if groups:  # before any image is read, so that a slip in the function shows at once
-        notices += _ungrouped(chain(*concept_sets.values(), *inputs.values()), groups, "concept images and inputs")
-        notices += _ungrouped(chain(*random_sets.values()), groups, "random images")
+        everything = chain(*concept_sets.values(), *inputs.values(), *random_sets.values())
+        blank = [item for item in everything if item.file and group_of(item, groups) is None]
+        if blank:
+            notices.append(f"groups= gives None for {len(blank)} images, such as {blank[0].name}. They are one group.")
 
     for name, items in concept_sets.items():
         concept_sets[name] = distinct(items, f"concept {name!r}", notices)
@@ -341,9 +332,9 @@ def load_sets(
         by_label["the random images"] = list(chain(*random_sets.values()))
 
     if groups:
-        if not any(map(_file_of, chain(*by_label.values()))):
+        if not any(item.file for item in chain(*by_label.values())):
             raise ValueError("groups= is a function of an image's path, but none of these images has one.")
-        pathless = " or ".join(label for label, items in by_label.items() if not all(map(_file_of, items)))
+        pathless = " or ".join(label for label, items in by_label.items() if not all(item.file for item in items))
         if pathless:
             notices.append(f"groups= cannot apply to {pathless}: images with no path count as independent.")
     by_label |= inputs
@@ -407,16 +398,14 @@ def _kind(label: str) -> str:
 
 def group_of(item: Item, groups: Groups | None) -> Hashable:
     """What the user's function says, or else the group that the image came with. Failing both, it is alone."""
-    file = _file_of(item)
-    if not (groups and file):
+    if not (groups and item.file):
         return item.digest if item.group is None else item.group
     # What never equals itself, such as a match object, a tensor or NaN, would put each image in a group alone.
-    group = groups(file)
-    if not _is_one_key(group, groups(file)):
-        advice = "Take its text with .group()" if isinstance(group, re.Match) else "Return text or a whole number"
+    group = groups(item.file)
+    if not _is_one_key(group, groups(item.file)):
         raise ValueError(
-            f"groups= gives {repr(group)[:100]} for {item.name}, which cannot name a group, since it is a "
-            f"list or the like, or differs from call to call. {advice}."
+            f"groups= gives {repr(group)[:100]} for {item.name}, which cannot name a group, since it is a list or the "
+            "like, or differs from call to call. Return text or a whole number: of a match, its .group()."
         )
     return group
 
@@ -431,10 +420,6 @@ def folds_of(keys: np.ndarray, n_folds: int) -> np.ndarray:
     return np.unique(keys, return_inverse=True)[1] % n_folds
 
 
-def _file_of(item: Item) -> Path | None:
-    return item.path or item.made_from
-
-
 def _seeded_hash(group: Hashable, seed: int) -> bytes:
     return hashlib.sha256(f"{seed} {group}".encode(errors="surrogateescape")).digest()
 
@@ -444,10 +429,3 @@ def _is_one_key(a: Hashable, b: Hashable) -> bool:
         return len({a, b}) == 1
     except TypeError:
         return False
-
-
-def _ungrouped(items: Iterable[Item], groups: Groups, label: str) -> list[str]:
-    blank = [item for item in items if _file_of(item) and group_of(item, groups) is None]
-    if blank:
-        return [f"groups= gives None for {len(blank)} {label}, such as {blank[0].name}. They count as one group."]
-    return []

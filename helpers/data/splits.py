@@ -97,7 +97,7 @@ def linked(*keys: Iterable[Hashable]) -> np.ndarray:
     return pd.factorize(np.array([together[i] for i in range(len(rows))]))[0]
 
 
-# What a user's table says of its own splits and patients. `rows` come from `read_rows` with `others=True`.
+# What a user's table says of its own splits and patients.
 
 
 def split_column(rows: pd.DataFrame) -> pd.Series | None:

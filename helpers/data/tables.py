@@ -38,16 +38,13 @@ _BLANK_WORDS = ("na", "nan", "null")  # what R, pandas and databases write for a
 BLANKS = ("", "-", "n/a", "#n/a", *_BLANK_WORDS)
 
 _TITLE_ROWS = 30  # how far down the header may stand
-_UNSAVED = "a formula with no saved value"
-
-Rows = dict[int, list[str]]  # each line's cells, by its number. The header comes first
 
 
-def read_rows(path: Path, wanted: list[str], optional: Sequence[str] = (), *, others: bool = False) -> pd.DataFrame:
+def read_rows(path: Path, wanted: list[str], optional: Sequence[str] = ()) -> pd.DataFrame:
     """Read a CSV file or a workbook as text, indexed by line.
 
-    The columns are the `wanted` ones and those of `optional` that exist, under the names that you gave. With `others`,
-    the rest follow under their own headings.
+    The `wanted` columns, and those of `optional` that exist, take the names that you gave. The rest follow under their
+    own headings.
     """
     sheet = _read_sheet(path, set(map(plain, wanted)))
     headings = sheet.iloc[0]
@@ -55,18 +52,19 @@ def read_rows(path: Path, wanted: list[str], optional: Sequence[str] = (), *, ot
     present = _optional_columns(path, keys, wanted, optional)
     places = {name: _place_of(path, keys, name) for name in [*wanted, *present]}
 
-    rows = _data_rows(sheet, [places[name] for name in wanted])
+    # Joined files repeat the header. One column shows which rows to look at, which saves time.
+    first = places[wanted[0]]
+    suspects = sheet[sheet[first].map(plain) == keys[first]]
+    is_header = suspects.map(plain).eq(keys).all(axis=1)
+    rows = sheet.drop(suspects.index[is_header])
+    rows = rows[rows.ne("").any(axis=1)]
+    if len(rows) and _is_totals(rows.iloc[-1], [places[name] for name in wanted]):
+        rows = rows.iloc[:-1]
     if rows.empty:
         raise ValueError(f"{path} has no rows below its header.")
-    table = rows[list(places.values())].set_axis(list(places), axis=1)
-    for _, cells in table.items():
-        refuse(path, cells, cells == _UNSAVED, "Open the workbook in a spreadsheet, and save it again.")
-    if not others:
-        return table
 
-    # A heading that is given twice stays so, for `flags` or the caller to refuse.
     rest = [place for place, key in enumerate(keys) if key and place not in places.values()]
-    return pd.concat([table, rows[rest].rename(columns=headings)], axis=1)
+    return rows[[*places.values(), *rest]].set_axis([*places, *headings[rest]], axis=1)
 
 
 def plain(name: str) -> str:
@@ -92,19 +90,9 @@ def _place_of(path: Path, keys: list[str], name: str) -> int:
     return keys.index(plain(name))
 
 
-def _data_rows(sheet: pd.DataFrame, wanted: list[int]) -> pd.DataFrame:
-    """The rows that are not empty, not the header (which joined files repeat), and not a last row of totals."""
-    header = sheet.iloc[0].map(plain)
-    suspects = sheet[sheet[wanted[0]].map(plain) == header[wanted[0]]]
-    is_header = suspects.map(plain).eq(header).all(axis=1)
-    rows = sheet.drop(suspects.index[is_header])
-    rows = rows[rows.ne("").any(axis=1)]
-    if rows.empty:
-        return rows
-
-    last = rows.iloc[-1]
-    says_total = plain(last[0]).rstrip(":") in ("total", "totals", "grand total", "sum")
-    return rows.iloc[:-1] if says_total and last[wanted].eq("").any() else rows
+def _is_totals(row: pd.Series, wanted: list[int]) -> bool:
+    says_total = plain(row[0]).rstrip(":") in ("total", "totals", "grand total", "sum")
+    return says_total and "" in list(row[wanted])
 
 
 # Files to rows. The csv module and openpyxl do this part, since pandas' readers hide line numbers, short rows and
@@ -117,8 +105,7 @@ def _read_sheet(path: Path, keys: set[str]) -> pd.DataFrame:
         raise IsADirectoryError(f"{path} is a folder. Give the table's CSV or Excel file.")
     if path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
         raise ValueError(f"{path} is in a format that is not read. Save it as .xlsx or as CSV.")
-    rows = _read_workbook(path, keys) if path.suffix.lower() in WORKBOOKS else _read_csv(path, keys)
-    return pd.DataFrame(list(rows.values()), index=list(rows)).fillna("")
+    return _read_workbook(path, keys) if path.suffix.lower() in WORKBOOKS else _read_csv(path, keys)
 
 
 def _check_size(path: object, n_rows: int, n_cells: int) -> None:
@@ -137,19 +124,16 @@ def _n_named(keys: set[str], cells: list[str]) -> int:
     return len(keys.intersection(map(plain, set(cells))))
 
 
-def _read_csv(path: Path, keys: set[str]) -> Rows:
+def _read_csv(path: Path, keys: set[str]) -> pd.DataFrame:
     lines = io.StringIO(_tidy(read_text(path))).readlines()
     start, separator = _find_header(path, lines[:_TITLE_ROWS], keys)
-    line = start + 1
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    line = start + 1  # on which the next row starts
     try:
-        reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
         header = [cell.strip() for cell in next(reader, [])]
         n_named = max((i + 1 for i, name in enumerate(header) if name), default=0)
         rows = {line: header}
-
-        start += reader.line_num
-        line = start + 1
-        reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+        line += reader.line_num
         for cells in reader:
             cells = [cell.strip() for cell in cells]
             last_line = start + reader.line_num
@@ -166,7 +150,7 @@ def _read_csv(path: Path, keys: set[str]) -> Rows:
             f"{path}, line {line}: {error}. Put quotes around any text that holds {separator!r}, a line break or a "
             "quote (which is then doubled), and delete notes."
         ) from None
-    return rows
+    return pd.DataFrame(list(rows.values()), index=list(rows)).fillna("")
 
 
 def _find_header(path: Path, top: list[str], keys: set[str]) -> tuple[int, str]:
@@ -190,7 +174,7 @@ def _are_two_rows(first: str, second: str, separator: str, width: int) -> bool:
     return any(all(number_or_file.fullmatch(cell.strip()) for cell in column) for column in zip(*rows, strict=True))
 
 
-def _read_workbook(path: Path, keys: set[str]) -> Rows:
+def _read_workbook(path: Path, keys: set[str]) -> pd.DataFrame:
     """Read the one visible sheet that has the columns. A formula gives the value that was last saved."""
     import openpyxl
 
@@ -200,13 +184,14 @@ def _read_workbook(path: Path, keys: set[str]) -> Rows:
         with path.open("rb") as file, warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles, which are not read
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheet, start, header = _find_sheet(path, book, keys)
-            rows = {start: header}
-            for line, cells in islice(_sheet_rows(sheet), start, None):
-                rows[line] = (cells + [""] * len(header))[: len(header)]
-                _check_size(path, len(rows) - 1, len(rows) * len(header))
-            _fill_false_blanks(sheet, rows, start)
-            return rows
+            sheet, header_line, header = _find_sheet(path, book, keys)
+            rows = []
+            for _, row in _sheet_rows(sheet):
+                rows.append((row + [""] * len(header))[: len(header)])
+                _check_size(path, len(rows) - header_line, len(rows) * len(header))
+            cells = np.array(rows, object, ndmin=2)  # (lines, columns)
+            _fill_merged(path, sheet, cells, header_line)
+            return pd.DataFrame(cells, range(1, len(cells) + 1)).loc[header_line:]
     except (zipfile.BadZipFile, KeyError, SyntaxError) as error:
         raise ValueError(
             f"{path} is not a workbook that can be read ({error}). Save it again as .xlsx, with no password."
@@ -239,36 +224,29 @@ def _sheet_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
         yield line, [text(value) for value in values]
 
 
-def _fill_false_blanks(sheet: Any, rows: Rows, header_line: int) -> None:
-    """Fill the cells that only read as blank: merged ones, and formulas that no spreadsheet has worked out.
+def _fill_merged(path: Path, sheet: Any, cells: np.ndarray, header_line: int) -> None:
+    """Give merged cells their value, and refuse a formula that no spreadsheet has worked out.
 
-    openpyxl tells of neither while it streams a sheet's values, so we look for them in the sheet's XML.
+    Both read as blanks while openpyxl streams a sheet's values, so we look for them in the sheet's XML.
     """
-    from openpyxl.worksheet.cell_range import CellRange
-
-    width = len(rows[header_line])
-
-    def fill(area: Any, text: str) -> None:
-        for line in range(area.min_row, min(area.max_row, header_line + len(rows) - 1) + 1):
-            for place in range(area.min_col - 1, min(area.max_col, width)):
-                rows[line][place] = text
-
-    def is_in_table(area: Any) -> bool:
-        return area.min_row > header_line and area.min_row in rows and area.min_col <= width
+    from openpyxl.utils import range_boundaries
 
     with sheet._get_source() as xml:
         for _, element in ElementTree.iterparse(xml):
             tag = element.tag.rpartition("}")[2]
             if tag == "c" and len(element) and element[0].tag.endswith("}f"):
                 is_saved = element.findtext("{*}v") or element.get("t") == "str"  # the latter may be empty text
-                area = CellRange(element.get("r", "A1"))
-                if not is_saved and is_in_table(area):
-                    fill(area, _UNSAVED)
+                if not is_saved:
+                    raise ValueError(
+                        f"{path}: the formula in {element.get('r')} has no saved value. "
+                        "Open the workbook in a spreadsheet, and save it again."
+                    )
             elif tag == "mergeCell":
-                area = CellRange(element.get("ref"))
-                is_note = area.min_col == 1 and area.max_col > 1  # or a row of totals, which stays as it is
-                if is_in_table(area) and not is_note:
-                    fill(area, rows[area.min_row][area.min_col - 1])
+                left, top, right, bottom = range_boundaries(element.attrib["ref"])
+                is_note = left == 1 and right > 1  # or a row of totals, which stays as it is
+                if top > header_line and not is_note:
+                    merged = cells[top - 1 : bottom, left - 1 : right]
+                    merged[:] = merged[:1, :1]
             elif tag == "row":
                 element.clear()
 
@@ -284,10 +262,8 @@ def refuse(path: Path, cells: pd.Series, bad: pd.Series, advice: str) -> None:
 
 
 def refuse_blanks(path: Path, cells: pd.Series) -> None:
-    words = cells.str.casefold()
-    advice = "That stands for a blank, and every row needs one. If it is a name, spell it out."
-    refuse(path, cells, words.isin(_BLANK_WORDS), advice)
-    refuse(path, cells, words.isin(BLANKS), "Every row needs one. Delete units and notes.")
+    advice = "Every row needs one, so delete units and notes. If it is a name and no blank, spell it out."
+    refuse(path, cells, cells.str.casefold().isin(BLANKS), advice)
     refuse(path, cells, cells.str.fullmatch(r"#[A-Z/0]+[!?]"), "That is a formula's error. Correct it.")
 
 
@@ -316,8 +292,6 @@ _FLAGS = {
 
 def flags(path: Path, cells: pd.Series) -> pd.Series:
     """Read 1.0 for yes, 0.0 for no, and NaN for a blank or an uncertain cell. Anything else is refused."""
-    if cells.ndim > 1:
-        raise ValueError(f"{path} has two columns {cells.columns[0]!r}.")
     words = _flag_words(cells)
     refuse(path, cells, ~words.isin(list(_FLAGS)), "Use 1 or yes, 0 or no, and -1 or nothing for unknown.")
     used = set(words)
@@ -337,11 +311,7 @@ def holds_flags(cells: pd.Series) -> bool:
 
 
 def _flag_words(cells: pd.Series) -> pd.Series:
-    def word(cell: str) -> str:
-        text = _bare(re.sub("[−–]", "-", cell).removeprefix("'"))
-        return "-1" if text in ("(1)", "1-") else text  # as accountants write it
-
-    return cells.map({cell: word(cell) for cell in cells.unique()})
+    return cells.map({cell: _bare(re.sub("[−–]", "-", cell).removeprefix("'")) for cell in cells.unique()})
 
 
 def _bare(name: str) -> str:
@@ -380,7 +350,7 @@ def check_names(path: object, column: object, names: Iterable[str]) -> None:
         raise ValueError(f"{path}: {column!r} holds {len(counts):,} different names, past the limit of {MAX_NAMES:,}.")
 
 
-def listed_names(cells: pd.Series, path: object = "The table") -> pd.DataFrame:
+def listed_names(cells: pd.Series, path: Path) -> pd.DataFrame:
     """From cells such as "a|b" or "a, b" to a column of 1 and 0 for each name. A blank cell gives NaN.
 
     The rows are numbered from 0. "NA" or "null" is a name if some cell lists it beside another, and otherwise a blank.
@@ -480,11 +450,10 @@ def _listing(folder: Path) -> dict[str, list[str]]:
 
 
 def _as_on_disk(folder: Path, relative: Path, listing: Callable[[Path], dict[str, list[str]]]) -> Path:
-    """Spell each part as the disk does. An exact match wins, and then one that differs in nothing visible."""
+    """Spell each part as the disk does. An exact match wins."""
     for part in relative.parts:
         alike = listing(folder).get(file_key(part), [])
         if alike and part not in alike:
-            alike = [name for name in alike if _tidy(readable(name)) == _tidy(part)] or alike
             if len(alike) > 1:
                 raise ValueError(f"{part!r} could be any of {sorted(alike)} in {folder}. Spell it as one of them.")
             part = alike[0]

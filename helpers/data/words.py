@@ -128,10 +128,6 @@ def _strip(words: str, images: ImageSet, n_matching: int) -> str:
         name = escape(names[i])
         style = f"margin: 0; border: 3px dashed {'transparent' if i < n_matching else '#d55e00'}"
         cells.append(f'<img src="{source}" alt="{name}" title="{name}" style="{style}">')
-    about = f"{n_matching} of {len(images)} match, the best first."
-    if n_matching < len(images):
-        about += " The others have a dashed frame."
-    if len(cells) < len(images):
-        about += f" {len(cells)} are shown."
+    about = f"{n_matching} of {len(images)} match, and any others have a dashed frame. Here are {len(cells)}."
     row = f'<div style="display: flex; flex-wrap: wrap; align-items: center">{"".join(cells)}</div>'
     return f"<p><b>{escape(words)}</b>: {about}</p>{row}"

@@ -1,7 +1,6 @@
 """X-rays with their patients, reports and labels, split by patient."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +13,7 @@ from helpers.data.images import ImageSet, Item, distinct, locate
 from helpers.data.splits import divide, linked
 from helpers.data.tables import on_disk, readable
 from helpers.medical import datasets
-from helpers.medical.datasets import Columns, Listing
+from helpers.medical.datasets import Columns
 from helpers.medical.phantoms import render_phantoms
 
 MAX_PHANTOMS = 20_000  # patients, whose images are all held in memory
@@ -62,23 +61,19 @@ def load_cohort(
 
     if dataset == "phantoms":
         check_limit("synthetic phantoms", n_patients or 0, "Lower n_patients.", limit=MAX_PHANTOMS)
-        images, table, labels = render_phantoms(n_patients or 500)
-        items = [Item(f"synthetic phantom {i}", images, i) for i in range(len(images))]
-        return _assemble("the synthetic phantoms", items, Listing(table, labels), None, seed)
+        name = "the synthetic phantoms"
+        pictures, table, labels = render_phantoms(n_patients or 500)
+        table["image"] = [Item(f"synthetic phantom {i}", pictures, i) for i in table.index]
+    else:
+        path = locate(source or _FOLDERS[dataset])
+        if dataset != "table" and path.is_file():
+            raise NotADirectoryError(f"{path} is a file. Give the data set's folder, or dataset='table' for your own.")
+        name = path.name if dataset == "table" else dataset
+        table, labels = datasets.list_own(path, columns or {}) if dataset == "table" else _READERS[dataset](path)
+        table = table.reset_index(drop=True)  # so that the index gives each row's place in `labels`
+        table = table[on_disk(list(table.path), name)]
+        table = table.assign(image=[Item(readable(file.name), [file], 0, file) for file in table.path])
 
-    path = locate(source or _FOLDERS[dataset])
-    if dataset != "table" and path.is_file():
-        raise NotADirectoryError(f"{path} is a file. Give the data set's folder, or dataset='table' for your own.")
-    name = path.name if dataset == "table" else dataset
-    listing = datasets.list_own(path, columns or {}) if dataset == "table" else _READERS[dataset](path)
-    is_there = on_disk(list(listing.table.path), name)
-    listing = Listing(listing.table[is_there], listing.labels[is_there])
-    items = [Item(readable(file.name), [file], 0, file) for file in listing.table.path]
-    return _assemble(name, items, listing, n_patients, seed)
-
-
-def _assemble(name: str, items: Sequence[Item], listing: Listing, n_patients: int | None, seed: int) -> Cohort:
-    table = listing.table.reset_index(drop=True).assign(image=items)
     patients = np.random.default_rng([seed, Stream.PATIENTS]).permutation(np.unique(table.patient))[:n_patients]
     table = table[table.patient.isin(patients)]
 
@@ -92,12 +87,12 @@ def _assemble(name: str, items: Sequence[Item], listing: Listing, n_patients: in
     given = table.split if "split" in table else table.patient.map(turns)
     table = table.assign(split=divide(list(table.image), people, given=given, seed=seed).splits)
     for notice in notices:
-        warnings.warn(notice, stacklevel=3)
+        warnings.warn(notice, stacklevel=2)
 
     table = table[[item in kept for item in table.image]]
     images = [replace(row.image, group=("patient", row.patient)) for row in table.itertuples()]
     return Cohort(
         images=ImageSet(name, images),
         table=table[["patient", "report", "split"]].reset_index(drop=True),
-        labels=listing.labels.iloc[table.index].astype(float).reset_index(drop=True),
+        labels=labels.iloc[table.index].astype(float).reset_index(drop=True),
     )

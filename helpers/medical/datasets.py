@@ -40,13 +40,13 @@ def list_own(path: Path, columns: Columns) -> Listing:
     if len(headings["image"]) != 1 or len(headings["patient"]) != 1 or not headings["labels"]:
         raise ValueError("columns needs one name for 'image', one for 'patient', and at least one for 'labels'.")
     wanted = list(dict.fromkeys(name for own in headings.values() for name in own))
-    rows = tables.read_rows(path, wanted, others=True)
+    rows = tables.read_rows(path, wanted)
 
     images = rows[headings["image"][0]]
     patients = rows[headings["patient"][0]]
     tables.refuse_blanks(path, images)
     tables.refuse_blanks(path, patients)
-    labels = _own_labels(path, rows[headings["labels"]], meant_as_flags=not isinstance(columns.get("labels", ""), str))
+    labels = _own_labels(path, rows[headings["labels"]])
 
     table = pd.DataFrame({"patient": tables.identifiers(path, patients)})
     table["path"] = tables.find_files(path.parent, images)
@@ -67,21 +67,14 @@ def _as_list(headings: str | Sequence[str] | None) -> list[str]:
     return [headings] if isinstance(headings, str) else list(headings)
 
 
-def _own_labels(path: Path, rows: pd.DataFrame, meant_as_flags: bool) -> pd.DataFrame:
+def _own_labels(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
     """From a column of flags for each finding, or from one column that lists findings by name."""
     cells = rows.iloc[:, 0]
     if rows.shape[1] > 1 or not _lists_findings(cells):
         return pd.concat([tables.flags(path, own) for _, own in rows.items()], axis=1)
 
     listed = tables.listed_names(cells, path)
-    findings = listed.drop(columns=[name for name in listed if tables.plain(name) in _NOTHING])
-    is_either_or = findings.shape[1] == listed.shape[1] <= 2 and listed.sum(axis=1).max() == 1
-    if meant_as_flags and is_either_or:
-        warnings.warn(
-            f"{path}: {list(listed)} in {cells.name!r} are read as findings. If they mean yes and no, write 1 and 0.",
-            stacklevel=4,
-        )
-    return findings
+    return listed.drop(columns=[name for name in listed if tables.plain(name) in _NOTHING])
 
 
 def _lists_findings(cells: pd.Series) -> bool:
@@ -128,9 +121,9 @@ def _mimic_report(folder: Path, study: Path) -> str | None:
 def _mimic_labels(folder: Path) -> pd.DataFrame:
     """By study. An observation that the report leaves out is absent, and an uncertain one is unknown."""
     path = _published_table(folder, "mimic-cxr-*-chexpert")
-    rows = tables.read_rows(path, ["subject_id", "study_id"], others=True)
+    rows = tables.read_rows(path, ["subject_id", "study_id"])
     said = rows.drop(columns=["subject_id", "study_id"]).replace({"": "0", "-1": "unknown", "-1.0": "unknown"})
-    labels = pd.DataFrame({name: tables.flags(path, said[name]) for name in said})
+    labels = pd.DataFrame({name: tables.flags(path, cells) for name, cells in said.items()})
     return labels.set_axis(tables.identifiers(path, rows.study_id))
 
 

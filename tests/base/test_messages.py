@@ -76,7 +76,7 @@ def test_a_group_that_never_equals_itself_is_refused(groups, message):
 
 def test_images_with_no_group_are_counted():
     found = plan(lambda path: None if path.stem < "0004" else np.int64(path.stem), notices := [])
-    assert len(set(found.groups[found.contrasts[0].members])) == 9 and "gives None for 4 concept" in notices[0]
+    assert len(set(found.groups[found.contrasts[0].members])) == 9 and "gives None for 4 images" in notices[0]
 
 
 def test_a_name_that_the_font_lacks_is_named():

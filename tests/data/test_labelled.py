@@ -85,5 +85,5 @@ def test_an_image_has_one_digest_in_every_kind_of_data_set(tmp_path):
     folder = classes(tmp_path / "set", "abc")
     digests = source_digests(ImageFolder(folder))
     assert len(set(digests)) == 3 and source_digests(Labelled.from_classes(folder, np.asarray)) == digests
-    assert source_digests(Subset(Labelled(folder, [0, 1, 2], np.asarray, size=4), [2])) == digests[2:]
+    assert source_digests(Labelled(folder, [0, 1, 2], np.asarray, size=4)) == digests
     assert source_digests([(torch.ones(1), 0)]) is None

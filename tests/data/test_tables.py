@@ -46,7 +46,7 @@ def test_a_workbook(tmp_path):
     for row in ["Title"], [], [None, "ID", "Flag", "Note"], [None, 7, True, "NA"], [], [None, "007", 0.5]:
         sheet.append(row)
     book.save(path)
-    rows = tables.read_rows(path, ["id", "flag"], others=True)
+    rows = tables.read_rows(path, ["id", "flag"])
     assert rows.to_dict("index") == {
         4: {"id": "7", "flag": "True", "Note": "NA"},
         6: {"id": "007", "flag": "0.5", "Note": ""},
@@ -103,7 +103,7 @@ def test_flags():
 
 def test_a_name_that_may_be_a_blank_is_pointed_out():
     with pytest.warns(UserWarning, match="'NA' in 'region' is read as a blank"):
-        found = tables.listed_names(pd.Series(["NA", "éa|n/a", "E\u0301a"], name="region"))
+        found = tables.listed_names(pd.Series(["NA", "éa|n/a", "E\u0301a"], name="region"), Path("t"))
     np.testing.assert_equal(found.to_dict("list"), {"éa": [np.nan, 1, 1]})
     with pytest.raises(ValueError, match="line 0.*spell it out"):
         tables.refuse_blanks(Path("t"), pd.Series(["null"]))
@@ -123,15 +123,25 @@ def test_files_are_found_however_they_are_spelt(tmp_path):
 
 def test_merged_cells_hold_their_value_and_unsaved_formulas_are_refused(tmp_path):
     book, path = openpyxl.Workbook(), tmp_path / "t.xlsx"
-    for row in ["Title"], ["id", "a", "b", "sum"], [1, "yes", "no", "=1+1"], [2], [3, "no"], ["Total"]:
+    for row in ["Title"], ["id", "a", "b", "sum"], [1, "yes", "no", 2], [2], [3, "no"], ["Total"]:
         book.active.append(row)
     for area in "A1:D1", "B3:B4", "B5:C5", "A6:C6":
         book.active.merge_cells(area)
     book.save(path)
     rows = tables.read_rows(path, ["id", "a", "b"])
-    assert rows.to_numpy().tolist() == [["1", "yes", "no"], ["2", "yes", ""], ["3", "no", "no"]]
-    with pytest.raises(ValueError, match="line 3: 'sum' is 'a formula with no saved value'"):
-        tables.read_rows(path, ["id", "sum"])
+    assert rows.to_numpy().tolist() == [["1", "yes", "no", "2"], ["2", "yes", "", ""], ["3", "no", "no", ""]]
+    book.active["D3"] = "=1+1"  # in a column that was not asked for, as those of patients and splits are not
+    book.save(path)
+    with pytest.raises(ValueError, match="formula in D3 has no saved value"):
+        tables.read_rows(path, ["id", "a", "b"])
+
+
+def test_an_empty_workbook_and_a_repeated_header(tmp_path):
+    openpyxl.Workbook().save(tmp_path / "t.xlsx")
+    with pytest.raises(ValueError, match="no column 'a'"):
+        tables.read_rows(tmp_path / "t.xlsx", ["a"])
+    (tmp_path / "t.csv").write_text("a,b\n1,2\nA,b\n3,4\n", "utf-8-sig")
+    assert tables.read_rows(tmp_path / "t.csv", ["a"]).a.to_dict() == {2: "1", 4: "3"}
 
 
 def test_stray_quotes_are_told_from_text_of_several_lines(tmp_path):
@@ -166,4 +176,4 @@ def test_a_heading_that_nearly_names_an_optional_column_is_refused(tmp_path):
         with pytest.raises(ValueError, match="Did you mean 'group'"):
             tables.read_rows(path, ["image"], ["group"])
     path.write_text("image,subgroup\na.png,1\n")
-    assert list(tables.read_rows(path, ["image"], ["group"])) == ["image"]
+    assert list(tables.read_rows(path, ["image"], ["group"])) == ["image", "subgroup"]

@@ -23,9 +23,9 @@ def passes(monkeypatch):
     sizes, load_model = [], models.load_model
 
     def load(name, class_names):
-        model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, len(class_names)))
-        model[2].weight.data = torch.tensor([COLOURS[words] for words in class_names]).float()
-        model[2].bias.data.fill_(MATCH - 99.5)
+        model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(3, len(class_names), 1), nn.Flatten())
+        model[1].weight.data = torch.tensor([COLOURS[words] for words in class_names]).float()[..., None, None]
+        model[1].bias.data.fill_(MATCH - 99.5)
 
         def preprocess(image):
             sizes.append(image.size)

@@ -87,12 +87,11 @@ def test_a_lone_column_of_flags_is_one_finding(cells, tmp_path):
     assert lone(tmp_path, cells) == {"dx": [1, 0, 0]}
 
 
-def test_a_lone_column_that_may_be_flags_is_pointed_out(tmp_path):
+def test_a_lone_column_that_may_be_flags_is_refused(tmp_path):
     for cells in "x - x", "✓ ✗ ✗", "yes no maybe", "1 2 3":
         with pytest.raises(ValueError, match="'dx' is .* Use 1 or yes"):
             lone(tmp_path, cells)
-    with pytest.warns(UserWarning, match="in 'dx' are read as findings"):
-        lone(tmp_path, "high low low", ["dx"])
+    assert lone(tmp_path, "high low low", ["dx"]) == {"high": [1, 0, 0], "low": [0, 1, 1]}
     assert lone(tmp_path, "NA NA|T F") == {"F": [0, 0, 1], "NA": [1, 1, 0], "T": [0, 1, 0]}
 
 
