@@ -75,7 +75,8 @@ def times_grow_with_dimension(run: RunTables) -> bool:
 def classifier_has_learned(run: RunTables) -> bool:
     """An X-ray classifier that learns some finding.
 
-    Its AUROC must have an interval above 0.6. The paper's reaches 0.77. One that has learned nothing has no concepts to read.
+    Its AUROC must have an interval above 0.6. The paper's reaches 0.77. One that has learned nothing has no
+    concepts to read.
     """
     return run.table("auroc", "low").low.max() > 0.6
 

@@ -36,10 +36,10 @@ from helpers.scorecard.verdicts import (
 FORMAT = "conceptbook report"
 
 KEY = """\
-Brackets hold a 95% interval. A claim **agrees** or **differs** if that lies wholly on one side of [our rule](rules.md),
-in runs that pass its controls. Undecided is no refutation. The setting is *paper* for the paper's whole experiment,
-*own network* for one of its networks with less data, and otherwise *stand-in*. A dagger (†) marks a rule that was written
-after its data. Each link leads to our recorded run beside the paper's."""
+Brackets hold a 95% interval. A claim **agrees** or **differs** if that lies wholly on one side of [our
+rule](rules.md), in runs that pass its controls. Undecided is no refutation. The setting is *paper* for the paper's
+whole experiment, *own network* for one of its networks with less data, and otherwise *stand-in*. A dagger (†) marks
+a rule that was written after its data. Each link leads to our recorded run beside the paper's."""
 
 METHOD = """\
 # How the claims are judged
@@ -47,15 +47,16 @@ METHOD = """\
 This page gives the rule, the controls and every run's figure for each line of [the scorecard](scorecard.md).
 `conceptbook report` computes both pages. The rules and controls are ours.
 
-Only a run that passes a claim's controls counts, and of those only the ones nearest to the paper's setting. The claim
-agrees, or differs, if the 95% interval lies wholly on one side of the rule, and on the same side for every model. The
-scorecard then shows the mean of the models. What a paper says of one network or data set, a run on another can support but
-not contradict. Synthetic data counts only where the paper itself argues from a simulation or a derivation.
+Only a run that passes a claim's controls counts, and of those only the ones nearest to the paper's setting. The
+claim agrees, or differs, if the 95% interval lies wholly on one side of the rule, and on the same side for every
+model. The scorecard then shows the mean of the models. What a paper says of one network or data set, a run on
+another can support but not contradict. Synthetic data counts only where the paper itself argues from a simulation
+or a derivation.
 
-Some rules are about the mean or the best of several models, and each model then counts once. Where we ran only some of the
-paper's models, the interval also allows for the spread between models. An interval covers only the repeats that its claim
-names: one over concepts says nothing of another seed, and one over seeds nothing of other test images. One over both, with
-only three seeds, may hold the truth just nine times in ten."""
+Some rules are about the mean or the best of several models, and each model then counts once. Where we ran only some
+of the paper's models, the interval also allows for the spread between models. An interval covers only the repeats
+that its claim names: one over concepts says nothing of another seed, and one over seeds nothing of other test
+images. One over both, with only three seeds, may hold the truth just nine times in ten."""
 
 _NOTE = "> This page comes with conceptbook, and does not change with the runs that [the report]({}) judges."
 _COLOURS = {AGREES: "#029e73", DIFFERS: "#d55e00", UNDECIDED: "#8a8a8a"}
@@ -127,7 +128,7 @@ def scorecard_page(claims: Sequence[Claim], out: Path, rendered: bool) -> str:
         "# What reproduces",
         f"These runs decide {len(decided)} of the papers' {len(claims)} claims, {n_own} on a paper's own network.",
         summary(claims),
-        "![Each figure that a paper gives, beside ours with its interval. The lists below have them too.](scorecard.png)",
+        "![Each paper's figures, beside ours with their intervals. The lists below repeat them.](scorecard.png)",
         KEY,
     ]
     for paper, own in _by_paper(claims).items():

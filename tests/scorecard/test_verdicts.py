@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers.runner.sweep import read_sweep
 from scipy import stats
 
 from helpers.base.files import PROJECT, write_csv
@@ -13,6 +12,7 @@ from helpers.notebook import published
 from helpers.runner.catalog import find_notebook
 from helpers.runner.cli import main
 from helpers.runner.parameters import resolve
+from helpers.runner.sweep import read_sweep
 from helpers.scorecard import measures
 from helpers.scorecard.estimates import Estimate
 from helpers.scorecard.runs import RunTables, recorded_runs, runs_in
