@@ -5,6 +5,7 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -126,9 +127,9 @@ def _run(options: argparse.Namespace) -> int:
             print(f"The earlier run in {out} is kept.", file=sys.stderr)
         return 1 if record["status"] == "failed" else 130
 
-    summary = out / "tables/summary.csv"
-    if summary.exists():
-        print(pd.read_csv(summary, dtype=str, keep_default_na=False).to_string(index=False))
+    with suppress(FileNotFoundError, pd.errors.EmptyDataError):
+        summary = pd.read_csv(out / "tables/summary.csv", dtype=str, keep_default_na=False)
+        print(summary.to_string(index=False))
     print(f"Done in {record['seconds']:.0f} s. Open {out / notebook.name}.html")
     return 0
 

@@ -112,32 +112,29 @@ def _download(download: Download, work: Path) -> dict[Path, Path]:
 
     try:
         if archive.name.endswith((".tgz", ".tar.gz")):
-            _check_archive(archive, download.top)
+            _check_archive(archive)
         if not download.unpack:
             return {Path(download.into, archive.name): archive}
         # Keeps every member within the folder. pooch asks for this filter itself only from Python 3.12.
         tarfile.TarFile.extraction_filter = staticmethod(tarfile.data_filter)
         unpacked = pooch.Untar()(str(archive), "download", None)
+        top = Path(f"{archive}.untar", download.top)
+        wanted = [path for path in map(Path, unpacked) if path.is_relative_to(top)]
+        if not wanted:
+            raise tarfile.ReadError("it holds none of the expected files")
     except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
         archive.unlink()
         shutil.rmtree(f"{archive}.untar", ignore_errors=True)
         raise OSError(f"The download {archive.name} is damaged: {error}. Run the command again.") from error
-
-    top = Path(f"{archive}.untar", download.top)
-    wanted = [path for path in map(Path, unpacked) if path.is_relative_to(top)]
     return {download.into / path.relative_to(top): path for path in wanted}
 
 
-def _check_archive(archive: Path, top: str) -> None:
+def _check_archive(archive: Path) -> None:
     """What pooch does not check: the size once unpacked, and gzip's own sum, which is all that some publishers give."""
     n_bytes = 0
-    n_wanted = 0
     with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
         for n_members, member in enumerate(tar, 1):
             n_bytes += member.size
-            n_wanted += member.isfile() and Path(member.name).is_relative_to(top)
             if n_members > MAX_MEMBERS or n_bytes > MAX_UNPACKED_BYTES:
                 raise tarfile.ReadError(f"it unpacks to over {MAX_MEMBERS:,} files or {MAX_UNPACKED_BYTES:,} bytes")
         stream.read()  # gzip checks its sum only at the very end
-    if not n_wanted:
-        raise tarfile.ReadError("it holds none of the expected files")

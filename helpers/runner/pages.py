@@ -5,9 +5,7 @@ Run folders and reports get whole pages. The manual's site takes its code cells 
 
 import base64
 import re
-import unicodedata
 from collections.abc import Mapping
-from contextlib import suppress
 from html import escape, unescape
 from pathlib import Path
 from typing import Any
@@ -40,6 +38,7 @@ th, td { border: 0; border-bottom: 1px solid #ddd; padding: .25rem .6rem; text-a
 details { margin: .8rem 0 } summary { color: #555; font-size: 14px; cursor: pointer }
 blockquote { margin: 1rem 0; padding: .1rem 1rem; border-left: 4px solid #0173b2; background: #f2f7fb }
 math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", "DejaVu Math TeX Gyre", math }
+[mathvariant^=bold] { font-weight: bold }
 .equation { display: block; margin: .6rem 0; padding: .4rem 0; overflow: auto hidden }
 mtd { padding: .2em .3em } mtd[columnalign=left] { text-align: left; text-align: -webkit-left }
 mtd[columnalign=right] { text-align: right; text-align: -webkit-right }
@@ -127,9 +126,7 @@ def _output_html(output: NotebookNode) -> str:
         if kind in forms:
             return _markdown_html(forms[kind])
     if address := _picture_address(forms):
-        widths = [output.metadata[kind].get("width") for kind in _PICTURES if kind in output.metadata]
-        width = f' width="{escape(str(widths[0]))}"' if any(widths) else ""
-        return f'<img src="{address}" alt="A figure that the code above drew"{width}>'
+        return f'<img src="{address}" alt="A figure that the code above drew">'
     return f"<pre>{ansi2html(forms.get('text/plain', ''))}</pre>"
 
 
@@ -193,17 +190,8 @@ _SYNONYMS = {
     r"\\(arg|Pr)(?![a-zA-Z])": r"\\operatorname{\1}",
     r"\\[lr]Vert(?![a-zA-Z])": r"\\|",
     r"\\[lr]vert(?![a-zA-Z])": "|",
+    r"\\(math[a-z]+) ([a-zA-Z])": r"\\\1{\2}",
     r"\\mathrm\{(\w)\}": r"\\text{\1}",
-}
-# Unicode's words for each of MathML's fonts.
-_FONTS = {
-    "bold": "BOLD",
-    "bold-italic": "BOLD ITALIC",
-    "double-struck": "DOUBLE-STRUCK",
-    "fraktur": "FRAKTUR",
-    "monospace": "MONOSPACE",
-    "sans-serif": "SANS-SERIF",
-    "script": "SCRIPT",
 }
 
 
@@ -221,7 +209,6 @@ def mathml(latex: str, block: bool = False) -> str:
         if element.tag != "mtext" and element.text.startswith("\\") and len(element.text) > 1:  # an unknown command
             return _as_written(latex)
         _adjust(element)
-        _set_font(element)
     formula.set("alttext", latex)
     return tostring(formula, encoding="unicode", short_empty_elements=False)
 
@@ -245,20 +232,3 @@ def _adjust(element: Element) -> None:
     elif element.tag == "munder" and len(element) == 2 and unescape(element[-1].text or "") == "⏟":
         element[-1].text = ""  # Chromium stretches a brace under only part of what it spans
         element[0].set("style", "border-bottom: 1px solid; border-radius: 0 0 .4em .4em; padding: 0 .2em .3em")
-
-
-def _set_font(element: Element) -> None:
-    """Chromium ignores `mathvariant`, so a bold x has to be the character that Unicode has for it."""
-    if font := _FONTS.get(element.get("mathvariant", "")):
-        element.text = "".join(_styled(letter, font) for letter in element.text or "")
-        del element.attrib["mathvariant"]
-
-
-def _styled(letter: str, font: str) -> str:
-    # For example, a bold GREEK SMALL LETTER MU is MATHEMATICAL BOLD SMALL MU.
-    words = unicodedata.name(letter, "").split()
-    name = " ".join(word for word in words if word not in ("LATIN", "GREEK", "LETTER"))
-    for styled in (f"MATHEMATICAL {font} {name}", f"{font} {name}"):  # older ones, such as the reals' R, lack the word
-        with suppress(KeyError):
-            return unicodedata.lookup(styled)
-    return letter

@@ -28,13 +28,13 @@ _OLDER_NAMES = {
 
 
 def read_run(path: Path) -> dict[str, Any]:
-    """The content of a run.json, in today's format whichever release wrote it. The file stays as it is."""
+    """The content of a run.json, with today's entries and names whichever release wrote it."""
     record = _read_json(path)
     check_format(path, record, RUN_FORMAT, VERSION)
     if record["format_version"] == 1:
-        record["parameters"] = _with_todays_names(record["notebook"], record["parameters"])
+        new_names = _OLDER_NAMES.get(record["notebook"], {})
+        record["parameters"] = {new_names.get(name, name): value for name, value in record["parameters"].items()}
         record["files"] = _outputs(path.parent, record["notebook"])
-        record["format_version"] = VERSION
     return record
 
 
@@ -92,18 +92,15 @@ def move_run(source: Path, folder: Path) -> None:
     shutil.rmtree(source, ignore_errors=True)
 
 
-def read_sweep_index(path: Path) -> dict[str, Any]:
-    """The content of a sweep.json, in today's format whichever release wrote it."""
-    index = _read_json(path)
-    check_format(path, index, SWEEP_FORMAT, VERSION)
-    if index["format_version"] == 1:
-        index["runs"] = {name: _with_todays_names(index["notebook"], values) for name, values in index["runs"].items()}
-        # Version 1 does not list what it gathered. That was runs.csv, and the tables that its runs have too.
-        folder = path.parent
-        names = {"runs.csv", *(f"tables/{table.name}" for table in folder.glob("run-*/tables/*.csv"))}
-        index["gathered"] = {name: file_digest(folder / name) for name in names if (folder / name).exists()}
-        index["format_version"] = VERSION
-    return index
+def gathered_tables(folder: Path) -> dict[str, str]:
+    """The digest of each table that a sweep's last call wrote, by its path in the sweep's folder."""
+    index = _read_json(folder / "sweep.json")
+    check_format(folder / "sweep.json", index, SWEEP_FORMAT, VERSION)
+    if index["format_version"] > 1:
+        return index["gathered"]
+    # Version 1 does not list them. They were runs.csv, and the tables that its runs have too.
+    names = {"runs.csv", *(f"tables/{table.name}" for table in folder.glob("run-*/tables/*.csv"))}
+    return {name: file_digest(folder / name) for name in names if (folder / name).exists()}
 
 
 def write_sweep_index(folder: Path, notebook: str, runs: Mapping[str, Any], gathered: Mapping[str, str]) -> None:
@@ -124,11 +121,6 @@ def _read_json(path: Path) -> dict[str, Any]:
     except (FileNotFoundError, ValueError):
         return {}
     return content if isinstance(content, dict) else {}
-
-
-def _with_todays_names(notebook: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
-    new_names = _OLDER_NAMES.get(notebook, {})
-    return {new_names.get(name, name): value for name, value in parameters.items()}
 
 
 def _outputs(folder: Path, notebook: str) -> list[str]:

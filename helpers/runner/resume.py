@@ -50,16 +50,32 @@ def _own_modules(notebook: Notebook) -> list[Path]:
     seen = {"helpers", *sys.stdlib_module_names}
     sources = notebook.sources
     while sources:
-        statements = re.findall(r"^\s*(?:from (\w+)[\w.]* import|import ([\w., ]+))", sources.pop(), re.MULTILINE)
-        names = {name for one, several in statements for name in re.findall(r"(?:^|,) *(\w+)", one or several)}
-        for name in sorted(names - seen):
-            spec = PathFinder.find_spec(name, places)
-            for place in map(Path, spec.submodule_search_locations or [str(spec.origin)]) if spec else []:
-                if not {"site-packages", "dist-packages"} & set(place.parts):
-                    found = sorted(place.rglob("*.py")) if place.is_dir() else [place]
-                    files += found
-                    sources += [file.read_text(errors="replace") for file in found]
+        names = _imported_by(sources.pop()) - seen
         seen |= names
+        for name in sorted(names):
+            found = _files_of(name, places)
+            files += found
+            sources += [file.read_text(errors="replace") for file in found]
+    return files
+
+
+def _imported_by(source: str) -> set[str]:
+    """The top-level modules. A cell need not be plain Python, so `ast` cannot read it."""
+    names = re.findall(r"^\s*from (\w+)[\w.]* import", source, re.MULTILINE)
+    for several in re.findall(r"^\s*import ([\w., ]+)", source, re.MULTILINE):  # such as "numpy as np, nets"
+        names += re.findall(r"(?:^|,) *(\w+)", several)
+    return set(names)
+
+
+def _files_of(module: str, places: list[str]) -> list[Path]:
+    """An installed package counts as having none."""
+    spec = PathFinder.find_spec(module, places)
+    if spec is None:
+        return []
+    files = []
+    for place in map(Path, spec.submodule_search_locations or [str(spec.origin)]):
+        if not {"site-packages", "dist-packages"} & set(place.parts):
+            files += sorted(place.rglob("*.py")) if place.is_dir() else [place]
     return files
 
 

@@ -53,12 +53,13 @@ def run_notebook(
 def new_folder(path: Path) -> Path:
     """Make `path`, or else path-2, path-3 and so on, so that runs which start together get a folder each."""
     make_folder(path.parent)
-    folders = (path.with_name(f"{path.name}-{n}") if n > 1 else path for n in count(1))
+    folder = path
+    numbers = count(2)
     while True:
-        folder = next(folders)
         with suppress(FileExistsError):
             folder.mkdir()
             return folder
+        folder = path.with_name(f"{path.name}-{next(numbers)}")
 
 
 # Which folders a run may use
@@ -169,8 +170,7 @@ class ProgressLog:
 
     def __init__(self, notebook: Notebook) -> None:
         self.cell = 0  # counts the notebook's own code cells, from 1
-        cells = notebook.content["cells"]
-        self._n_cells = sum(_is_own_code(cell) for cell in cells)
+        self._n_cells = sum(_is_own_code(cell) for cell in notebook.content["cells"])
         self._heading = notebook.name
         self._start = time.monotonic()
         self._last_said: dict[str, float] = {}  # for each progress bar of this cell

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pydantic import TypeAdapter, ValidationError
 
 from helpers.base.digests import code_digest, file_digest
 from helpers.base.files import as_text, atomic_folder, csv_bytes, write_bytes
 from helpers.base.locks import locked
-from helpers.base.messages import check_limit, suggest
+from helpers.base.messages import check_choice, check_limit
 from helpers.base.text import load_yaml
 from helpers.runner import records
 from helpers.runner.catalog import WRITER, Notebook, find_notebook
@@ -26,12 +27,12 @@ from helpers.runner.resume import run_names
 
 MAX_RUNS = 1000
 # The entries of a sweep's file: the type of each, and how to write it.
-_ENTRIES = {
+_ENTRIES: dict[str, tuple[Any, str]] = {
     "notebook": (str, "a number, a name or an .ipynb file"),
     "preset": (str, "a preset's name or a YAML file"),
     "parameters": (dict, "indented lines of the form `name: value`"),
     "grid": (dict, "indented lines of the form `name: [value, value]`"),
-    "cases": (list, "a list such as `- {dataset: cub, psi: 1}`"),
+    "cases": (list[dict], "a list such as `- {dataset: cub, psi: 1}`"),
 }
 
 
@@ -41,6 +42,18 @@ class Sweep:
     preset: str
     named: list[str]  # the parameters that the file sets
     runs: list[dict[str, Any]]  # for each run, every parameter's value
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A run's columns in runs.csv."""
+
+    status: str
+    seconds: float | None = None
+    error: str | None = None
+
+
+Runs = Mapping[str, dict[str, Any]]  # each run's parameters, by its name
 
 
 # The sweep's file
@@ -57,15 +70,16 @@ def read_sweep(path: Path) -> Sweep:
 
 
 def _check_entries(content: Any) -> None:
-    entries = content if isinstance(content, dict) else {}
-    for name, value in entries.items():
-        if name not in _ENTRIES:
-            raise ValueError(f"A sweep has no entry {name!r}.{suggest(name, _ENTRIES)}")
+    if not isinstance(content, dict):
+        content = {}
+    for name, value in content.items():
+        check_choice("entry", name, _ENTRIES)
         kind, form = _ENTRIES[name]
-        is_wrong = not value or not isinstance(value, kind)
-        if is_wrong or name == "cases" and not all(isinstance(case, dict) for case in value):
-            raise ValueError(f"`{name}` must be {form}.")
-    if "notebook" not in entries or not entries.keys() & {"grid", "cases"}:
+        try:
+            TypeAdapter(kind).validate_python(value or None)  # an empty one is wrong too
+        except ValidationError:
+            raise ValueError(f"`{name}` must be {form}.") from None
+    if "notebook" not in content or not content.keys() & {"grid", "cases"}:
         raise ValueError("A sweep must hold `notebook:`, and `grid:` or `cases:`.")
 
 
@@ -104,76 +118,73 @@ def run_sweep(sweep: Sweep, out: Path, address: str | None, workers: int | None,
     with locked(out, WRITER), ExitStack() as stack:
         gathered = _gathered_before(out)
         runs = dict(zip(run_names(sweep.notebook, sweep.runs, out), sweep.runs, strict=True))
-        waiting = {name: runs[name] for name in runs if _outcome(out / name)["status"] != "completed"}
+        outcomes = {name: _outcome(out / name) for name in runs}
+        waiting = {name: runs[name] for name in runs if outcomes[name].status != "completed"}
         n_done = len(runs) - len(waiting)
         print(f"{len(runs)} runs of {sweep.notebook.name} in {out}: {n_done} already done.", flush=True)
 
         # A cluster that cannot be reached leaves the folder as it was.
         client = stack.enter_context(connect(address, workers, len(waiting))) if waiting else None
         records.write_sweep_index(out, sweep.notebook.name, runs, gathered)
-        lost: dict[str, str] = {}  # for each run that left no folder, the reason
         try:
             if client:
-                _make_runs(client, sweep, waiting, threads, out, lost)
+                _make_runs(client, sweep, waiting, threads, out, outcomes)
         finally:  # a sweep that is stopped still gathers what it has
-            outcomes = {name: _outcome(out / name, lost.get(name)) for name in runs}
             tables = _gather(out, runs, outcomes, sweep.named)
             gathered = _replace_tables(out, tables, gathered)
             records.write_sweep_index(out, sweep.notebook.name, runs, gathered)
-    return sum(outcome["status"] != "completed" for outcome in outcomes.values())
+    return sum(outcome.status != "completed" for outcome in outcomes.values())
 
 
 def _make_runs(
-    client: Any, sweep: Sweep, runs: dict[str, dict[str, Any]], threads: int | None, out: Path, lost: dict[str, str]
+    client: Any, sweep: Sweep, runs: Runs, threads: int | None, out: Path, outcomes: dict[str, Outcome]
 ) -> None:
-    """Take in each run as it ends, and say how it went."""
+    """Take in each run as it ends, note its outcome, and say how it went."""
     code = code_digest()
     varied = [name for name in sweep.named if any(run[name] != sweep.runs[0][name] for run in sweep.runs)]
     with running(client, sweep.notebook, sweep.preset, runs, threads, out / ".attempts") as futures:
         for n_ended, (name, future) in enumerate(futures, 1):
-            try:
-                attempt = Path(future.result())
-                if code_digest() == code:
-                    records.move_run(attempt, out / name)
-                else:  # it is not the run that its name stands for
-                    aside = out / f"{name}-changed"
-                    records.move_run(attempt, aside)
-                    lost[name] = f"The code of helpers changed during the sweep, so this run is set aside in {aside}."
-            except Exception as error:  # the task failed, or its workers kept dying
-                lost[name] = f"{type(error).__name__}: {error}"
-
-            outcome = _outcome(out / name, lost.get(name))
+            outcome = _take_in(future, out / name, code)
+            outcomes[name] = outcome
             settings = ", ".join(f"{parameter}={runs[name][parameter]}" for parameter in varied)
-            line = f"[{n_ended}/{len(runs)}] {name} ({settings}) {outcome['status']}"
-            if outcome["status"] == "completed":
+            line = f"[{n_ended}/{len(runs)}] {name} ({settings}) {outcome.status}"
+            if outcome.status == "completed":
                 print(line, flush=True)
             else:
-                print(f"{line}: {outcome['error']}", file=sys.stderr)
+                print(f"{line}: {outcome.error}", file=sys.stderr)
 
 
-def _outcome(folder: Path, why_lost: str | None = None) -> dict[str, Any]:
-    """A run's columns in runs.csv."""
-    if why_lost:
-        return {"status": "failed", "seconds": None, "error": why_lost}
+def _take_in(future: Any, folder: Path, code: str) -> Outcome:
+    try:
+        attempt = Path(future.result())
+        if code_digest() != code:  # it is not the run that its name stands for
+            aside = folder.with_name(f"{folder.name}-changed")
+            records.move_run(attempt, aside)
+            return Outcome("failed", error=f"The code of helpers changed during the sweep, so this run is in {aside}.")
+        records.move_run(attempt, folder)
+    except Exception as error:  # the task failed, or its workers kept dying
+        return Outcome("failed", error=f"{type(error).__name__}: {error}")
+    return _outcome(folder)
+
+
+def _outcome(folder: Path) -> Outcome:
     if not (folder / "run.json").exists():
-        return {"status": "not run", "seconds": None, "error": None}
+        return Outcome("not run")
     record = records.read_run(folder / "run.json")
-    return {name: record[name] for name in ("status", "seconds", "error")}
+    return Outcome(record["status"], record["seconds"], record["error"])
 
 
 # Gathering its tables
 
 
-def _gather(
-    out: Path, runs: Mapping[str, dict[str, Any]], outcomes: Mapping[str, dict[str, Any]], named: list[str]
-) -> dict[str, bytes]:
+def _gather(out: Path, runs: Runs, outcomes: Mapping[str, Outcome], named: list[str]) -> dict[str, bytes]:
     """The content of runs.csv and of each joined table, by its path in the sweep's folder."""
     rows = []
     parts = defaultdict(list)
     for run, parameters in runs.items():
         labels = {"run": run} | {name: _cell(parameters[name]) for name in named}
         rows.append(_labelled(pd.DataFrame([outcomes[run]]), labels))
-        if outcomes[run]["status"] != "completed":
+        if outcomes[run].status != "completed":
             continue
         # A run's own cells are copied as text, so that no digit changes. Only the labels need guarding as formulas.
         safe_labels = {name: as_text(value) for name, value in labels.items()}
@@ -206,7 +217,7 @@ def _gathered_before(out: Path) -> dict[str, str]:
         if any(not path.name.startswith(".") for path in out.glob("*")):
             raise FileExistsError(f"{out} is not empty, and is not a sweep's folder. Choose another with --out.")
         return {}
-    gathered = records.read_sweep_index(out / "sweep.json")["gathered"]
+    gathered = records.gathered_tables(out)
     for name, digest in gathered.items():
         if (out / name).exists() and file_digest(out / name) != digest:
             raise FileExistsError(f"{out / name} was edited, and the sweep would replace it. Rename or delete it.")

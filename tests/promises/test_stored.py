@@ -19,7 +19,7 @@ import helpers
 from helpers import CAV, AuditReport, TCAVResult, acam
 from helpers.base.digests import file_digest
 from helpers.runner.cli import main
-from helpers.runner.records import completed_runs, read_sweep_index
+from helpers.runner.records import completed_runs, gathered_tables
 from tests.promises import jobs
 from tests.runner import toys
 
@@ -167,6 +167,9 @@ def test_a_run_with_an_older_name_of_a_parameter(has_both_names):
         path.write_text(path.read_text().replace('"n_trials": 3,', ""))
     [record] = completed_runs(path.parent).values()
     assert record["parameters"]["n_trials"] == 3 and "n_draws" not in record["parameters"]
+
+
+def test_a_run_of_version_1_can_be_reported_on():
     assert main(["report", "run_v1_older_names", "--out", "report"]) == 0
 
 
@@ -183,5 +186,5 @@ def test_a_sweep_carries_on_and_keeps_its_earlier_runs():
 @pytest.mark.parametrize("folder", ["v1/sweep", "sweep_v2"])
 def test_a_sweep_knows_its_runs_and_its_own_tables(folder):
     assert sorted(record["seed"] for record in completed_runs(Path(folder)).values()) == [1, 2]
-    gathered = read_sweep_index(Path(folder, "sweep.json"))["gathered"]
+    gathered = gathered_tables(Path(folder))
     assert gathered == {name: file_digest(Path(folder, name)) for name in ("runs.csv", "tables/summary.csv")}

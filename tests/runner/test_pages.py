@@ -40,7 +40,7 @@ def raw_latex(page):
     ("latex", "shown"),
     [
         (r"\alpha < \frac{a}{2}", "α<a2"),
-        (r"\mathbf{v} \in \mathbb{R}, \mathcal{L}, \boldsymbol{\mu}", "𝐯∈ℝ,ℒ,𝝁"),
+        (r"\mathbf{v} \in \mathbb{R}, \mathcal{L}, \mathbb E v", "𝐯∈ℝ,ℒ,𝔼v"),
         (r"\begin{aligned} a &= b \\ c &= d \end{aligned}", "a=bc=d"),
         (r"\arg\min_j \lVert e_j \rVert \underbrace{\mathrm{d}x}_{a}", "argminj‖ej‖dxa"),
         (r"\text{<b>&}", "<b>&"),
@@ -138,6 +138,14 @@ def test_a_page_shows_a_picture_beside_it_and_links_to_a_heading_with_a_formula(
     assert faults(tab, tmp_path / "page.html") == []
     tab.get_by_text("Down").click()
     expect(tab.locator(":target math")).to_be_in_viewport()
+
+
+@pytest.mark.slow
+def test_a_bold_symbol_is_drawn_bold(tmp_path, tab):
+    write_markdown_page(r"$\boldsymbol{\mu} x \mathbf{1}$", tmp_path / "page.html")
+    tab.goto((tmp_path / "page.html").as_uri())
+    weights = tab.evaluate("[...document.querySelectorAll('mi, mn')].map(x => getComputedStyle(x).fontWeight)")
+    assert weights == ["700", "400", "700"]
 
 
 @pytest.mark.slow

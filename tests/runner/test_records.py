@@ -44,8 +44,9 @@ def test_a_run_and_a_sweep_of_version_1_open_with_todays_names(number, renamed, 
     index = {"format": "conceptbook sweep", "format_version": 1, "notebook": notebook.name, "runs": {"run-a": stored}}
     for name in ("runs.csv", "tables/summary.csv", "tables/mine.csv"):
         put(f"out/{name}")
-    index = records.read_sweep_index(put("out/sweep.json", index))
-    assert index["runs"] == {"run-a": today} and index["gathered"].keys() == {"runs.csv", "tables/summary.csv"}
+    put("out/sweep.json", index)
+    assert [run["parameters"] for run in records.completed_runs(Path("out")).values()] == [today]
+    assert records.gathered_tables(Path("out")).keys() == {"runs.csv", "tables/summary.csv"}
 
 
 def test_another_notebooks_names_are_its_own():

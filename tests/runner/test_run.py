@@ -95,6 +95,11 @@ def test_a_run_that_stops_short_has_failed(toy, capsys, name, error):
     assert {"{name}.ipynb", "{name}.html"} < visible("-run{seed}{") and len(list(Path().iterdir())) == 2
 
 
+def test_a_run_whose_summary_is_empty_has_succeeded():
+    toys.write("toy.ipynb", PARAMETERS, "import pathlib\npathlib.Path(output_dir, 'tables/summary.csv').touch()")
+    assert main(["run", "toy.ipynb", "--out", "out"]) == 0
+
+
 def test_a_folder_that_is_not_a_run_is_never_overwritten(toy):
     assert main(["run", "toy.ipynb", "--out", ".", "--overwrite"]) == 2
     assert list(Path().iterdir()) == [Path(toy.path.name)]

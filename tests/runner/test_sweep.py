@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -19,7 +20,7 @@ from helpers.runner.cli import main
 from helpers.runner.cluster import _as_ended
 from helpers.runner.parameters import resolve
 from helpers.runner.resume import run_names
-from helpers.runner.sweep import read_sweep
+from helpers.runner.sweep import _take_in, read_sweep
 from tests.runner import toys
 
 PARAMETERS = """\
@@ -172,6 +173,15 @@ def test_a_sweep_replaces_and_removes_only_its_own_tables(capsys):
     Path("out/tables/summary.csv").rename("out/tables/edited.csv")
     assert finish_by_hand("grid: {seed: [2]}", "summary.csv") == 0
     assert Path("out/tables/edited.csv").read_text() == "edited"
+
+
+def test_a_run_that_ends_after_the_code_has_changed_is_set_aside():
+    records.write_run(Path("attempt"), {"notebook": "toy", "status": "completed", "seconds": 1, "error": None})
+    ended = Future()
+    ended.set_result("attempt")
+    outcome = _take_in(ended, Path("run-a"), code="the digest of other code")
+    assert outcome.status == "failed" and "run-a-changed" in outcome.error
+    assert Path("run-a-changed/run.json").exists() and not Path("run-a").exists()
 
 
 def test_a_failure_spares_the_rest_and_finished_runs_are_skipped(capsys):

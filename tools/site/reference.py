@@ -64,9 +64,8 @@ def _module_page(name: str) -> str:
     module = importlib.import_module(name)
     names = sorted(module.__all__, key=str.lower)
     rows = "".join(f"| [`{x}`]({name}.{x}.md) | {_summary(getattr(module, x))} |\n" for x in names)
-    return f"# {name}\n\n{_summary(module)}\n\n| Name | Summary |\n|---|---|\n{rows}" + contents(
-        f"{x} <{name}.{x}>" for x in names
-    )
+    sidebar = contents(f"{x} <{name}.{x}>" for x in names)
+    return f"# {name}\n\n{_summary(module)}\n\n| Name | Summary |\n|---|---|\n{rows}{sidebar}"
 
 
 def _summary(value: Any) -> str:
