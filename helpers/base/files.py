@@ -119,7 +119,7 @@ def make_folder(folder: Path) -> None:
 _KIND = re.compile(rb'(?:"format": ?|<meta name="generator" content=)"(conceptbook[^"]*)"')
 
 
-def kind_of(path: Path) -> str | None:
+def _kind_of(path: Path) -> str | None:
     """The format that one of our files names near its start, or None for any other file."""
     with path.open("rb") as file:
         start = file.read(4096)
@@ -130,7 +130,7 @@ def kind_of(path: Path) -> str | None:
 
 
 def html_mark(kind: str) -> str:
-    """The tag that makes a page known to `kind_of`. It belongs at the start of the page's head."""
+    """The tag that makes a page known to `_kind_of`. It belongs at the start of the page's head."""
     return f'<meta name="generator" content="{kind}">'
 
 
@@ -138,7 +138,7 @@ def check_replaceable(path: Path, kind: str | None) -> None:
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give the name of a file to write.")
     has_content = kind is not None and path.exists() and path.stat().st_size > 0
-    if has_content and kind_of(path) != kind:
+    if has_content and _kind_of(path) != kind:
         raise FileExistsError(f"{path} is there already, and is not a saved {kind}. Choose another name, or delete it.")
 
 

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
@@ -19,8 +20,7 @@ from helpers.base.files import make_folder
 @contextmanager
 def locked(folder: Path, writer: str, *, wait: bool = False) -> Iterator[None]:
     """Refuse, or `wait`, while another thread or process has `folder` as this kind of `writer`."""
-    lock = FileLock(_file(folder, writer))
-    _acquire(lock, folder, writer, wait)
+    lock = _acquire(folder, writer, wait)
     try:
         yield
     finally:
@@ -29,17 +29,13 @@ def locked(folder: Path, writer: str, *, wait: bool = False) -> Iterator[None]:
 
 def hold(folder: Path, writer: str, owner: object) -> None:
     """Keep other processes out while `owner` lives. This one may hold it again, as when a cell is run twice."""
-    lock = FileLock(_file(folder, writer), thread_local=False, is_singleton=True)
-    _acquire(lock, folder, writer, False)
+    lock = _acquire(folder, writer, wait=False, thread_local=False, is_singleton=True)
     weakref.finalize(owner, lock.release)
 
 
-def _file(folder: Path, writer: str) -> Path:
+def _acquire(folder: Path, writer: str, wait: bool, **options: Any) -> BaseFileLock:
     make_folder(folder)
-    return folder.resolve() / f".{writer.replace(' ', '-')}.lock"
-
-
-def _acquire(lock: BaseFileLock, folder: Path, writer: str, wait: bool) -> None:
+    lock = FileLock(folder.resolve() / f".{writer.replace(' ', '-')}.lock", **options)
     try:
         lock.acquire(blocking=wait)
     except Timeout:
@@ -50,3 +46,4 @@ def _acquire(lock: BaseFileLock, folder: Path, writer: str, wait: bool) -> None:
         if isinstance(error, OSError) and error.errno not in (errno.ENOLCK, errno.ENOTSUP):
             raise
         warnings.warn(f"The disk of {folder} has no locks. Let only one {writer} use it at a time.", stacklevel=1)
+    return lock

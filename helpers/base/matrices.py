@@ -49,24 +49,23 @@ class Budget:
         self._files: weakref.WeakSet[OnDisk] = weakref.WeakSet()
 
     def allocate(self, n: int, width: int) -> Matrix:
-        if 4 * n * width > self.left:
-            file = OnDisk(n, width)
-            self._files.add(file)
-            self._check_disk()
-            return file
-        self.left -= 4 * n * width
-        return torch.empty(n, width, dtype=torch.float32)
+        n_bytes = 4 * n * width
+        if n_bytes <= self.left:
+            self.left -= n_bytes
+            return torch.empty(n, width, dtype=torch.float32)
+        file = OnDisk(n, width)
+        self._files.add(file)
 
-    def _check_disk(self) -> None:
-        """A file takes no room until it is written, so without this a long job would fail near its end."""
+        # A file takes no room until it is written, so without this check a long job would fail near its end.
         folder = tempfile.gettempdir()
-        needed = sum(file.unwritten for file in self._files)
+        needed = sum(each.unwritten for each in self._files)
         free = shutil.disk_usage(folder).free
         if needed > free:
             raise OSError(
                 f"This needs at least {needed / 1e9:.1f} GB of temporary files, but {folder} has {free / 1e9:.1f} GB "
                 "free. Use fewer images or smaller layers, raise memory_gb, or set TMPDIR to a folder on a larger disk."
             )
+        return file
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
 
 import numpy as np
@@ -35,17 +35,21 @@ class Stream(IntEnum):
     PLACES = 18
 
 
+def forked_rng(device: torch.device) -> AbstractContextManager[None]:
+    """After the block, PyTorch's generators for the CPU and for `device` are as they were before."""
+    return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+
+
 @contextmanager
 def seeded(*keys: int, device: torch.device = CPU) -> Iterator[None]:
     """Within the block, every generator follows from `keys` alone. After it, each is as it was before."""
     seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-    devices = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(devices, device_type=device.type if devices else "cuda"):
+    with forked_rng(device):
         random.seed(seed)
         np.random.seed(seed)  # noqa: NPY002
         torch.default_generator.manual_seed(seed)
-        if devices:
+        if device.type != "cpu":
             state = torch.Generator(device).manual_seed(seed).get_state()
             torch.get_device_module(device).set_rng_state(state, device)
         try:

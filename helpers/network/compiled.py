@@ -19,7 +19,7 @@ from helpers.base.threads import torch_threads
 from helpers.data.images import Item
 from helpers.network.feeding import Batch
 from helpers.network.hooks import evaluating
-from helpers.network.probe import Capture, Probe
+from helpers.network.probe import ByLayer, Capture, Probe
 
 _READS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
 _READS |= {f"__{name}__" for name in ("array", "bool", "int", "float", "index", "contains")}
@@ -38,39 +38,37 @@ class Compiled:
         self._probe = probe
         self._threads = torch.get_num_threads()
         self._session: Any = None
-        self._like: Batch | None = None  # the shapes that it was traced with
+        self._shapes: dict[str, tuple[int, ...]] = {}  # those that it was traced with
 
     @property
     def in_use(self) -> bool:
         return self._session is not None
 
-    def activations(
-        self, items: Sequence[Item], capture: Capture | None = None
-    ) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+    def activations(self, items: Sequence[Item], capture: Capture | None = None) -> Iterator[tuple[int, ByLayer]]:
         with ExitStack() as stack:
             for i, batch in enumerate(self._probe.activations(items, capture or self.capture)):
                 if self.in_use and not i:  # the runtime has threads of its own
                     stack.enter_context(torch_threads(1))
                 yield batch
 
-    def capture(self, batch: Batch) -> dict[str, torch.Tensor]:
-        if self._like is None:
+    def capture(self, batch: Batch) -> ByLayer:
+        if not self._shapes:
             return self._begin(batch)
-        if not self.in_use or _shapes(batch) != _shapes(self._like):
+        if not self.in_use or batch.shapes != self._shapes:
             return self._probe.capture(batch)
         return self._run(batch)
 
-    def _begin(self, batch: Batch) -> dict[str, torch.Tensor]:
+    def _begin(self, batch: Batch) -> ByLayer:
         """PyTorch answers the first batch, and the compiled network must agree with it."""
         probe = self._probe
         expected = probe.capture(batch)
-        self._like = batch[:1]
+        self._shapes = batch.shapes
         try:
             if probe.device.type != "cpu" or probe.dtype != torch.float32:
                 raise ValueError("it serves only float32 on a CPU")
             with _RefusingBranches():
                 probe.capture(batch[:1])
-            self._session = _session(probe, self._like)
+            self._session = _session(probe, batch[:1])
             for layer, values in self._run(batch[-2:]).items():
                 own = expected[layer][-len(values) :]
                 if not (values - own).norm() <= 1e-3 * own.norm():
@@ -81,7 +79,7 @@ class Compiled:
             warnings.warn(f"compile=True is not used, and PyTorch runs the network: {reason}", stacklevel=1)
         return expected
 
-    def _run(self, batch: Batch) -> dict[str, torch.Tensor]:
+    def _run(self, batch: Batch) -> ByLayer:
         """An image to a thread: each then stays in one core's cache, and no thread waits for another."""
         used = {x.name for x in self._session.get_inputs()}
         arrays = {f"input{i}": x.contiguous().numpy() for i, x in enumerate(batch.tensors.values())}
@@ -102,11 +100,8 @@ class _Layers(nn.Module):
         self._names = names
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        probe = self._probe
-        by_layer: dict[str, torch.Tensor] = {}
         batch = Batch(dict(zip(self._names, tensors, strict=True)))
-        probe.run(batch, probe.keeping(by_layer, probe.pool), stop=True)
-        return tuple(by_layer[layer] for layer in probe.layers)
+        return tuple(self._probe.layer_values(batch, self._probe.pool).values())
 
 
 class _RefusingBranches(TorchFunctionMode):
@@ -131,7 +126,3 @@ def _session(probe: Probe, like: Batch) -> Any:
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     return onnxruntime.InferenceSession(graph.getvalue(), options, ["CPUExecutionProvider"])
-
-
-def _shapes(batch: Batch) -> dict[str, torch.Size]:
-    return {name: x.shape[1:] for name, x in batch.tensors.items()}

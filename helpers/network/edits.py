@@ -1,11 +1,11 @@
 """Change one layer's output, and see what the model answers. Only the rest of the network runs again."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from itertools import chain
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -61,12 +61,16 @@ class Editor:
             self._earlier[layer] = {}  # a module has some effect besides its output
         self._checked.add(layer)
         for edit in edits:
-            with _replaying(self._earlier[layer], self._replays):
-                output = self._probe.output(batch, partial(self._apply, edit, layer))
-            yield output
+            yield self._edited(batch, layer, edit)
 
-    def _apply(self, edit: Edit, wanted: str, layer: str, values: torch.Tensor) -> torch.Tensor | None:
-        return edit(values, self._probe.geometry[layer]).to(values.dtype) if layer == wanted else None
+    def _edited(self, batch: Batch, layer: str, edit: Edit) -> Output:
+        def visit(name: str, values: torch.Tensor) -> torch.Tensor | None:
+            return edit(values, self._probe.geometry[layer]).to(values.dtype) if name == layer else None
+
+        with ExitStack() as stack:
+            for name, module in self._earlier[layer].items():
+                stack.enter_context(patch.object(module, "forward", self._replays[name]))
+            return self._probe.output(batch, visit)
 
     def _finishing_earlier(self, batch: Batch) -> dict[str, dict[str, nn.Module]]:
         """The outermost modules that run once, finish no later than each layer, and hide no watched layer."""
@@ -90,8 +94,7 @@ class Editor:
 
     def _repeats(self, batch: Batch, plain: Output, layer: str) -> bool:
         try:
-            with _replaying(self._earlier[layer], self._replays):
-                again = self._probe.output(batch)
+            again = self._edited(batch, layer, lambda values, geometry: values)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
@@ -117,16 +120,3 @@ class _Replay:
 
 def _versions(output: Any) -> list[int]:
     return [x._version for x in tree_leaves(output) if isinstance(x, torch.Tensor)]
-
-
-@contextmanager
-def _replaying(modules: Mapping[str, nn.Module], replays: Mapping[str, _Replay]) -> Iterator[None]:
-    with ExitStack() as stack:
-        for name, module in modules.items():
-            own = vars(module)
-            if "forward" in own:
-                stack.callback(own.update, forward=own["forward"])
-            else:
-                stack.callback(own.pop, "forward")
-            own["forward"] = replays[name]
-        yield

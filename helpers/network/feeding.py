@@ -4,15 +4,14 @@ import inspect
 import random
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,7 +37,7 @@ class Batch:
     """`tensors` has the main input under MAIN, and any others under their keywords."""
 
     tensors: dict[str, torch.Tensor]
-    digests: Sequence[str] = field(default=(), repr=False)
+    digests: Sequence[str] = ()  # one an image, if the feeder is `hashing`
 
     def __len__(self) -> int:
         return len(self.main)
@@ -51,14 +50,14 @@ class Batch:
     def main(self) -> torch.Tensor:
         return self.tensors[MAIN]
 
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Those of one image."""
+        return {name or "input": tuple(x.shape[1:]) for name, x in self.tensors.items()}
+
     def map(self, function: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
         with torch.inference_mode(False):
             return Batch({name: function(x) for name, x in self.tensors.items()})
-
-
-class _Example(NamedTuple):
-    tensors: dict[str, torch.Tensor]
-    digest: str  # empty unless the feeder is `hashing`
 
 
 class Feeder:
@@ -76,7 +75,6 @@ class Feeder:
         self._dict_key: str | None = None  # its key, if the model takes one whole dict
         self._grey = False
         self._is_first = True
-        self._taken: dict[tuple[str, ...], list[str]] = {}  # for each set of keys, those that the model takes
 
         # Standard steps are safe on several threads, and their settings show all that they do.
         steps = vars(preprocess)["transforms"] if type(preprocess).__name__ == "Compose" else [preprocess]
@@ -118,18 +116,17 @@ class Feeder:
                     warnings.warn(message, stacklevel=1)
             return results
 
-        def begin(chunk: Sequence[Item]) -> list[Future[_Example]]:
-            if all(item.shareable for item in chunk):
-                return [threads.submit(self._example, item) for item in chunk]
-            entries = here(Item.entry, chunk)
-            return [threads.submit(self._example, item, entry) for item, entry in zip(chunk, entries, strict=True)]
-
         with workers() as threads:
-            ahead: list[Future[_Example]] = []
+            ahead: Iterable[Batch] = []  # the chunk's images, if the threads have begun on them
             for chunk, following in zip(chunks, [*chunks[1:], []], strict=False):
-                examples = [future.result() for future in ahead] or here(self._example, chunk)
-                ahead = [] if is_random else begin(following)
-                yield self._stack(chunk, examples)
+                examples = list(ahead) or here(self._example, chunk)
+                if is_random:
+                    ahead = []
+                elif all(item.shareable for item in following):
+                    ahead = threads.map(self._example, following)
+                else:
+                    ahead = threads.map(self._example, following, here(Item.entry, following))
+                yield self._join(chunk, examples)
 
     def name_of(self, item: Item) -> str | None:
         """A digest of a file as the model will get it, where that can be had without decoding the file."""
@@ -151,7 +148,8 @@ class Feeder:
         ]
         return digest_of_facts([settings, versions, inspect.getsource(decoding)])
 
-    def _example(self, item: Item, entry: Entry | None = None) -> _Example:
+    def _example(self, item: Item, entry: Entry | None = None) -> Batch:
+        """A batch of one, on the CPU."""
         entry = entry or item.entry()
         if self._is_first:
             self._learn(entry, item)
@@ -162,9 +160,8 @@ class Feeder:
             if numbers is None:
                 raise TypeError(f"{name!r} of {item} is a {type(value).__name__}, not numbers or a PIL image.")
             tensors[name] = numbers
-        if not self.hashing:
-            return _Example(tensors, "")
-        return _Example(tensors, self.name_of(item) or _digest(tensors))
+        digests = [self.name_of(item) or _digest(tensors)] if self.hashing else []
+        return Batch({name: x[None] for name, x in tensors.items()}, digests)
 
     def _learn(self, entry: Entry, item: Item) -> None:
         """Two things show only by trying: whether the model wants a whole dict, and whether it wants grey pictures."""
@@ -194,10 +191,8 @@ class Feeder:
             return []
         if self._dict_key:
             return [name for name, value in entry.others.items() if as_numbers(value) is not None]
-        keys = (entry.key, *entry.others)
-        if keys not in self._taken:
-            self._keyword, self._taken[keys] = keywords(self.model, entry.key, entry.others)
-        return self._taken[keys]
+        self._keyword, taken = keywords(self.model, entry.key, entry.others)
+        return taken
 
     def _prepare(self, picture: Image.Image | torch.Tensor, item: Item) -> torch.Tensor:
         if isinstance(picture, torch.Tensor):
@@ -225,17 +220,17 @@ class Feeder:
         with _ONE_AT_A_TIME:
             return float(torch.as_tensor(self.preprocess(Image.new("RGB", (256, 256), "white"))).max())
 
-    def _stack(self, items: Sequence[Item], examples: list[_Example]) -> Batch:
-        shapes = [{name: tuple(x.shape) for name, x in example.tensors.items()} for example in examples]
-        for item, own in zip(items, shapes, strict=True):
-            if own != shapes[0]:
+    def _join(self, items: Sequence[Item], examples: list[Batch]) -> Batch:
+        first = examples[0]
+        for item, example in zip(items, examples, strict=True):
+            if example.shapes != first.shapes:
                 raise ValueError(
-                    f"{item} has shape {_shown(own)}, but {items[0]} has {_shown(shapes[0])}. "
+                    f"{item} has shape {example.shapes}, but {items[0]} has {first.shapes}. "
                     "Preprocessing must bring all images to one size."
                 )
         with torch.inference_mode(False):
-            stacked = {name: self.placed(torch.stack([x.tensors[name] for x in examples])) for name in shapes[0]}
-        return Batch(stacked, [example.digest for example in examples if example.digest])
+            joined = {name: self.placed(torch.cat([x.tensors[name] for x in examples])) for name in first.tensors}
+        return Batch(joined, [digest for example in examples for digest in example.digests])
 
 
 def _digest(tensors: dict[str, torch.Tensor]) -> str:
@@ -248,10 +243,6 @@ def _digest(tensors: dict[str, torch.Tensor]) -> str:
 def _random_state() -> tuple[Any, ...]:
     _, keys, position, *_ = np.random.get_state()  # noqa: NPY002
     return torch.get_rng_state().numpy().tobytes(), random.getstate(), np.asarray(keys).tobytes(), position
-
-
-def _shown(shapes: Mapping[str, tuple[int, ...]]) -> object:
-    return shapes[MAIN] if len(shapes) == 1 else {name or "input": shape for name, shape in shapes.items()}
 
 
 # Which of an entry's values a model takes, and under which names.

@@ -31,10 +31,10 @@ def evaluating(model: nn.Module, *, gradients: bool = False) -> Iterator[None]:
         with torch.inference_mode(False), torch.set_grad_enabled(gradients):
             yield
     finally:
-        restore_modes(modes)
+        _restore_modes(modes)
 
 
-def restore_modes(modes: Mapping[nn.Module, bool]) -> None:
+def _restore_modes(modes: Mapping[nn.Module, bool]) -> None:
     """`train` also sets a module's parts, so `modes` must list parents first, as `model.modules()` does."""
     for module, was_training in modes.items():
         if module.training != was_training:
@@ -48,7 +48,7 @@ def forget_caches(model: nn.Module) -> None:
     """After weights have changed. Some models keep values made from their weights until `train(True)` is called."""
     modes = {module: module.training for module in model.modules()}
     model.train(True)
-    restore_modes(modes)
+    _restore_modes(modes)
 
 
 @contextmanager
@@ -58,7 +58,7 @@ def hooked(modules: Mapping[str, nn.Module], hook: Hook) -> Iterator[None]:
 
     with ExitStack() as stack:
         for name, module in modules.items():
-            stack.callback(module.register_forward_hook(partial(call, name)).remove)
+            stack.enter_context(module.register_forward_hook(partial(call, name)))
         yield
 
 
@@ -97,32 +97,30 @@ def unwrapped(model: nn.Module) -> nn.Module:
     """A parallel wrapper would scatter a batch, or wait for other processes."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(model.module)
-    inner = model._modules.get("_orig_mod") if isinstance(model._modules, dict) else None
+    inner = dict(model.named_children()).get("_orig_mod")
     return model if inner is None else unwrapped(inner)
 
 
-def layer_names(model: nn.Module) -> dict[str, str]:
-    """From each name that a user may give, with or without the wrappers' parts, to the one in `unwrapped(model)`."""
-    network = unwrapped(model)
-    prefix = next(name for name, module in model.named_modules() if module is network)
-    own = [name for name, _ in network.named_modules(remove_duplicate=False) if name]
-    plain = {name.replace("._orig_mod", ""): name for name in own}
-    return {f"{prefix}.{name}": name for name in own if prefix} | plain | {name: name for name in own}
-
-
 def find_layers(model: nn.Module, layers: list[str]) -> dict[str, str]:
-    """Each layer's module, by its name in `unwrapped(model)`."""
-    if is_scripted(unwrapped(model)):
+    """Each layer's module, by its name in `unwrapped(model)`. Users may give names with or without wrappers' parts."""
+    network = unwrapped(model)
+    if is_scripted(network):
         raise ValueError(f"The model {SCRIPTED}")
     if not layers:
         raise ValueError("Give at least one layer. helpers.list_layers(model) shows them.")
-    known, names = layer_names(model), {}
+    prefix = next(name for name, module in model.named_modules() if module is network)
+    own = [name for name, _ in network.named_modules(remove_duplicate=False) if name]
+    known = {f"{prefix}.{name}": name for name in own if prefix}
+    known |= {name.replace("._orig_mod", ""): name for name in own}
+    known |= {name: name for name in own}
+
+    names = {}
     for layer in layers:
         if not isinstance(layer, str) or layer.partition("#")[0] not in known:
             hint = suggest(str(layer), known)
             raise ValueError(f"The model has no layer {layer!r}.{hint} helpers.list_layers(model) shows them all.")
         names[layer] = known[layer.partition("#")[0]]
-        if is_scripted(unwrapped(model).get_submodule(names[layer])):
+        if is_scripted(network.get_submodule(names[layer])):
             raise ValueError(f"Layer {layer!r} {SCRIPTED}")
     return names
 

@@ -44,13 +44,13 @@ def list_layers(
     probe = Probe(model, names, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
     [(_, batch)] = probe.batches(items_of(load_images(images)[:1]), "Layers")
     try:
-        return layer_table(probe, batch)
+        return _layer_table(probe, batch)
     except RuntimeError as error:
         error.add_note("Give list_layers an example of the right input.")
         raise
 
 
-def layer_table(probe: Probe, batch: Batch) -> pd.DataFrame:
+def _layer_table(probe: Probe, batch: Batch) -> pd.DataFrame:
     one = probe.shapes(batch[:1])
     # Where a layer's first axis is not the batch, a second pass shows whether another is.
     two = probe.shapes(batch[[0, 0]]) if any(shape[:1] != (1,) and 1 in shape for shape in one.values()) else {}
@@ -188,7 +188,7 @@ def _survey(model: nn.Module, example: Sequence[Item], compute: dict[str, Any]) 
     """A probe on the main parts in the order they finish, and the numbers of positions of those that have several."""
     probe = Probe(model, list(_trunk(unwrapped(model), "")), **compute)
     [(_, batch)] = probe.batches(example[:1], "Choosing layers")
-    names = [name for name in layer_table(probe, batch).name if "#" not in name]
+    names = [name for name in _layer_table(probe, batch).name if "#" not in name]
     if not names:
         raise ValueError("No layer could be chosen. Name one yourself; helpers.list_layers(model) shows them.")
     probe = Probe(model, names, **compute)

@@ -79,7 +79,7 @@ def load_model(
     if checkpoint is not None:
         load_weights(unwrapped(network), checkpoint, weights)
     if isinstance(model, str) and hasattr(network, "get_text_features"):
-        network = zero_shot(network, model.removeprefix("hf:"), class_names)
+        network = _zero_shot(network, model.removeprefix("hf:"), class_names)
     if callable(preprocess):
         card = replace(card, preprocess=preprocess)
     if class_names is not None:
@@ -158,7 +158,7 @@ def _build_for(checkpoint: State, model: str, class_names: Sequence[str] | None,
     """The architecture, with the checkpoint's number of classes."""
     if "prompts" in checkpoint:  # a zero-shot model's, which has no text half to read new prompts with
         pair, preprocess, _ = _build(model, pretrained=True)
-        classifier = zero_shot(pair, model.removeprefix("hf:"), class_names)
+        classifier = _zero_shot(pair, model.removeprefix("hf:"), class_names)
         checkpoint["prompts"] = classifier.prompts
         return _Built(classifier, preprocess, None)
     plain = _build(model, pretrained=False).network
@@ -311,7 +311,7 @@ class ZeroShot(nn.Module):
         return nn.functional.normalize(embeddings) @ self.prompts.T + self.bias
 
 
-def zero_shot(pair: Any, name: str, class_names: Sequence[str] | None) -> ZeroShot:
+def _zero_shot(pair: Any, name: str, class_names: Sequence[str] | None) -> ZeroShot:
     import transformers
 
     if (kind := pair.config.model_type) not in ("siglip", "clip"):

@@ -54,11 +54,10 @@ class Output:
         return self.scores if self.unsquashed is None else self.unsquashed
 
 
-def logits_of(raw: Any, n: int | None = None) -> torch.Tensor:
-    """(inputs, classes), from a model's output for `n` inputs."""
+def logits_of(raw: Any) -> torch.Tensor:
+    """(inputs, classes), from a model's output."""
     scores = scores_in(raw)
-    if n is None:
-        n = len(scores) if scores is not None and scores.ndim else 1
+    n = len(scores) if scores is not None and scores.ndim else 1
     return Output(raw, n).scores
 
 
@@ -130,8 +129,7 @@ class Target:
     def value(self, output: Output) -> torch.Tensor:
         """One number for each input."""
         if self.function is None:
-            logits, column = self._logits(output)
-            return logits[:, column]
+            return self._logit(output)
         value = self.function(output.raw)
         n = output.n
         if not torch.is_tensor(value) or value.shape not in ((n,), (n, 1)):
@@ -141,13 +139,11 @@ class Target:
 
     def margin(self, output: Output) -> torch.Tensor:
         """The logit less the mean of the others: adding one number to all the logits changes no answer."""
-        if self.function:
+        if self.function or _stands_alone(output):
             return self.value(output)
-        logits, column = self._logits(output)
-        if _stands_alone(output):
-            return logits[:, column]
-        mean_of_others = (logits.sum(1) - logits[:, column]) / (logits.shape[1] - 1)
-        return logits[:, column] - mean_of_others
+        logit = self._logit(output)
+        mean_of_others = (output.logits.sum(1) - logit) / (output.logits.shape[1] - 1)
+        return logit - mean_of_others
 
     def answer(self, output: Output) -> torch.Tensor | None:
         """The class that the model chose or, where this one stands alone, whether it did."""
@@ -157,16 +153,15 @@ class Target:
         """Whether the model chose this class. A lone logit, or one of several sigmoids, does by being positive."""
         if self.index is None:
             return None
-        logits, column = self._logits(output)
-        return logits[:, column] > 0 if _stands_alone(output) else logits.argmax(1) == column
+        logit = self._logit(output)
+        return logit > 0 if _stands_alone(output) else output.logits.argmax(1) == self.index
 
-    def _logits(self, output: Output) -> tuple[torch.Tensor, int]:
-        """The logits, and this target's column."""
+    def _logit(self, output: Output) -> torch.Tensor:
         assert self.index is not None
         logits = output.logits
         n_outputs = logits.shape[1]
         if (n_outputs, self.n_names) == (1, 2) and self.index < 2:  # the lone logit speaks for the second class
-            return (logits if self.index else -logits), 0
+            return logits[:, 0] if self.index else -logits[:, 0]
         if self.n_names not in (0, n_outputs) and isinstance(self.label, str):
             raise ValueError(f"There are {self.n_names} class names, but the model has {n_outputs} outputs.")
         if self.index >= n_outputs:
@@ -174,7 +169,7 @@ class Target:
             raise ValueError(
                 f"Target {self.label!r} is class {self.index}, but the model has {n_outputs} outputs.{hint}"
             )
-        return logits, self.index
+        return logits[:, self.index]
 
 
 def _stands_alone(output: Output) -> bool:
@@ -184,11 +179,12 @@ def _stands_alone(output: Output) -> bool:
 def resolve_target(target: TargetSpec, class_names: Sequence[str] | None) -> Target:
     if callable(target):
         return Target(getattr(target, "__name__", "function").strip("<>"), function=target)
+    names = class_names or []
     if isinstance(target, str):
-        return Target(target, _find_class(target, class_names or []), n_names=len(class_names or []))
+        return Target(target, _find_class(target, names), n_names=len(names))
     if isinstance(target, bool) or not isinstance(target, Integral) or target < 0:
         raise ValueError(f"target must be a class name, a class index or a function of the output, not {target!r}.")
-    return Target(int(target), int(target), n_names=len(class_names or []))
+    return Target(int(target), int(target), n_names=len(names))
 
 
 def _find_class(name: str, class_names: Sequence[str]) -> int:

@@ -4,7 +4,7 @@ import copy
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from types import EllipsisType
 from typing import Any, TypeVar
@@ -13,11 +13,13 @@ import torch
 from torch import nn
 
 from helpers.base.messages import check_choice, check_count, progress
+from helpers.base.randomness import forked_rng
 from helpers.data.images import Item
 from helpers.network import trial
 from helpers.network.feeding import Batch, Feeder
 from helpers.network.geometry import POOLS, Clues, Geometry, batch_axis
 from helpers.network.hooks import (
+    Hook,
     evaluating,
     find_layers,
     first_tensor,
@@ -30,8 +32,9 @@ from helpers.network.models import Device, DType, Preprocess, card_of, choose_de
 from helpers.network.outputs import Output, Squashes, Target
 
 Layers = str | Sequence[str]
+ByLayer = dict[str, torch.Tensor]
 Visit = Callable[[str, torch.Tensor], torch.Tensor | None]
-Capture = Callable[[Batch], dict[str, torch.Tensor]]
+Capture = Callable[[Batch], ByLayer]
 T = TypeVar("T")
 
 LOGITS = ""  # stands for the output among the layers
@@ -131,9 +134,7 @@ class Probe:
             yield start, result
             start += len(part)
 
-    def activations(
-        self, items: Sequence[Item], capture: Capture | None = None
-    ) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
+    def activations(self, items: Sequence[Item], capture: Capture | None = None) -> Iterator[tuple[int, ByLayer]]:
         """Each batch's position, and its activations by layer, which are the caller's to overwrite."""
         pending: list[tuple[Sequence[Item], str, torch.Tensor]] = []
         for start, by_layer in self.each(capture or self.capture, items, "Activations"):
@@ -144,30 +145,35 @@ class Probe:
         for entry in pending:
             check_finite("activations", *entry)
 
-    def capture(self, batch: Batch) -> dict[str, torch.Tensor]:
+    def capture(self, batch: Batch) -> ByLayer:
         self._check(batch, self.captured)
-        by_layer: dict[str, torch.Tensor] = {}
-        keep = self.keeping(by_layer, self.pool)
-        if LOGITS in self.captured:
-            by_layer[LOGITS] = self.output(batch, keep).logits.float().clone()
-        else:
-            self._attempt(lambda x: self.run(x, keep, stop=True), batch)
-        return {layer: by_layer[layer] for layer in self.captured}
+        if LOGITS not in self.captured:
+            return self._attempt(partial(self.layer_values, pool=self.pool), batch)
+        by_layer: ByLayer = {}
+        by_layer[LOGITS] = self.output(batch, self._keeping(by_layer, self.pool)).logits.float().clone()
+        return by_layer
 
-    def keeping(self, by_layer: dict[str, torch.Tensor], pool: str | None) -> Visit:
+    def layer_values(self, batch: Batch, pool: str | None = None) -> ByLayer:
+        """One bare pass, as far as the last layer. `capture` adds the checks."""
+        by_layer: ByLayer = {}
+        self._run(batch, self._keeping(by_layer, pool), stop=True)
+        return {layer: by_layer[layer] for layer in self.layers}
+
+    def _keeping(self, by_layer: ByLayer, pool: str | None) -> Visit:
         """A visit that puts each layer's values into `by_layer`."""
         return lambda layer, values: by_layer.update({layer: self.geometry[layer].pool(values, pool)})
 
     def output(self, batch: Batch, edit: Visit = lambda layer, values: None) -> Output:
         """The model's output, with each layer's values replaced by what `edit` returns for them, if anything."""
         self._check(batch, [*self.layers, LOGITS])
-        return self._attempt(lambda x: self._output(x, edit), batch)
+        return self._attempt(partial(self._output, visit=edit), batch)
 
     def keeps_positions(self, layer: str, batch: Batch) -> bool:
         """Whether the layer's grid lies as the image does. It costs five images, so ask once for each layer."""
 
         def layer_output(images: Batch) -> torch.Tensor:
-            return torch.cat([x[layer] for _, x in self.in_parts(partial(self._values, stop=True), images)])
+            parts = self.in_parts(partial(self._attempt, self.layer_values), images)
+            return torch.cat([by_layer[layer] for _, by_layer in parts])
 
         if layer not in self.geometry:
             self.capture(batch[:1])
@@ -191,26 +197,22 @@ class Probe:
                 subject = "The model's output" if layer == LOGITS else f"The output of layer {layer!r}"
                 raise ValueError(f"{subject} {self._faults[layer]}")
 
-    def _values(self, batch: Batch, stop: bool = False) -> dict[str, torch.Tensor]:
-        """Each layer's output, unpooled. Unless the pass is to `stop` there, also the logits if the model has any."""
-        by_layer: dict[str, torch.Tensor] = {}
-        keep = self.keeping(by_layer, None)
-        if stop:
-            self._attempt(lambda x: self.run(x, keep, stop=True), batch)
-        else:
-            output = self._attempt(lambda x: self._output(x, keep), batch)
-            try:
-                by_layer[LOGITS] = output.logits
-            except ValueError:
-                self._has_rows = False
+    def _values(self, batch: Batch) -> ByLayer:
+        """Each layer's output, unpooled, and the logits if the model has any."""
+        by_layer: ByLayer = {}
+        output = self._attempt(partial(self._output, visit=self._keeping(by_layer, None)), batch)
+        try:
+            by_layer[LOGITS] = output.logits
+        except ValueError:
+            self._has_rows = False
         return by_layer
 
     def gradients(
         self, batch: Batch, value: Callable[[Output], torch.Tensor], target: Target
-    ) -> tuple[Output, dict[str, torch.Tensor], dict[str, torch.Tensor]]:
+    ) -> tuple[Output, ByLayer, ByLayer]:
         """The output; and at each layer, unpooled, the activations and the gradient of the target's `value`."""
 
-        def step(batch: Batch) -> tuple[Output, dict[str, torch.Tensor], dict[str, torch.Tensor]]:
+        def step(batch: Batch) -> tuple[Output, ByLayer, ByLayer]:
             taps = {}
 
             def tap(layer: str, values: torch.Tensor) -> torch.Tensor:
@@ -223,12 +225,13 @@ class Probe:
                 total = value(output).sum()
             if not total.requires_grad:
                 raise ValueError(f"Target {target.label!r} has no gradient: look for no_grad, detach or argmax.")
-            gradients = torch.autograd.grad(total, [taps[layer] for layer in self.layers], allow_unused=True)
-            for layer, gradient in zip(self.layers, gradients, strict=True):
+            found = torch.autograd.grad(total, [taps[layer] for layer in self.layers], allow_unused=True)
+            gradients = dict(zip(self.layers, found, strict=True))
+            for layer, gradient in gradients.items():
                 if gradient is None:
                     raise ValueError(f"No gradient reaches layer {layer!r}: look for no_grad or detach after it.")
             activations = {layer: taps[layer].detach() for layer in self.layers}
-            return output, activations, dict(zip(self.layers, gradients, strict=True))
+            return output, activations, gradients
 
         self._check(batch, [*self.layers, LOGITS])
         with evaluating(self.model):
@@ -244,11 +247,11 @@ class Probe:
             if (values := first_tensor(output)) is not None:
                 shapes[layer, calls[layer]] = values.shape
 
-        with self._running(batch), hooked({layer: self.module(layer) for layer in self.layers}, note):
+        with self._running(batch, note):
             self.feeder.call(batch.map(torch.clone))
         return shapes
 
-    def run(self, batch: Batch, visit: Visit, stop: bool = False) -> Any:
+    def _run(self, batch: Batch, visit: Visit, stop: bool = False) -> Any:
         """One pass, which with `stop` ends at the last layer, once a whole one has shown each to run just once."""
         calls: Counter[str] = Counter()
         waiting = set(self.layers)
@@ -269,7 +272,7 @@ class Probe:
 
         watching = hooked(clues.modules, clues.note) if clues else nullcontext()
         try:
-            with self._running(batch), watching, hooked({layer: self.module(layer) for layer in self.layers}, hook):
+            with watching, self._running(batch, hook):
                 output = self.feeder.call(batch)
         except _DeepEnough:
             return None
@@ -284,7 +287,7 @@ class Probe:
     def _output(self, batch: Batch, visit: Visit) -> Output:
         squashes = Squashes()
         with squashes if self._squashes else nullcontext():
-            raw = self.run(batch, visit)
+            raw = self._run(batch, visit)
         output = Output(raw, len(batch), n_names=len(self.card.class_names or ()), has_rows=self._has_rows)
         if self._squashes:
             with torch.inference_mode(False), torch.enable_grad():
@@ -337,14 +340,15 @@ class Probe:
         return values, axis
 
     @contextmanager
-    def _running(self, batch: Batch) -> Iterator[None]:
-        devices = [] if self.device.type == "cpu" else [self.device]
-        with ExitStack() as stack:
-            stack.enter_context(torch.random.fork_rng(devices, device_type=self.device.type if devices else "cuda"))
-            stack.enter_context(evaluating(self.model))
-            stack.enter_context(uncompiled())
-            if self.dtype != self.feeder.dtype:
-                stack.enter_context(torch.autocast(self.device.type, self.dtype))
+    def _running(self, batch: Batch, hook: Hook) -> Iterator[None]:
+        is_half = self.dtype != self.feeder.dtype
+        with (
+            forked_rng(self.device),
+            evaluating(self.model),
+            uncompiled(),
+            torch.autocast(self.device.type, self.dtype) if is_half else nullcontext(),
+            hooked({layer: self.module(layer) for layer in self.layers}, hook),
+        ):
             try:
                 yield
             except RuntimeError as error:

@@ -23,15 +23,12 @@ from helpers.base.threads import torch_threads, workers
 from helpers.data.images import Item
 from helpers.network.compiled import Compiled
 from helpers.network.feeding import Batch
-from helpers.network.probe import Probe
+from helpers.network.probe import ByLayer, Probe
 from helpers.network.reuse import N_SAMPLES, architecture
 
 FORMAT, VERSION = "conceptbook activations", 1
 SPARE_BYTES = 10**9  # left free on the disk
 TEMPORARY = "conceptbook-temporary-"  # how the folder of a store that lasts for one call is named
-
-
-Activations = dict[str, torch.Tensor]  # by layer
 
 
 class _Shelf(NamedTuple):
@@ -71,6 +68,8 @@ class Store:
         self._shelves: dict[str, _Shelf] = {}  # by layer
         self._witnessed: dict[Path, torch.Tensor] = {}  # the folders whose witness agrees with the model
         self._begun: set[Path] = set()  # those that this store made
+        self._stale: set[Path] = set()  # those with a file that the model no longer gives
+        self._answers: dict[str, ByLayer] = {}  # to the witnesses, by their digests, so that layers share a pass
         probe.feeder.hashing = True
 
         make_folder(self._root)
@@ -82,7 +81,7 @@ class Store:
             with suppress(OSError):  # a full disk is reported when the first activations are refused
                 write_json(index, {"format": FORMAT, "format_version": VERSION})
 
-    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, Activations]]:
+    def activations(self, items: Sequence[Item]) -> Iterator[tuple[int, ByLayer]]:
         if not items:
             return
         self._n_left = max(self._n_left, len(items))
@@ -99,50 +98,49 @@ class Store:
 
     def _choose_shelves(self, first_item: Item, sets: Sequence[Sequence[Item]]) -> None:
         first = self._batch_of(first_item)
-        shapes = repr([(name, x.shape[1:], x.dtype) for name, x in first.tensors.items()])
-        keys = {layer: digest_of_facts([*self._network, shapes, layer])[:24] for layer in self._probe.captured}
-        refused: set[Path] = set()
         while True:
             with ExitStack() as stack:  # or else two models that answer differently could claim one new folder
                 with suppress(OSError):  # a store that cannot be written to can still be read
                     stack.enter_context(locked(self._root, "store", wait=True))
-                answers: dict[str, Activations] = {}  # by the input's digest, so that layers share a pass
-                self._shelves = {layer: self._shelf(layer, key, first, refused, answers) for layer, key in keys.items()}
+                self._shelves = {layer: self._shelf(layer, first) for layer in self._probe.captured}
             stale = self._stale_folders(sets)
             if not stale:
                 return
-            refused |= stale
+            self._stale |= stale
 
-    def _shelf(self, layer: str, key: str, first: Batch, refused: set[Path], answers: dict[str, Activations]) -> _Shelf:
-        """Each folder keeps its first input, with the answer to it, as a witness. This finds one that still holds."""
+    def _shelf(self, layer: str, first: Batch) -> _Shelf:
+        shapes = repr([(name, x.shape[1:], x.dtype) for name, x in first.tensors.items()])
+        key = digest_of_facts([*self._network, shapes, layer])[:24]
+        for folder in (self._root / f"{key}-{i}" for i in count()):
+            if folder not in self._witnessed:
+                self._witness(folder, layer, first)
+            if folder in self._witnessed and folder not in self._stale:
+                break
+        return _Shelf(folder, self._witnessed[folder])
+
+    def _witness(self, folder: Path, layer: str, first: Batch) -> None:
+        """Each folder keeps its first input, with the answer to it. Give a new folder those, or check an old one's."""
 
         def answer(one: Batch) -> torch.Tensor:
-            if one.digests[0] not in answers:
-                answers[one.digests[0]] = self._probe.capture(one.map(self._probe.feeder.placed))
-            return answers[one.digests[0]][layer][0].cpu()
+            if one.digests[0] not in self._answers:
+                self._answers[one.digests[0]] = self._probe.capture(one.map(self._probe.feeder.placed))
+            return self._answers[one.digests[0]][layer][0].cpu()
 
-        for folder in (self._root / f"{key}-{i}" for i in count()):
-            if folder in refused:
-                continue
-            if folder in self._witnessed:
-                break
-            if not folder.exists():
-                witness = {f"input {name}": x.cpu().contiguous() for name, x in first.tensors.items()}
-                witness["answer"] = answer(first)
-                witness["digest"] = torch.tensor([*bytes.fromhex(first.digests[0])]).byte()
-                self._write(folder / "witness", safetensors.torch.save(witness))
-                self._witnessed[folder] = witness["answer"]
-                self._begun.add(folder)
-                break
-            with suppress(OSError, SafetensorError, KeyError):
-                witness = safetensors.torch.load((folder / "witness").read_bytes())
-                inputs = {name: witness[f"input {name}"] for name in first.tensors}
-                now = answer(Batch(inputs, [witness["digest"].numpy().tobytes().hex()]))
-                tolerance = 1e-4 * float(now.abs().mean())  # devices and thread counts round differently
-                if witness["answer"].shape == now.shape and torch.allclose(witness["answer"], now, 1e-4, tolerance):
-                    self._witnessed[folder] = now
-                    break
-        return _Shelf(folder, self._witnessed[folder])
+        if not folder.exists():
+            witness = {f"input {name}": x.cpu().contiguous() for name, x in first.tensors.items()}
+            witness["answer"] = answer(first)
+            witness["digest"] = torch.tensor([*bytes.fromhex(first.digests[0])]).byte()
+            self._write(folder / "witness", safetensors.torch.save(witness))
+            self._witnessed[folder] = witness["answer"]
+            self._begun.add(folder)
+            return
+        with suppress(OSError, SafetensorError, KeyError):
+            witness = safetensors.torch.load((folder / "witness").read_bytes())
+            inputs = {name: witness[f"input {name}"] for name in first.tensors}
+            now = answer(Batch(inputs, [witness["digest"].numpy().tobytes().hex()]))
+            tolerance = 1e-4 * float(now.abs().mean())  # devices and thread counts round differently
+            if witness["answer"].shape == now.shape and torch.allclose(witness["answer"], now, 1e-4, tolerance):
+                self._witnessed[folder] = now
 
     def _stale_folders(self, sets: Sequence[Sequence[Item]]) -> set[Path]:
         """Run a few stored images of every set again, since a change to a model may show only for one concept."""
@@ -180,13 +178,13 @@ class Store:
         names = map(self._probe.feeder.name_of, items)
         return all(name and all((x.folder / name).exists() for x in self._shelves.values()) for name in names)
 
-    def _kept(self, items: Sequence[Item]) -> Iterator[tuple[int, Activations]]:
+    def _kept(self, items: Sequence[Item]) -> Iterator[tuple[int, ByLayer]]:
         """For files that need not even be decoded."""
         size = self._probe.batch_size
         # New memory costs as much as the reading, so three batches take turns: the caller's, and two being read.
         buffers = [self._empty(size) for _ in range(3)]
 
-        def read(start: int) -> Activations | None:
+        def read(start: int) -> ByLayer | None:
             names = [str(self._probe.feeder.name_of(item)) for item in items[start : start + size]]
             rows = {layer: x[: len(names)] for layer, x in buffers[start // size % 3].items()}
             return None if self._fill(rows, names) else rows
@@ -204,16 +202,16 @@ class Store:
                 self.n_served += len(chunk)
                 yield start, {layer: x.to(self._probe.device) for layer, x in rows.items()}
 
-    def _decoded(self, items: Sequence[Item]) -> Iterator[tuple[int, Activations]]:
+    def _decoded(self, items: Sequence[Item]) -> Iterator[tuple[int, ByLayer]]:
         return self._source.activations(items, self._capture)
 
-    def _capture(self, batch: Batch) -> Activations:
+    def _capture(self, batch: Batch) -> ByLayer:
         """Read the activations that are stored, and compute and store the rest."""
         rows = self._empty(len(batch))
         missing = self._fill(rows, batch.digests)
         fresh = {}
         if missing:
-            self._announce(sum(shelf.like.nbytes for shelf in self._shelves.values()))
+            self._announce()
             fresh = self._source.capture(batch[missing])
         for layer, values in fresh.items():
             for i, row in zip(missing, values.cpu(), strict=True):
@@ -228,10 +226,10 @@ class Store:
             rows[layer][missing] = values
         return rows
 
-    def _empty(self, n: int) -> Activations:
+    def _empty(self, n: int) -> ByLayer:
         return {layer: shelf.like.new_empty(n, *shelf.like.shape) for layer, shelf in self._shelves.items()}
 
-    def _fill(self, rows: Activations, names: Sequence[str]) -> list[int]:
+    def _fill(self, rows: ByLayer, names: Sequence[str]) -> list[int]:
         """Read each named image's files into its row. Return the positions of those that lack one."""
         return [
             i
@@ -239,11 +237,11 @@ class Store:
             if not all(_read(shelf.folder / name, rows[layer][i]) for layer, shelf in self._shelves.items())
         ]
 
-    def _announce(self, bytes_an_image: int) -> None:
+    def _announce(self) -> None:
         if self._announced or not self._writing:
             return
         self._announced = True
-        needed = self._n_left * bytes_an_image
+        needed = self._n_left * sum(shelf.like.nbytes for shelf in self._shelves.values())
         free = shutil.disk_usage(self._root).free
         sizes = f"up to {_size(needed)} for {self._n_left:,} images, and {_size(free)} is free"
         if needed + min(needed, SPARE_BYTES) > free:

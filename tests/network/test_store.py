@@ -117,6 +117,18 @@ def test_a_hook_that_acts_on_one_concept_alone_is_noticed(passes, cnn, job, conc
     assert passes(job) == (len(images) - 14 if has_grown else 0)
 
 
+def test_a_folder_that_one_set_showed_to_be_stale_does_not_serve_the_next(cnn, tmp_path):
+    def served():
+        store = Store(tmp_path, Probe(cnn, "one"))
+        return torch.cat([rows["one"].clone() for x in sets for _, rows in store.activations(items_of(x))])
+
+    sets = toys.noise(9, 0), toys.noise(9, 1, shift=50), toys.noise(9, 2)
+    sets[2][1] += 50  # not among the three that are run again
+    served()
+    cnn.one.register_forward_pre_hook(lambda _, inputs: torch.where(inputs[0] > 20, -inputs[0], inputs[0]))
+    torch.testing.assert_close(served(), cnn.one(torch.cat(sets)), atol=1e-4, rtol=1e-4)
+
+
 def test_a_key_shows_a_change_that_only_the_last_set_meets(cnn):
     def key():
         return reuse_key(Probe(cnn, "two"), [items_of(toys.noise(9, 0)), items_of(toys.noise(9, 1, shift=50))])
