@@ -57,10 +57,6 @@ class CaptumFastCAV:
     It keeps only one sum for each concept, and holds no image out, so it reports no accuracy.
     """
 
-    def __init__(self) -> None:
-        self._classes: list[int] = []
-        self._weights = torch.empty(0)
-
     def train_and_eval(self, dataloader: Iterable[tuple[torch.Tensor, torch.Tensor]], **kwargs: Any) -> dict[str, Any]:
         """Fit each concept's CAV against the rest, and count its images. Captum calls this."""
         sums: dict[int, torch.Tensor] = {}

@@ -118,6 +118,12 @@ def check_folder(path: Path, what: str) -> None:
         raise NotADirectoryError(f"{path} is a file. Give the folder of {what}.")
 
 
+def warn_all(notices: Iterable[str]) -> None:
+    """For a public function: show each notice as a warning at the user's call."""
+    for notice in notices:
+        warnings.warn(notice, stacklevel=3)
+
+
 @contextmanager
 def gathered_warnings(place: str) -> Iterator[None]:
     """Say each warning of a block of many fits once, with how often it came."""

@@ -1,7 +1,6 @@
 """Does the model use a concept? Take its direction out of the activations, and see what happens to the target."""
 
 import math
-import warnings
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,8 @@ import torch
 from scipy import stats
 from torch import nn
 
-from helpers.base.messages import check_choice, check_count
+from helpers.base.messages import check_choice, check_count, warn_all
+from helpers.cavs.cav import check_dimension
 from helpers.cavs.gradients import Inputs, load_inputs
 from helpers.cavs.result import TCAVResult
 from helpers.cavs.statistics import ALPHA
@@ -63,7 +63,7 @@ def ablate(
 
     notices: list[str] = []
     inputs_by_target = load_inputs(inputs, target, probe.card.class_names, notices)
-    has_paths = any(image.path for images in inputs_by_target.values() for image in images)
+    has_paths = any(image.path or image.made_from for images in inputs_by_target.values() for image in images)
     if settings["grouped"] and groups is None and has_paths:
         raise ValueError(
             "This result was computed with groups=, so give ablate the same function. Without it, related inputs "
@@ -72,8 +72,7 @@ def ablate(
     if groups is not None and not callable(groups):
         raise TypeError(f"groups= must be a function of an image's path, not a {type(groups).__name__}.")
     groups_by_target = {target: group_keys(images, groups, seed=0) for target, images in inputs_by_target.items()}
-    for notice in notices:
-        warnings.warn(notice, stacklevel=2)
+    warn_all(notices)
 
     rows = []
     for layer in probe.layers:
@@ -114,10 +113,7 @@ def _remove(
 ) -> torch.Tensor:
     """Move each input's activations along `direction`, until they are level with `origin`."""
     pooled = geometry.pool(activations, pool).flatten(1).float()  # (inputs, dimension)
-    if pooled.shape[1] != len(origin):
-        raise ValueError(
-            f"Layer {geometry.layer!r} has {pooled.shape[1]:,} dimensions, not the result's {len(origin):,}."
-        )
+    check_dimension(direction, pooled.shape[1])
     amounts = (pooled - origin) @ direction  # (inputs,)
     return activations - geometry.lift(amounts[:, None] * direction, pool)
 

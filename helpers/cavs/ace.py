@@ -2,9 +2,8 @@
 
 import math
 import tempfile
-import warnings
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from torch import nn
 
 from helpers.base.files import StrPath, make_folder
 from helpers.base.matrices import Budget
-from helpers.base.messages import check_choice, check_count, check_limit
+from helpers.base.messages import check_choice, check_count, check_limit, warn_all
 from helpers.base.randomness import Stream
 from helpers.cavs.methods import check_methods
 from helpers.cavs.result import TCAVResult
@@ -131,8 +130,7 @@ def ace(
     all_random = [image for members in random_sets.values() for image in items_of(members)]
     notices += overlaps({"the discovery images": discovery, "the inputs": scored})
     notices += overlaps({"the discovery images": discovery, "the random images": all_random})
-    for notice in notices:
-        warnings.warn(notice, stacklevel=2)
+    warn_all(notices)
 
     # 2. Cut the discovery images into segments. Each is drawn as a patch, which the network can take as an image.
     by_image = segment_images(discovery, size, [list(resolutions)] * len(discovery))
@@ -153,7 +151,9 @@ def ace(
 
     # Clustering and TCAV both need the patches' activations. A store on disk saves passing them through twice.
     n_bytes = 4 * len(segments) * math.prod(probe.geometry[layer].shape)
-    with _store_folder(path, n_bytes) as folder:
+    is_temporary = path is None and n_bytes <= MAX_TEMPORARY_BYTES
+    place = tempfile.TemporaryDirectory(prefix=TEMPORARY) if is_temporary else nullcontext(path)
+    with place as folder:
         # 3. Cluster the patches by their activations, averaged over positions. Each surviving cluster is a concept.
         source = probe if folder is None else Store(folder, probe)
         batches = source.activations(items_of(patches))
@@ -208,21 +208,17 @@ def _split(
         available = 2 * len(items) // 3 if inputs is None else len(items)
         n_discovery = max(MIN_DISCOVERY, min(N_DISCOVERY, available))
     check_count("n_discovery", n_discovery, MIN_DISCOVERY)
-    discovery = items[:n_discovery]
-    rest = items[n_discovery:]
 
-    needed = f"ACE needs {n_discovery} images to segment"
-    advice = "Add images, lower n_discovery" if n_discovery > MIN_DISCOVERY else "Add images"
+    n_needed = n_discovery + 1 if inputs is None else n_discovery
+    if len(items) < n_needed:
+        advice = "Add images, lower n_discovery" if n_discovery > MIN_DISCOVERY else "Add images"
+        raise ValueError(
+            f"ACE needs {n_discovery} images to segment, and others to score on, but there are {len(items)} distinct "
+            f"ones. {advice}{', or give inputs=' if inputs is None else ''}."
+        )
     if inputs is None:
-        if not rest:
-            raise ValueError(
-                f"{needed}, and others to score on, but there are {len(items)} distinct ones. "
-                f"{advice}, or give inputs=."
-            )
-        return discovery, rest[:MAX_INPUTS]
-    if len(discovery) < n_discovery:
-        raise ValueError(f"{needed}, but there are {len(items)} distinct ones. {advice}.")
-    return discovery, distinct(items_of(inputs), "the inputs", notices)
+        return items[:n_discovery], items[n_discovery:][:MAX_INPUTS]
+    return items[:n_discovery], distinct(items_of(inputs), "the inputs", notices)
 
 
 def _input_size(probe: Probe, image: Item, target: TargetSpec) -> Size:
@@ -272,13 +268,6 @@ def _random_segments(
     return _as_image_set(Patches(segments, size, fill), items)
 
 
-def _store_folder(path: StrPath | None, n_bytes: int) -> AbstractContextManager[StrPath | None]:
-    """The user's folder, or a temporary one if the activations are small enough, or else none."""
-    if path is None and n_bytes <= MAX_TEMPORARY_BYTES:
-        return tempfile.TemporaryDirectory(prefix=TEMPORARY)
-    return nullcontext(path)
-
-
 # Step 3: clusters
 
 
@@ -289,7 +278,7 @@ def cluster(embeddings: np.ndarray, sources: np.ndarray, n_clusters: int, set_si
     examples the `2 * set_size` segments that are nearest its centre.
     """
     embeddings = embeddings.astype(float)  # (segments, channels)
-    k_means = KMeans(n_clusters, n_init=4, random_state=seed).fit(embeddings)
+    k_means = KMeans(n_clusters, n_init=4, random_state=seed % 2**32).fit(embeddings)
     labels = k_means.labels_
     distances = np.linalg.norm(embeddings - k_means.cluster_centers_[labels], axis=1)
     sizes = np.bincount(labels, minlength=n_clusters)

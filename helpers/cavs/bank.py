@@ -25,6 +25,7 @@ from helpers.cavs.summary import Summary, used_columns
 from helpers.data.sampling import Contrast, Plan
 
 Pair = tuple[int, int]  # the positive and the negative set, by their places in `Plan.sets`
+Gram = Callable[[np.ndarray, np.ndarray], np.ndarray]  # the inner products of means `a` with means `b`, one by one
 _SPANS_AT_ONCE = 64
 
 
@@ -83,16 +84,19 @@ def concept_pairs(plan: Plan) -> tuple[list[Pair], list[slice]]:
 
 def distinct_pairs(summary: Summary, layer: str, pairs: Sequence[Pair]) -> list[Pair]:
     """The pairs that have a direction between them. It is an error for a concept's not to."""
-    positives, negatives = np.reshape(pairs, (-1, 2)).astype(int).T
-    # For two means a and b, |a - b|^2 = a.a + b.b - 2 a.b, and `gram` gives those inner products.
-    squares = summary.gram(positives, positives) + summary.gram(negatives, negatives)
-    squared_distances = squares - 2 * summary.gram(positives, negatives)
-    is_apart = squared_distances > 1e-10 * squares
+    positives, negatives = np.transpose(pairs)
+    is_apart = are_apart(summary.gram, positives, negatives)
     without_direction = set(positives[~is_apart].tolist())
     for contrast in summary.plan.contrasts:
         if contrast.positive in without_direction:
             raise identical_means(layer, contrast.concept)
     return [pair for pair, keep in zip(pairs, is_apart, strict=True) if keep]
+
+
+def are_apart(gram: Gram, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Whether two means differ by more than rounding. Their squared distance is a.a + b.b - 2 a.b."""
+    squares = gram(a, a) + gram(b, b)
+    return squares - 2 * gram(a, b) > 1e-10 * squares
 
 
 def identical_means(layer: str, concept: str) -> ValueError:
@@ -117,35 +121,24 @@ def from_means(summary: Summary, pairs: Sequence[Pair]) -> Bank:
     """FastCAV for every pair, from the inner products of the sets' means."""
     positives, negatives = np.transpose(pairs)
     sizes = np.array([len(images) for images in summary.plan.sets])
-    distances, intercepts = fastcav_from_products(
-        concept_squares=summary.gram(positives, positives),
-        crosses=summary.gram(positives, negatives),
-        random_squares=summary.gram(negatives, negatives),
-        n_concept=sizes[positives],
-        n_random=sizes[negatives],
-    )
-    # Each CAV has the weight 1 / distance on one mean, and minus that on the other.
-    one_hot = eye_array(len(sizes), format="csr")
-    weights = diags_array(1 / distances) @ (one_hot[positives] - one_hot[negatives])  # (pairs, sets)
-    return Bank(csr_array(weights), intercepts, summary.means, summary.products)
+    weights, intercepts = fastcav_weights(summary.gram, sizes, positives, negatives)
+    return Bank(weights, intercepts, summary.means, summary.products)
 
 
-def fastcav_from_products(
-    concept_squares: np.ndarray,
-    crosses: np.ndarray,
-    random_squares: np.ndarray,
-    n_concept: np.ndarray | int,
-    n_random: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Eq. 3 and 4, from c.c, c.r and r.r for the two means c and r. The CAV is (c - r) over their distance.
+def fastcav_weights(gram: Gram, sizes: np.ndarray, c: np.ndarray, r: np.ndarray) -> tuple[csr_array, np.ndarray]:
+    """Eq. 3 and 4 for each pair of a concept's mean `c` and a random one `r`. `sizes` has each mean's number of images.
 
-    Returns that distance, and the intercept, which puts the boundary through the mean of both sets' images.
+    The CAV is (c - r) over their distance, so it is returned as a row of weights on the means. Its intercept puts the
+    boundary through the mean of both sets' images.
     """
-    distances = np.sqrt(concept_squares - 2 * crosses + random_squares)
-    concept_side = (concept_squares - crosses) / distances  # c @ CAV
-    random_side = (crosses - random_squares) / distances  # r @ CAV
-    middle = (n_concept * concept_side + n_random * random_side) / (n_concept + n_random)
-    return distances, -middle
+    crosses = gram(c, r)
+    concept_side = gram(c, c) - crosses  # c @ (c - r)
+    random_side = crosses - gram(r, r)  # r @ (c - r)
+    distances = np.sqrt(concept_side - random_side)
+    middle = (sizes[c] * concept_side + sizes[r] * random_side) / (sizes[c] + sizes[r])
+    one_hot = eye_array(len(sizes), format="csr")
+    weights = diags_array(1 / distances) @ (one_hot[c] - one_hot[r])  # (pairs, means)
+    return csr_array(weights), -middle / distances
 
 
 def _from_products(method: str, summary: Summary, pairs: Sequence[Pair], seed: int) -> Bank:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,7 @@ class CAV:
     def score(self, activations: Any) -> torch.Tensor:
         """For activations (n, ...), each one's signed distance from the boundary. Positive is the concept's side."""
         rows = torch.as_tensor(activations).detach().flatten(1)  # (n, dimension)
-        check_dimension(self, rows.shape[1])
+        check_dimension(self.vector, rows.shape[1])
         dtype = torch.promote_types(rows.dtype, self.vector.dtype)
         return rows.to(dtype) @ self.vector.to(rows.device, dtype) + self.intercept
 
@@ -76,10 +76,10 @@ def description_of(cav: CAV) -> dict[str, Any]:
     return {name: value for name, value in vars(cav).items() if name != "vector"}
 
 
-def check_dimension(cav: CAV, dimension: int) -> None:
-    if dimension != len(cav.vector):
+def check_dimension(vector: torch.Tensor, dimension: int) -> None:
+    if dimension != len(vector):
         raise ValueError(
-            f"The activations have {dimension:,} dimensions, and the CAV has {len(cav.vector):,}. "
+            f"The activations have {dimension:,} dimensions, and the CAV has {len(vector):,}. "
             "Use the model, layer, pooling and image size that it was fitted with."
         )
 
@@ -101,18 +101,8 @@ def fit_cav(
     Give the model itself, and not its name, for a CAV that refuses to be used with other weights.
     """
     check_choice("method", method, METHODS)
-    cav = fit(concept_activations, random_activations, method, seed)
-    weights = None
-    if isinstance(model, torch.nn.Module):
-        weights = weights_digest(unwrapped(model))
-        model = card_of(model).name
-    return replace(cav, model=model, layer=layer, pool=pool, weights=weights)
-
-
-def fit(concept: Activations, random: Activations, method: str, seed: int, shortcut: bool = False) -> CAV:
-    """The fit alone. With `shortcut`, "svm" works from the Gram matrix, and not from the raw activations."""
-    concept = _checked(concept, "concept")
-    random = _checked(random, "random")
+    concept = _checked(concept_activations, "concept")
+    random = _checked(random_activations, "random")
     if concept.shape[1:] != random.shape[1:]:
         raise ValueError(
             f"The concept's activations have shape {tuple(concept.shape)} and the random ones "
@@ -138,24 +128,31 @@ def fit(concept: Activations, random: Activations, method: str, seed: int, short
         share = len(concept) / (len(concept) + len(random))
         intercept = -float(normal @ random_mean.double() + share * (normal @ difference))
     else:
-        rows = _stacked(concept, random, dtype)
+        # NumPy asks for huge pages, and so fills new memory several times faster than torch.cat.
+        parts = [_tensor(side).flatten(1).to("cpu", dtype).numpy() for side in (concept, random)]
+        rows = torch.from_numpy(np.concatenate(parts))  # (images, dimension)
         is_concept = np.arange(len(rows)) < len(concept)
-        coefficients, intercept = METHODS[method].solve(rows, is_concept, seed, shortcut)
+        coefficients, intercept = METHODS[method].solve(rows, is_concept, seed)
         normal = torch.tensor(coefficients, dtype=torch.float64)
 
     length = _length(normal)
     if not length > 0:
         raise ValueError(f"Method {method!r} found no direction between the two sets: all its weights are zero.")
     normal /= length
-    return CAV(vector=normal.to(dtype), intercept=intercept / length, method=method)
+
+    weights = None
+    if isinstance(model, torch.nn.Module):
+        weights = weights_digest(unwrapped(model))
+        model = card_of(model).name
+    return CAV(normal.to(dtype), intercept / length, method, model=model, layer=layer, pool=pool, weights=weights)
 
 
 def _checked(rows: Any, side: str) -> Activations:
     rows = rows.detach() if isinstance(rows, torch.Tensor) else np.asarray(rows)
-    if 0 in rows.shape:
-        raise ValueError(f"The {side} activations are empty: shape {tuple(rows.shape)}.")
-    if rows.ndim < 2:
-        raise ValueError(f"The {side} activations need a row an image, (n, ...), not shape {tuple(rows.shape)}.")
+    if rows.ndim < 2 or 0 in rows.shape:
+        raise ValueError(
+            f"The {side} activations have shape {tuple(rows.shape)}. They need a row an image, and cannot be empty."
+        )
     return rows
 
 
@@ -179,12 +176,6 @@ def _mean(rows: Activations, side: str) -> torch.Tensor:
     if not math.isfinite(mean.sum()):  # one bad value anywhere shows here
         raise ValueError(f"The {side} activations hold NaN or infinite values.")
     return mean
-
-
-def _stacked(concept: Activations, random: Activations, dtype: torch.dtype) -> torch.Tensor:
-    """(images, dimension). NumPy asks for huge pages, and so fills new memory several times faster than torch.cat."""
-    parts = [_tensor(rows).flatten(1).to("cpu", dtype).numpy() for rows in (concept, random)]
-    return torch.from_numpy(np.concatenate(parts))
 
 
 def _length(vector: torch.Tensor) -> float:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from helpers.base.matrices import Budget, Rows, combine
+from helpers.base.matrices import Budget, Matrix, Rows, combine
 from helpers.data.images import Images, Item, distinct, items_of
-from helpers.data.sampling import folds_of
-from helpers.network.geometry import Geometry
+from helpers.data.sampling import Groups, folds_of, group_keys
 from helpers.network.outputs import Target, TargetSpec, resolve_target
 from helpers.network.probe import Probe, check_finite
 
@@ -27,14 +26,10 @@ def load_inputs(
     """Each target with its distinct images. What the user should know is added to `notices`."""
     if inputs is None or (isinstance(inputs, Mapping) and not inputs):
         raise ValueError("Give inputs=: the images whose predictions are to be explained.")
-    given: list[tuple[Any, Any]]
-    if isinstance(inputs, Mapping) and target is None:
-        given = list(inputs.items())
-    elif not isinstance(inputs, Mapping) and target is not None:
-        given = [(target, inputs)]
-    else:
+    if isinstance(inputs, Mapping) != (target is None):
         raise ValueError("Give inputs= with one target=, or inputs= as a mapping of target to images and no target=.")
 
+    given: Any = inputs.items() if isinstance(inputs, Mapping) else [(target, inputs)]
     images_by_target = {resolve_target(spec, class_names): images for spec, images in given}
     if len({str(resolved.label) for resolved in images_by_target}) < len(given):
         raise ValueError("Two targets have the same name. Give each target function a __name__ of its own.")
@@ -60,13 +55,16 @@ class Gradients:
     inputs: list[Item]
     accuracy: float  # the share of the given inputs that the model calls the target; NaN if that is not known
     rows: dict[str, Rows]  # (inputs, dimension)
-    mean: dict[str, torch.Tensor]  # (dimension,)
     notes: dict[str, list[str]]  # why a score at this layer may mislead
 
-    def jackknife(self, layer: str, groups: np.ndarray) -> torch.Tensor:
-        """(folds, dimension): the mean gradient with each fold of the inputs left out in turn."""
-        folds = folds_of(groups, N_FOLDS)
-        is_kept = folds != np.unique(folds)[:, None]  # (folds, inputs)
+    def means(self, layer: str, groups: Groups | None, seed: int) -> torch.Tensor:
+        """(1 + folds, dimension): the mean gradient, and then the same with each fold of the inputs left out.
+
+        The further rows show how much a result depends on which inputs were given.
+        """
+        folds = folds_of(group_keys(self.inputs, groups, seed), N_FOLDS)
+        left_out = np.arange(-1, folds.max() + 1)  # there is no fold -1
+        is_kept = folds != left_out[:, None]  # (1 + folds, inputs)
         n_kept = is_kept.sum(1, keepdims=True).clip(min=1)
         return combine(is_kept / n_kept, self.rows[layer])
 
@@ -75,7 +73,8 @@ def take_gradients(probe: Probe, target: Target, inputs: list[Item], correct_onl
     """One forward and one backward pass over the inputs give the gradients of all the layers."""
     if correct_only and target.function:
         raise ValueError("correct_only needs a class as the target, not a function.")
-    collectors: dict[str, _Collector] = {}
+    matrices: dict[str, Matrix] = {}
+    beyond_cls: set[str] = set()  # the layers in which more than a CLS token has a gradient
     used: list[Item] = []
     is_correct: list[bool] = []
     squash = None  # the sigmoid or softmax that the model ends in
@@ -92,15 +91,17 @@ def take_gradients(probe: Probe, target: Target, inputs: list[Item], correct_onl
             squash = squash or output.squash
             looks_like_probabilities &= bool(((output.logits >= 0) & (output.logits <= 1)).all())
         chosen = np.flatnonzero(is_correct[start:]) if correct_only else np.arange(output.n)
-        used += [batch[i] for i in chosen]
 
         for layer, gradient in by_layer.items():
             check_finite("gradients", batch, layer, gradient.flatten(1).sum(1, dtype=torch.float32))
             geometry = probe.geometry[layer]
             rows = geometry.pool_gradient(gradient, probe.pool).cpu()  # (batch, dimension)
-            if layer not in collectors:
-                collectors[layer] = _Collector(len(inputs), rows.shape[1], geometry, budget)
-            collectors[layer].add(rows[chosen], unpooled=gradient)
+            if layer not in matrices:
+                matrices[layer] = budget.allocate(len(inputs), rows.shape[1])
+            matrices[layer][len(used) + np.arange(len(chosen))] = rows[chosen]
+            if not geometry.is_tokens or geometry.shape[0] == 1 or gradient[:, 1:].any():
+                beyond_cls.add(layer)
+        used += [batch[i] for i in chosen]
     if not used:
         raise ValueError(f"correct_only left no inputs: the model calls none of the {len(inputs)} {target.label!r}.")
 
@@ -120,48 +121,21 @@ def take_gradients(probe: Probe, target: Target, inputs: list[Item], correct_onl
                 )
     if accuracy < LOW_ACCURACY:
         notes.append(f"low input accuracy: {accuracy:.0%}")
-    return Gradients(
-        target=target,
-        inputs=used,
-        accuracy=accuracy,
-        rows={layer: Rows(collector.matrix, np.arange(len(used))) for layer, collector in collectors.items()},
-        mean={layer: (collector.total / len(used)).float() for layer, collector in collectors.items()},
-        notes={layer: collector.notes() + notes for layer, collector in collectors.items()},
-    )
+    by_input = {layer: Rows(matrix, np.arange(len(used))) for layer, matrix in matrices.items()}
+    layer_notes = {layer: _layer_notes(by_input[layer], layer not in beyond_cls) + notes for layer in by_input}
+    return Gradients(target, used, accuracy, by_input, layer_notes)
 
 
-class _Collector:
-    """Collects one layer's gradients, and watches whether they are too alike for a score to mean much."""
-
-    def __init__(self, n_inputs: int, dimension: int, geometry: Geometry, budget: Budget) -> None:
-        self.matrix = budget.allocate(n_inputs, dimension)
-        self.total = torch.zeros(dimension, dtype=torch.float64)
-        self._n_rows = 0
-        self._first_direction: torch.Tensor | None = None
-        # Each of these holds until a gradient shows otherwise.
-        self._all_parallel = True
-        self._only_cls = geometry.is_tokens and geometry.shape[0] > 1
-
-    def add(self, rows: torch.Tensor, unpooled: torch.Tensor) -> None:
-        self.matrix[self._n_rows + np.arange(len(rows))] = rows
-        self._n_rows += len(rows)
-        self.total += rows.sum(0)
-        if self._only_cls:
-            self._only_cls = not unpooled[:, 1:].any()
-        if self._all_parallel and len(rows):
-            lengths = rows.square().sum(1, keepdim=True).sqrt()
-            directions = rows / lengths.clamp(min=1e-30)
-            if self._first_direction is None:
-                self._first_direction = directions[0].clone()
-            squared_distances = (directions - self._first_direction).square().sum(1)
-            self._all_parallel = bool(squared_distances.max() < 1e-8)
-
-    def notes(self) -> list[str]:
-        if self._all_parallel and not self.total.any():
+def _layer_notes(gradients: Rows, only_cls: bool) -> list[str]:
+    """Signs that a layer's gradients are too alike for a score to mean much."""
+    rows = (gradients.pick(np.array([i])).read().double() for i in range(len(gradients)))
+    directions = (torch.nn.functional.normalize(row, eps=1e-30) for row in rows)
+    first = next(directions)
+    notes = []
+    if all(torch.dist(first, other) < 1e-4 for other in directions):
+        if not first.any():
             return ["the target does not depend on this layer: every gradient is zero"]
-        notes = []
-        if self._all_parallel:
-            notes.append("all inputs share one gradient, so each score can only be 0 or 1")
-        if self._only_cls:
-            notes.append("only the CLS token has a gradient, and the patch tokens none")
-        return notes
+        notes.append("all inputs share one gradient, so each score can only be 0 or 1")
+    if only_cls:
+        notes.append("only the CLS token has a gradient, and the patch tokens none")
+    return notes

@@ -2,7 +2,6 @@
 
 import json
 import time
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,17 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.sparse import csr_array, lil_array
+from scipy.sparse import csr_array
 from torch import nn
 
 from helpers.base.digests import code_digest, differences, digest_of_facts, key_digest
 from helpers.base.files import StrPath, check_format, write_json
 from helpers.base.locks import locked
 from helpers.base.matrices import Budget, Rows, inner
-from helpers.base.messages import check_count, gathered_warnings, progress
+from helpers.base.messages import check_count, gathered_warnings, progress, warn_all
 from helpers.base.provenance import environment
-from helpers.cavs.bank import accuracy, fastcav_from_products, identical_means
-from helpers.cavs.cav import CAV, fit
+from helpers.cavs.bank import accuracy, are_apart, fastcav_weights, identical_means
+from helpers.cavs.cav import CAV, fit_cav
 from helpers.cavs.methods import METHODS, check_methods, from_centred_gram, need_rows
 from helpers.cavs.products import LayerActivations, Layout, Products
 from helpers.data.sampling import Concepts, Contrast, Groups, Plan, Random, make_plan
@@ -75,8 +74,7 @@ def cav_grid(
     probe = Probe(model, layers, pool=pool, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
     notices: list[str] = []
     plan = make_plan(concepts, random, notices, n_sets=n_sets, set_size=set_size, seed=seed, groups=groups)
-    for notice in notices:
-        warnings.warn(notice, stacklevel=2)
+    warn_all(notices)
     settings = Settings(_sets_by_method(methods, baseline_sets, plan.n_sets), timed_svms, seed)
 
     if path is None:
@@ -188,7 +186,8 @@ def _layer_tables(
     product_seconds = shared_seconds + time.perf_counter() - began
 
     began = time.perf_counter()
-    fast, distances = _fastcavs(name, plan, contrast, products)
+    fast_weights, intercepts = _fastcavs(name, plan, contrast, products)
+    fast = _from_weights(fast_weights, intercepts, products)
     fast_seconds = time.perf_counter() - began
 
     for method, n_sets in settings.n_sets.items():
@@ -201,13 +200,14 @@ def _layer_tables(
             fitted = _classifiers_from_products(method, layer.layout, contrast, products, n_sets, settings.seed)
             setup_seconds = product_seconds
         else:
-            cavs, fit_seconds = _fit_each(method, layer, contrast, n_sets, settings.seed, shortcut=True)
+            cavs, seconds = _fit_each(method, layer, contrast, n_sets, settings.seed)
             fitted = _from_vectors(cavs, layer, contrast)
             setup_seconds = 0.0
-            seconds = None if METHODS[method].classifier else fit_seconds  # the others have no shortcut
+            if METHODS[method].classifier:  # so that the same rows have a time at every layer
+                seconds = seconds[:n_timed]
 
-        # FastCAV i is the concept's mean less that of random set i, over the distance between the two.
-        with_fastcav = (fitted.along_means[0] - fitted.along_means[1 : 1 + n_sets]) / distances[:n_sets, None]
+        # A FastCAV is a weighted sum of means, and so is its cosine with another CAV.
+        with_fastcav = fast_weights[:n_sets][:, products.means] @ fitted.along_means  # (FastCAVs, CAVs)
         length_of_sums = np.sqrt(fitted.cosines.sum() * fast.cosines[:n_sets, :n_sets].sum())
         columns = {
             "random_set": list(contrast.negatives)[:n_sets],
@@ -218,29 +218,25 @@ def _layer_tables(
             "seconds_amortised": (setup_seconds + time.perf_counter() - began) / n_sets,
         }
         if seconds is None:
-            _, seconds = _fit_each(method, layer, contrast, min(n_timed, n_sets), settings.seed, shortcut=False)
+            _, seconds = _fit_each(method, layer, contrast, min(n_timed, n_sets), settings.seed)
         table = pd.DataFrame(columns).assign(layer=name, dimension=layer.dimension, concept=contrast.concept)
         table["seconds"] = pd.Series(seconds, dtype=float)
         yield table.assign(method=method, epochs=METHODS[method].epochs or np.nan)
 
 
-def _fastcavs(layer_name: str, plan: Plan, contrast: Contrast, products: Products) -> tuple[Fitted, np.ndarray]:
-    """Eq. 3 and 4 against every random set, and the distance from the concept's mean to each set's."""
-    gram = products.gram
-    random_means = products.n_own + np.arange(plan.n_sets)
-    crosses = gram[0, random_means]
-    random_squares = gram[random_means, random_means]
-    squares = gram[0, 0] + random_squares
-    if not (squares - 2 * crosses > 1e-10 * squares).all():
-        raise identical_means(layer_name, contrast.concept)
-    n_concept = len(plan.sets[contrast.positive])
-    n_random = np.array([len(images) for images in plan.sets[: plan.n_sets]])
-    distances, intercepts = fastcav_from_products(gram[0, 0], crosses, random_squares, n_concept, n_random)
+def _fastcavs(layer_name: str, plan: Plan, contrast: Contrast, products: Products) -> tuple[csr_array, np.ndarray]:
+    """FastCAV against every random set: the weights on the terms, and the intercepts."""
 
-    weights = lil_array((plan.n_sets, len(gram)))
-    weights[:, [0]] = 1 / distances[:, None]
-    weights[np.arange(plan.n_sets), random_means] = -1 / distances
-    return _from_weights(weights.tocsr(), intercepts, products, plan.n_sets), distances
+    def gram(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return products.gram[a, b]
+
+    random_means = products.means[1:]
+    concept_mean = np.zeros_like(random_means)
+    if not are_apart(gram, concept_mean, random_means).all():
+        raise identical_means(layer_name, contrast.concept)
+    sizes = np.zeros(len(products.gram))
+    sizes[products.means] = [len(plan.sets[number]) for number in contrast.sets]
+    return fastcav_weights(gram, sizes, concept_mean, random_means)
 
 
 def _classifiers_from_products(
@@ -255,16 +251,15 @@ def _classifiers_from_products(
         terms = np.concatenate([concept_terms, random_terms, [centre_term]])
         gram = products.gram[np.ix_(terms, terms)]
         weights[i, terms], intercepts[i] = from_centred_gram(method, gram, len(concept_terms), seed)
-    return _from_weights(csr_array(weights), intercepts, products, layout.plan.n_sets)
+    return _from_weights(csr_array(weights), intercepts, products)
 
 
-def _from_weights(weights: csr_array, intercepts: np.ndarray, products: Products, n_random_means: int) -> Fitted:
+def _from_weights(weights: csr_array, intercepts: np.ndarray, products: Products) -> Fitted:
     """weights: (CAVs, terms)"""
     along_terms = (weights @ products.gram).T  # (terms, CAVs)
-    means = np.append(0, products.n_own + np.arange(n_random_means))
     return Fitted(
         held_scores=products.held @ weights.T + intercepts,
-        along_means=along_terms[means],
+        along_means=along_terms[products.means],
         cosines=weights @ along_terms,
     )
 
@@ -280,7 +275,7 @@ def _from_vectors(cavs: list[CAV], layer: LayerActivations, contrast: Contrast) 
 
 
 def _fit_each(
-    method: str, layer: LayerActivations, contrast: Contrast, n_sets: int, seed: int, shortcut: bool
+    method: str, layer: LayerActivations, contrast: Contrast, n_sets: int, seed: int
 ) -> tuple[list[CAV], list[float]]:
     """Each CAV by itself, and its seconds. The clock is on the fit alone, with the activations already in memory."""
     if n_sets == 0:
@@ -290,7 +285,7 @@ def _fit_each(
     for i in range(n_sets):
         random = layer.random_set(i)
         began = time.perf_counter()
-        cavs.append(fit(concept, random, method, seed, shortcut))
+        cavs.append(fit_cav(concept, random, method, seed=seed))
         seconds.append(time.perf_counter() - began)
     return cavs, seconds
 

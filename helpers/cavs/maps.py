@@ -96,7 +96,7 @@ def _layer_of(cav: CAV, model: nn.Module) -> str:
 def _scores_by_position(cav: CAV, geometry: Geometry, activations: torch.Tensor) -> torch.Tensor:
     """(images, *grid): the CAV's score if every position of the image looked like that one."""
     grid = geometry.grid()
-    check_dimension(cav, geometry.pool(activations[:1], cav.pool).numel())
+    check_dimension(cav.vector, geometry.pool(activations[:1], cav.pool).numel())
     tokens = geometry.by_position(activations)  # (images, positions, channels)
     n_prefix = tokens.shape[1] - math.prod(grid)  # a CLS token and registers come first, and lie nowhere in the image
     prefix = tokens[:, :n_prefix]

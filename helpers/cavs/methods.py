@@ -39,12 +39,11 @@ class Method:
     def from_means(self) -> bool:
         return not (self.solver or self.classifier)
 
-    def solve(self, x: torch.Tensor, labels: np.ndarray, seed: int, shortcut: bool) -> Solution:
-        """A method that has both goes through the Gram matrix only as a `shortcut`. The answer is the same."""
-        if self.classifier and (shortcut or not self.solver):
-            return by_gram(self.classifier(seed), x, labels, self.centred)
-        assert self.solver
-        return self.solver(x, labels, seed)
+    def solve(self, x: torch.Tensor, labels: np.ndarray, seed: int) -> Solution:
+        if self.solver:
+            return self.solver(x, labels, seed)
+        assert self.classifier
+        return by_gram(self.classifier(seed), x, labels)
 
 
 def _sgd(seed: int) -> SGDClassifier:
@@ -90,16 +89,15 @@ def fit_classifier(classifier: Any, x: np.ndarray, labels: np.ndarray) -> Soluti
     return classifier.coef_.ravel(), float(np.ravel(classifier.intercept_)[0])
 
 
-def by_gram(classifier: Any, x: torch.Tensor, labels: np.ndarray, centred: bool) -> Solution:
+def by_gram(classifier: Any, x: torch.Tensor, labels: np.ndarray) -> Solution:
     """Fit to the (images, dimension) activations `x`, through their Gram matrix if that is the smaller."""
     n_images, dimension = x.shape
-    centre = x.mean(0) if centred else torch.zeros_like(x[0])
+    centre = x.mean(0)
     rows = Rows(x, centre=centre)
     if dimension <= n_images:
         weights, intercept = fit_classifier(classifier, rows.read().double().numpy(), labels)
     else:
-        gram = inner(rows, rows, double=not centred)
-        image_weights, intercept = in_span(classifier, gram, labels, centred)
+        image_weights, intercept = in_span(classifier, inner(rows, rows), labels, centred=True)
         weights = combine(image_weights[None], rows)[0].double().numpy()
     return weights, intercept - float(weights @ centre.double().numpy())
 

@@ -5,7 +5,6 @@ accuracy and its cosines with other CAVs all follow from inner products. Those a
 concept. A concept's own are computed as it passes, and the next concept then takes over its memory.
 """
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,22 +33,15 @@ class Layout:
         self.basis_row = np.full(len(plan.images), -1)  # by image; -1 for one that is not there
         self.basis_row[kept] = np.arange(self.centre_row + 1, self.n_basis_rows)
 
-        uses = Counter(self.random_images.tolist())
-        for contrast in plan.contrasts:
-            uses.update(contrast.members.tolist())
         members = np.concatenate([contrast.members for contrast in plan.contrasts])
-        repeated = [image for image in members.tolist() if uses[image] > 1]
-        self.lasting = np.union1d(self.held_negatives, repeated).astype(int)
+        uses = np.bincount(np.append(self.random_images, members))  # by image
+        self.lasting = np.union1d(self.held_negatives, members[uses[members] > 1])
+        self.shared_images = np.union1d(self.random_images, self.lasting)  # these run before any concept
         self.example_row = np.full(len(plan.images), -1)
         self.example_row[self.lasting] = 1 + np.arange(len(self.lasting))
         for contrast in plan.contrasts:
             own = self.own_images(contrast)
             self.example_row[own] = 1 + len(self.lasting) + np.arange(len(own))
-
-    @property
-    def shared_images(self) -> np.ndarray:
-        """Those that go through the network before any concept."""
-        return np.union1d(self.random_images, self.lasting)
 
     def own_images(self, contrast: Contrast) -> np.ndarray:
         """Those that only this concept needs."""
@@ -67,6 +59,7 @@ class Products:
     gram: np.ndarray  # (terms, terms)
     held: np.ndarray  # (held-out images and then held-out negatives, terms)
     n_own: int  # the terms before those of the basis
+    means: np.ndarray  # the terms of the concept's mean, and then of each random set's
 
 
 class LayerActivations:
@@ -75,7 +68,7 @@ class LayerActivations:
     def __init__(self, layout: Layout, first_batch: torch.Tensor, budget: Budget, classifiers: bool) -> None:
         self.layout = layout
         self.dimension = first_batch.shape[1]
-        self.centre = first_batch.mean(0).cpu().float()
+        self.centre = first_batch.mean(0).float()
         # With fewer dimensions than images, the products would be larger than the activations themselves.
         self.has_image_products = classifiers and self.dimension > layout.n_basis_rows
         self._examples = budget.allocate(layout.example_row.max() + 1, self.dimension)
@@ -84,7 +77,7 @@ class LayerActivations:
 
     def add(self, images: np.ndarray, batch: torch.Tensor) -> None:
         """Take in the (images, dimension) activations of these images of the plan."""
-        batch = batch.cpu().float() - self.centre
+        batch = batch.float() - self.centre
         for store, rows in (self._basis, self.layout.basis_row), (self._examples, self.layout.example_row):
             is_kept = rows[images] >= 0
             store[rows[images][is_kept]] = batch[is_kept]
@@ -116,7 +109,8 @@ class LayerActivations:
 
         n = len(own)
         gram = np.block([[with_own[:n], with_basis[:n]], [with_basis[:n].T, self._among_terms]])
-        return Products(gram=gram, held=np.hstack([with_own[n:], with_basis[n:]]), n_own=n)
+        means = np.append(0, n + np.arange(self.layout.plan.n_sets))
+        return Products(gram=gram, held=np.hstack([with_own[n:], with_basis[n:]]), n_own=n, means=means)
 
     def project_held(self, contrast: Contrast, vectors: Rows) -> np.ndarray:
         """(held-out images and then held-out negatives, vectors)"""

@@ -12,6 +12,7 @@ import pandas as pd
 import safetensors.torch
 import torch
 
+from helpers.base.digests import weights_digest
 from helpers.base.files import (
     StrPath,
     check_folder_is_ours,
@@ -23,8 +24,11 @@ from helpers.base.files import (
 )
 from helpers.base.locks import locked
 from helpers.base.messages import check_folder
+from helpers.base.provenance import environment
 from helpers.cavs.cav import CAV, description_of
 from helpers.cavs.statistics import Evidence
+from helpers.network.hooks import unwrapped
+from helpers.network.probe import Probe
 
 FORMAT = "conceptbook TCAV result"
 VERSION = 2  # in version 1, only the provenance has the weights' digest, and the CAVs do not
@@ -63,7 +67,7 @@ class TCAVResult:
         lines += [_latex_row(row, notes) for row in self.table.itertuples()]
         lines.append(r"\bottomrule")
         for number, note in enumerate(notes, start=1):
-            lines.append(rf"\multicolumn{{8}}{{l}}{{\footnotesize $^{{{number}}}$ {_latex_text(note)}}} \\")
+            lines.append(rf"\multicolumn{{8}}{{l}}{{\footnotesize $^{{{number}}}$ {note.translate(_ESCAPES)}}} \\")
         lines.append(r"\end{tabular}")
         return "\n".join(lines) + "\n"
 
@@ -109,7 +113,10 @@ class TCAVResult:
     @classmethod
     def load(cls, folder: StrPath) -> "TCAVResult":
         """Read a folder that `save` wrote."""
-        index = _find_index(Path(folder).expanduser())
+        index = Path(folder).expanduser() / "result.json"
+        check_folder(index.parent, "a result, which holds result.json")
+        if not index.exists():
+            raise FileNotFoundError(f"{folder} holds no result.json. Give the folder that `save` wrote.")
         try:
             content = json.loads(index.read_bytes())
             check_format(index, content, FORMAT, VERSION)
@@ -134,14 +141,19 @@ class TCAVResult:
         )
 
 
-def _find_index(folder: Path) -> Path:
-    check_folder(folder, "a result, which holds result.json")
-    if (folder / "result.json").exists():
-        return folder / "result.json"
-    # A notebook's run keeps its result in a subfolder.
-    inside = list(folder.glob("**/result.json")) if (folder / "run.json").exists() else []
-    hint = f"Did you mean {str(inside[0].parent)!r}?" if inside else "Give the folder that `save` wrote."
-    raise FileNotFoundError(f"{folder} holds no result.json. {hint}")
+def provenance_of(
+    model: torch.nn.Module, probe: Probe, settings: dict[str, Any], data: dict[str, str], notices: list[str]
+) -> dict[str, Any]:
+    """What a result was made from. `data` has a digest of each set of images."""
+    how_it_ran = {"layers": probe.layers, "device": str(probe.device), "dtype": str(probe.dtype).removeprefix("torch.")}
+    return {
+        "model": probe.card.name,
+        "weights": weights_digest(unwrapped(model)),
+        "settings": settings | how_it_ran,
+        "data": data,
+        "warnings": notices,
+        **environment(),
+    }
 
 
 _HEADER = r"Target & Concept & Layer & Method & TCAV score & CAV accuracy & Effect [95\% CI] & $p$ (Holm) \\"
@@ -153,7 +165,7 @@ _ESCAPES = str.maketrans(
 
 
 def _latex_row(row: Any, notes: list[str]) -> str:
-    names = [_latex_text(name) for name in (row.target, row.concept, row.layer, row.method)]
+    names = [str(name).translate(_ESCAPES) for name in (row.target, row.concept, row.layer, row.method)]
     score = f"{row.score:.2f}"
     if math.isfinite(row.score_std):
         score += rf" \pm {row.score_std:.2f}"
@@ -168,7 +180,3 @@ def _latex_row(row: Any, notes: list[str]) -> str:
 
 def _latex_number(value: float, digits: int = 2) -> str:
     return f"${value:.{digits}f}$" if math.isfinite(value) else "--"
-
-
-def _latex_text(value: object) -> str:
-    return str(value).translate(_ESCAPES)

@@ -58,13 +58,11 @@ class Evidence:
         """One concept against another, leaving out the images that they share."""
         check_choice("concept", concept, self.members)
         check_choice("concept", other, self.members)
-        if concept == other:
-            raise ValueError(f"Compare two different concepts, not {concept!r} with itself.")
         first, second = sorted([concept, other])  # so that either order draws the same permutations
         only_first = _without(self.members[first], self.members[second])
         only_second = _without(self.members[second], self.members[first])
         if len(only_first) + len(only_second) == 0:
-            raise ValueError("The two concepts hold the same images, so there is nothing to compare.")
+            raise ValueError(f"Compare two different concepts: {concept!r} and {other!r} hold the same images.")
 
         # The unit is the random images' standard deviation, as it is for each concept's own effect.
         random = np.union1d(self.reference[first], self.reference[second])
@@ -184,7 +182,7 @@ class TwoSamples:
             return Effect(value, low=unknown, high=unknown)
 
         # Groups on the first side, on the second and on both are each resampled among themselves.
-        strata = (self.counts[0] > 0) + 2 * (self.counts[1] > 0)
+        strata = self._is_first + 2 * (self.counts[1] > 0)
         resampled = []
         for n_draws in _chunks(N_BOOTSTRAP, n_groups):
             times_drawn = np.empty((n_groups, n_draws))

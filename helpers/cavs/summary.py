@@ -62,7 +62,7 @@ class Summary:
     """
 
     def __init__(
-        self, plan: Plan, first: torch.Tensor, budget: Budget, keep: np.ndarray, onto: torch.Tensor | None = None
+        self, plan: Plan, first: torch.Tensor, budget: Budget, keep: np.ndarray, onto: torch.Tensor | None
     ) -> None:
         self.plan = plan
         dimension = first.shape[1]

@@ -12,7 +12,6 @@ In short, for one layer, one concept and one random set:
 The rest of this file does that for many of each at once, without holding the activations or building every CAV.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations, product
@@ -23,21 +22,18 @@ import pandas as pd
 import torch
 from torch import nn
 
-from helpers.base.digests import weights_digest
 from helpers.base.files import StrPath
 from helpers.base.matrices import Budget, inner
-from helpers.base.messages import gathered_warnings
-from helpers.base.provenance import environment
+from helpers.base.messages import gathered_warnings, warn_all
 from helpers.cavs.bank import Bank, concept_pairs, distinct_pairs, fit_bank
 from helpers.cavs.cav import CAV
 from helpers.cavs.gradients import Gradients, Inputs, accuracy_notices, load_inputs, take_gradients
 from helpers.cavs.methods import METHODS, check_methods, need_rows
-from helpers.cavs.result import TCAVResult
+from helpers.cavs.result import TCAVResult, provenance_of
 from helpers.cavs.statistics import Evidence, classic_p, margin_over_inputs
 from helpers.cavs.summary import Summary, summarise
-from helpers.data.sampling import Concepts, Groups, Plan, Random, group_keys, make_plan
+from helpers.data.sampling import Concepts, Groups, Plan, Random, make_plan
 from helpers.network.compiled import Compiled
-from helpers.network.hooks import unwrapped
 from helpers.network.models import Device, DType, Preprocess
 from helpers.network.outputs import TargetSpec
 from helpers.network.probe import Layers, Probe
@@ -117,26 +113,27 @@ def tcav(
     members = [plan.contrasts[0].reference, *(contrast.members for contrast in plan.contrasts)]
     sets = [[plan.images[i] for i in own] for own in members]
     source = (compiled or probe) if path is None else Store(path, probe, compiled, sets=sets)
-    _warn(notices)
+    warn_all(notices)
 
     # 2. Pass the inputs through the network and back, for each one's gradient at each layer.
     gradients = [
         take_gradients(probe, target, images, correct_only, budget) for target, images in inputs_by_target.items()
     ]
-    for of_target in gradients:
-        notices += _warn(accuracy_notices(of_target.target, of_target.accuracy))
+    doubts = [notice for of_target in gradients for notice in accuracy_notices(of_target.target, of_target.accuracy)]
+    warn_all(doubts)
 
     # 3. Pass the concept and random images through it. A layer's summary holds each set's mean, from which FastCAV
     #    follows, and each image's projection on the mean gradient, from which the tests follow.
-    directions = {layer: _mean_gradients(gradients, layer, groups, seed) for layer in probe.layers}
+    directions = {layer: [of_target.means(layer, groups, seed) for of_target in gradients] for layer in probe.layers}
     summaries = summarise(
         source,
         plan,
         budget,
         keep=range(len(plan.images)) if need_rows(methods) else (),  # a classifier needs the activations themselves
-        onto={layer: torch.cat(list(by_target.values())) for layer, by_target in directions.items()},
+        onto={layer: torch.cat(by_target) for layer, by_target in directions.items()},
     )
-    projections = _projections(summaries, directions)
+    targets = [target.label for target in inputs_by_target]
+    projections = _projections(summaries, directions, targets)
 
     # 4. Fit the CAVs, and score each concept by the signs of `gradient @ CAV`.
     scores: dict[RowKey, ConceptScores] = {}
@@ -154,11 +151,11 @@ def tcav(
     tests = _with_overall_intervals(evidence.tests(), projections, evidence)
 
     # 6. Put the rows in order, and record what they were made from.
-    targets = [target.label for target in inputs_by_target]
     concept_names = [contrast.concept for contrast in plan.contrasts]
     rows = [scores[RowKey(*key)] for key in product(targets, concept_names, probe.layers, methods)]
     table = _table(rows, tests)
-    notices += _warn(_missing_accuracies(table, plan))
+    missing = _missing_accuracies(table, plan)
+    warn_all(missing)
     settings = {
         "n_sets": plan.n_sets,
         "set_size": int(set_size),
@@ -168,8 +165,11 @@ def tcav(
         "correct_only": bool(correct_only),
         "grouped": groups is not None,
         "compiled": bool(compiled and compiled.in_use),
+        "pool": pool,
+        "batch_size": int(probe.batch_size),
+        **{f"{name}_epochs": METHODS[name].epochs for name in methods if METHODS[name].epochs},
     }
-    provenance = _provenance(model, probe, plan, settings, notices)
+    provenance = provenance_of(model, probe, settings, plan.digests, notices + doubts + missing)
     cavs = [replace(cav, weights=provenance["weights"]) for vectors in kept.values() for cav in vectors.cavs]
     return TCAVResult(
         table=table,
@@ -189,28 +189,16 @@ Label = str | int  # a target's name or index
 Projections = dict[tuple[Label, str], np.ndarray]  # by target and layer: (images, 1 + folds)
 
 
-def _mean_gradients(
-    gradients: list[Gradients], layer: str, groups: Groups | None, seed: int
-) -> dict[Label, torch.Tensor]:
-    """By target, (1 + folds, dimension): the inputs' mean gradient, and then the same without each fold of them.
-
-    The further rows show how much the result depends on which inputs were given.
-    """
-    by_target = {}
-    for of_target in gradients:
-        without_folds = of_target.jackknife(layer, group_keys(of_target.inputs, groups, seed))
-        by_target[of_target.target.label] = torch.cat([of_target.mean[layer][None], without_folds])
-    return by_target
-
-
-def _projections(summaries: dict[str, Summary], directions: dict[str, dict[Label, torch.Tensor]]) -> Projections:
+def _projections(
+    summaries: dict[str, Summary], directions: dict[str, list[torch.Tensor]], targets: list[Label]
+) -> Projections:
     """A summary has all the targets' projections side by side. This takes them apart."""
     projections = {}
     for layer, by_target in directions.items():
-        widths = [len(rows) for rows in by_target.values()]
+        widths = [len(rows) for rows in by_target]
         parts = summaries[layer].projections.cpu().double().split(widths, dim=1)
-        for label, part in zip(by_target, parts, strict=True):
-            projections[label, layer] = part.numpy()
+        for target, part in zip(targets, parts, strict=True):
+            projections[target, layer] = part.numpy()
     return projections
 
 
@@ -373,27 +361,6 @@ def _table(rows: list[ConceptScores], tests: pd.DataFrame) -> pd.DataFrame:
     return table[COLUMNS]
 
 
-def _provenance(
-    model: nn.Module, probe: Probe, plan: Plan, settings: dict[str, Any], notices: list[str]
-) -> dict[str, Any]:
-    how_it_ran = {
-        "layers": probe.layers,
-        "pool": probe.pool,
-        "batch_size": int(probe.batch_size),
-        "device": str(probe.device),
-        "dtype": str(probe.dtype).removeprefix("torch."),
-    }
-    epochs = {f"{name}_epochs": METHODS[name].epochs for name in settings["methods"] if METHODS[name].epochs}
-    return {
-        "model": probe.card.name,
-        "weights": weights_digest(unwrapped(model)),
-        "settings": settings | how_it_ran | epochs,
-        "data": plan.digests,
-        "warnings": notices,
-        **environment(),
-    }
-
-
 def _missing_accuracies(table: pd.DataFrame, plan: Plan) -> list[str]:
     """The plan has already named the concepts that have no held-out image of their own."""
     expected = {contrast.concept for contrast in plan.contrasts if len(contrast.held_out)}
@@ -401,10 +368,3 @@ def _missing_accuracies(table: pd.DataFrame, plan: Plan) -> list[str]:
     if not missing:
         return []
     return [f"Accuracy is NaN for {missing}: no held-out negative, or no unseen group, is left. Add random images."]
-
-
-def _warn(notices: list[str]) -> list[str]:
-    """Show each notice as a warning at the user's call, and hand them back for the provenance."""
-    for notice in notices:
-        warnings.warn(notice, stacklevel=3)
-    return notices

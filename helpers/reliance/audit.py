@@ -5,7 +5,6 @@ how far the answer then falls. This file checks the question, runs those two ste
 """
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -18,17 +17,15 @@ import torch
 from scipy import stats
 from torch import nn
 
-from helpers.base.digests import weights_digest
 from helpers.base.files import StrPath
-from helpers.base.messages import check_count, progress
-from helpers.base.provenance import environment
+from helpers.base.messages import check_count, progress, warn_all
 from helpers.cavs.gradients import Inputs, accuracy_notices, load_inputs
+from helpers.cavs.result import provenance_of
 from helpers.data.images import Item, digest_of, distinct
 from helpers.data.sampling import Concepts, Groups, Random, load_sets
 from helpers.network.feeding import MAIN, Batch
-from helpers.network.hooks import unwrapped
 from helpers.network.layers import choose_layers
-from helpers.network.models import Device, DType, Preprocess, card_of
+from helpers.network.models import Device, DType, Preprocess
 from helpers.network.outputs import Output, Target, TargetSpec
 from helpers.network.probe import Layers, Probe
 from helpers.network.store import Store
@@ -94,7 +91,7 @@ def audit(
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
     probe = Probe(model, ... if layers is None else layers, **compute)  # runs the model; `...` reads no layer yet
     notices: list[str] = []
-    by_target = load_inputs(inputs, target, card_of(model).class_names, notices)
+    by_target = load_inputs(inputs, target, probe.card.class_names, notices)
     input_sets = {f"the inputs of {one.label!r}": items for one, items in by_target.items()}
     concept_sets, _, all_sets = load_sets(concepts, random, notices, MAX_FITTING, seed, groups, input_sets)
     samples = {name: Sample.of(items, groups, seed) for name, items in concept_sets.items()}
@@ -111,7 +108,7 @@ def audit(
     squash = _try_out(probe, by_target, notices if layers else [])
     grids = {layer: grid_of(probe, layer, negatives.items[0]) for layer in probe.layers}
     is_bypassed = _is_bypassed(probe, first_target, negatives.items[:2])
-    _warn(notices)
+    warn_all(notices)
 
     # 3. Learn to find each concept.
     with_logits = probe if all(one.function for one in by_target) else probe.with_logits()
@@ -126,15 +123,7 @@ def audit(
             learned[name] = learner.learn(sample, grids)
             bar.update()
     placebos = learner.placebos(seed)
-    settings = {
-        "layers": probe.layers,
-        "bound": float(bound),
-        "seed": int(seed),
-        "grouped": groups is not None,
-        "n_random": learner.n_random,
-        "device": str(probe.device),
-        "dtype": str(probe.dtype).removeprefix("torch."),
-    }
+    settings = {"bound": float(bound), "seed": int(seed), "grouped": groups is not None, "n_random": learner.n_random}
     findings = _Findings(probe, grids, learned, learner.random_logits, squash, float(bound), is_bypassed)
     del learner  # and with it the random images' activations
 
@@ -147,31 +136,19 @@ def audit(
         findings.add(one, sample, measured, scale_doubt)
         edit_rows += [measure_edit(probe, one, sample, measured, name, edit) for name, edit in edits.items()]
     new_notices = list(dict.fromkeys(findings.notices))
-    _warn(new_notices)
+    warn_all(new_notices)
 
     # 5. Record what the report was made from.
-    provenance = {
-        "model": probe.card.name,
-        "weights": weights_digest(unwrapped(model)),
-        "settings": settings,
-        "data": {label: digest_of(items) for label, items in all_sets.items()},
-        "warnings": notices + new_notices,
-        **environment(),
-    }
+    digests = {label: digest_of(items) for label, items in all_sets.items()}
     examples = {name: thumbnails(probe, concept.sample.items[:N_EXAMPLES]) for name, concept in learned.items()}
     return AuditReport(
         table=pd.DataFrame(findings.rows),
         edits=pd.DataFrame(edit_rows, columns=list(EditRow._fields)),
         by_input=pd.concat(findings.by_input, ignore_index=True),
         by_layer=pd.DataFrame(findings.by_layer),
-        provenance=provenance,
+        provenance=provenance_of(model, probe, settings, digests, notices + new_notices),
         _pictures={"examples": examples, "maps": [findings.maps[x["target"], x["concept"]] for x in findings.rows]},
     )
-
-
-def _warn(notices: list[str]) -> None:
-    for notice in notices:
-        warnings.warn(notice, stacklevel=3)
 
 
 # Steps 1 and 2: checks
@@ -254,10 +231,8 @@ class _Findings:
         self.notices: list[str] = []
         self.similar = similar_concepts(self.concepts)
         # One notice a concept at most, since the pairs can be very many.
-        named = set()
         for name, others in self.similar.items():
-            named.add(name)
-            if later := [other for other in others if other not in named]:
+            if later := [other for other in others if other > name]:
                 self.notices.append(
                     f"Concepts {_listed([name, *later])} are nearly the same here, so each gets credit for both."
                 )

@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 import torch
 from scipy import stats
+from sklearn.model_selection import PredefinedSplit, cross_val_score
+from sklearn.svm import SVC
 from torch import nn
 
 from helpers.data.images import Images, ImageSet, Item, items_of
@@ -21,7 +23,7 @@ from helpers.network.outputs import Target, resolve_target
 from helpers.network.probe import Probe
 from helpers.reliance.audit import audit
 from helpers.reliance.erase import N_FOLDS, Features, Sides, features_of, load_sides
-from helpers.reliance.samples import MIN_GROUPS, Sample, auc
+from helpers.reliance.samples import MIN_GROUPS, Sample
 
 OVERALL = "all"
 N_AUDITED = 20  # inputs of each class
@@ -154,20 +156,14 @@ def _without(samples: Mapping[str, Sides[Sample]], seen: np.ndarray) -> dict[str
 
 def _classifier_auc(sides: Sides[Features], kernel: str) -> float:
     """An SVM's held-out AUC, as the mean over folds of whole groups."""
-    from sklearn.svm import SVC
-
     x = torch.cat([side.values for side in sides]).numpy()
     x = (x - x.mean(0)) / max(np.sqrt(x.var(0).sum()), 1e-12)
     y = np.arange(len(x)) < len(sides.positives.keys)
     folds = folds_of(np.concatenate([side.keys for side in sides]), N_FOLDS)
-    aucs = []
-    for fold in range(N_FOLDS):
-        held_out = folds == fold
-        if len(set(y[held_out])) == len(set(y[~held_out])) == 2:  # both parts have both sides
-            classifier = SVC(kernel=kernel, class_weight="balanced").fit(x[~held_out], y[~held_out])
-            scores = classifier.decision_function(x[held_out])
-            aucs.append(auc(scores[y[held_out]], scores[~y[held_out]]))
-    return float(np.mean(aucs))
+    # A fold serves only if both of its parts have both sides.
+    splits = [parts for parts in PredefinedSplit(folds).split() if all(len(set(y[rows])) == 2 for rows in parts)]
+    classifier = SVC(kernel=kernel, class_weight="balanced")
+    return float(cross_val_score(classifier, x, y, scoring="roc_auc", cv=splits).mean()) if splits else np.nan
 
 
 def _accuracy(original: Probe, repaired: Probe, input_groups: InputGroups) -> pd.DataFrame:

@@ -5,7 +5,6 @@ are never negative. Each pattern is a concept.
 """
 
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,7 +17,7 @@ from PIL import Image
 from scipy import optimize, stats
 from torch import nn
 
-from helpers.base.messages import check_choice, check_count, check_limit
+from helpers.base.messages import check_choice, check_count, check_limit, warn_all
 from helpers.base.randomness import Stream
 from helpers.cavs.gradients import accuracy_notices
 from helpers.data.images import Images, ImageSet, distinct, items_of
@@ -137,8 +136,7 @@ def discover(
         layer = _choose_layer(model, resolved, sample, compute)
         probe = Probe(model, layer, **compute)
     at_layer = _run_inputs(probe, resolved, sample)
-    for notice in notices + accuracy_notices(resolved, at_layer.accuracy):
-        warnings.warn(notice, stacklevel=2)
+    warn_all(notices + accuracy_notices(resolved, at_layer.accuracy))
 
     # Factorise them, and number the concepts by their reliance.
     factors, amounts, table = _rank(at_layer, n_concepts, np.random.default_rng([seed, Stream.FACTORS]))

@@ -15,7 +15,8 @@ import pandas as pd
 import torch
 
 import helpers
-from helpers.cavs.methods import METHODS, by_gram
+from helpers.base.matrices import Rows, combine, inner
+from helpers.cavs.methods import METHODS, in_span
 from tests.benchmarks.recording import record
 
 LAYERS = {
@@ -42,7 +43,9 @@ def compare(x, python, folder):
     a, b = (w / np.linalg.norm(w) for w in (ours.coef_[0].astype(float), old["weights"].astype(float)))
     # Today's own rule, through the Gram matrix, since it takes a hundred times as long.
     today = METHODS["svm"].classifier(0).set_params(max_iter=1000, tol=1e-3)
-    c, _ = by_gram(today, torch.from_numpy(x), np.arange(120) < 60, centred=False)
+    rows = Rows(torch.from_numpy(x))
+    image_weights, _ = in_span(today, inner(rows, rows, double=True), np.arange(120) < 60, centred=False)
+    c = combine(image_weights[None], rows)[0].double().numpy()
     row |= {"todays_epochs": today.n_iter_, "todays_cosine": a @ c / np.linalg.norm(c)}
     return row | {"epochs": ours.n_iter_, "old_epochs": int(old["epochs"]), "cosine": a @ b}
 

@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from scipy import stats
 
 import helpers
+from helpers.data.images import ImageSet, items_of
 from tests import toys
 
 
@@ -60,5 +63,9 @@ def test_the_interval_counts_groups_and_not_their_images(cnn, job, tmp_path):
     found = row(plain, inputs, groups=patient)
     assert (found.change_low, found.change_high) == t_interval(changes.reshape(4, 3).mean(1))
     assert np.isnan(row(plain, inputs[:3], groups=patient).change_low)  # one patient gives no interval
-    with pytest.raises(ValueError, match="computed with groups="):
-        row(helpers.tcav(cnn, **job | options | {"inputs": inputs}, groups=patient), inputs)
+    grouped = helpers.tcav(cnn, **job | options | {"inputs": inputs}, groups=patient)
+    in_memory = items_of([toys.picture(seed) for seed in range(600, 612)])
+    edited = ImageSet("edited", [replace(item, made_from=path) for item, path in zip(in_memory, inputs, strict=True)])
+    for images in inputs, edited:  # an edit of a file has that file's group
+        with pytest.raises(ValueError, match="computed with groups="):
+            row(grouped, images)

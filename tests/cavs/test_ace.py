@@ -121,6 +121,11 @@ def test_the_pruning_rule_judges_the_whole_cluster(core, rim, survives):
     assert table.kept.tolist() == [survives] * len(core) + [False] * len(rim)
 
 
+def test_a_seed_may_be_larger_than_scikit_learn_takes():
+    table = cluster(np.array([[0], [1], [2], [50]]), np.arange(4), n_clusters=2, set_size=2, seed=2**40)
+    assert table.cluster.tolist() == [1, 1, 1, 2]
+
+
 def test_scoring_on_the_segmented_images_warns():
     with pytest.warns(UserWarning, match="in both the discovery images and the inputs"):
         discover(inputs=[flag(i) for i in range(4)])
