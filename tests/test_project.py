@@ -22,7 +22,7 @@ OPTIONAL = [line for lines in EXTRAS.values() for line in lines]
 FOR_USERS = SETTINGS["dependencies"] + OPTIONAL
 FOR_DEVELOPERS = SETTINGS["optional-dependencies"]["dev"]
 # What we never import: the kernel, `make lab`, what pandas and SigLIP load, and what calls our adapter.
-NOT_IMPORTED = {"ipykernel", "jupyterlab", "openpyxl", "sentencepiece", "captum"}
+NOT_IMPORTED = {"ipykernel", "jupyterlab", "sentencepiece", "captum"}
 
 
 def names(lines):

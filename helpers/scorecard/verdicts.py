@@ -190,7 +190,7 @@ def judge(runs: Sequence[RunTables]) -> list[Claim]:
                 if run.notebook in (entry["notebook"], entry.get("also")):
                     measurements += _measure_run(card["notebooks"][run.notebook] | entry, run)
                 elif not run.notebook and run.name == entry.get("benchmark"):
-                    measurements += _measure(entry, Measurement(run, "ViT-Base, ViT-Large", "", setting=OWN_NETWORK))
+                    measurements += _measure(entry, Measurement(run, "", "random weights", setting=OWN_NETWORK))
             claims.append(Claim(paper, entry, measurements))
     return claims
 
@@ -204,7 +204,11 @@ def _measure_run(entry: Entry, run: RunTables) -> Iterator[Measurement]:
         yield from _measure(entry, Measurement(run, "", "simulated"))
         return
 
-    sources = [source for name in entry["data"] for source in _values(run.parameters.get(name))]
+    if missing := [name for name in [entry["model"], *entry["data"]] if name not in run.parameters]:
+        yield Measurement(run, "", "", missing=f"the parameter {missing[0]}")
+        return
+
+    sources = [source for name in entry["data"] for source in _values(run.parameters[name])]
     synthetic = any(source.startswith("synthetic:") or source in _BUILT_IN_DATA for source in sources)
     data = ", ".join(dict.fromkeys(map(_data_set, sources)))
     models = run.parameters[entry["model"]]

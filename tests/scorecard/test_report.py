@@ -93,3 +93,12 @@ def test_a_report_spares_the_users_files(tmp_path, name):
     with pytest.raises(FileExistsError, match="would be lost"):
         report.write_report(judge([]), tmp_path)
     assert mine.read_text() == "mine" and not (tmp_path / "scorecard.md").exists()
+
+
+@pytest.mark.parametrize("name", ["backbone", "source"])
+def test_a_run_that_does_not_name_its_model_or_data_decides_nothing(tmp_path, name):
+    write_run(tmp_path, "paper")
+    [run] = runs_in([tmp_path])
+    del run.parameters[name]
+    claim = find(judge([run]), CLAIM)
+    assert claim.verdict == "undecided" and claim.lacks == [f"the parameter {name}"]
