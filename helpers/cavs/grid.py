@@ -313,7 +313,7 @@ def _name_for(key: dict[str, Any], folder: Path) -> str:
     """Models that differ only in what they do, as through a hook, share a digest. So each gets its own number."""
     number = 0
     while (file := folder / f"{key_digest(key)[:24]}-{number}.key").exists():
-        if not differences(key, json.loads(file.read_bytes())):
+        if not differences(key, _read_json(file)):
             return file.stem
         number += 1
     write_json(file, key, None)
@@ -321,6 +321,13 @@ def _name_for(key: dict[str, Any], folder: Path) -> str:
 
 
 def _read_part(file: Path) -> pd.DataFrame:
-    content = json.loads(file.read_bytes())
+    content = _read_json(file)
     check_format(file, content, FORMAT, VERSION)
     return pd.DataFrame(content["table"])
+
+
+def _read_json(file: Path) -> Any:
+    try:
+        return json.loads(file.read_bytes())
+    except ValueError:
+        raise ValueError(f"{file} is damaged. Delete it, and that part of the grid is computed again.") from None

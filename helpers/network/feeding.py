@@ -268,7 +268,7 @@ def keywords(model: nn.Module, key: str, others: Mapping[str, Any]) -> tuple[str
     if inspect.getfullargspec(model.forward).varkw and not _from_library(model):
         taken += unnamed
     elif unnamed and optional:
-        warnings.warn(f"The dicts' {unnamed} are not used. The model's other inputs are {optional}.", stacklevel=1)
+        raise ValueError(f"The model has no input {unnamed}, but may be given {optional}. Rename or drop those keys.")
     return None if main == first else main, taken
 
 

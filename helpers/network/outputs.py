@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 from helpers.base.messages import suggest
-from helpers.network.hooks import first_tensor, tensors_in
+from helpers.network.hooks import first_tensor
 
 _SQUASHES = {"sigmoid": "sigmoid", "special_expit": "sigmoid", "softmax": "softmax", "log_softmax": "log-softmax"}
 
@@ -30,7 +31,8 @@ class Output:
         """(inputs, classes), as the model gives them."""
         scores = scores_in(self.raw)
         # Features often lie beside the logits, and look just like them. Only the number of classes tells them apart.
-        tables = [x for x in tensors_in(self.raw) if x.ndim > 1 and _has_rows(x, self.n)]
+        parts = tree_leaves(dict(self.raw) if isinstance(self.raw, Mapping) else self.raw)  # however deep they lie
+        tables = [x for x in parts if torch.is_tensor(x) and x.ndim > 1 and _has_rows(x, self.n)]
         widths = [x.numel() // self.n for x in tables]
         if len(set(widths)) > 1 and _named_logits(self.raw) is None:
             if self.n_names not in widths:

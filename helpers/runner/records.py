@@ -5,6 +5,7 @@ import os
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -62,16 +63,28 @@ def completed_runs(folder: Path) -> dict[Path, dict[str, Any]]:
 
 
 def move_run(source: Path, folder: Path) -> None:
-    """Put the finished run in `source` in the place of any run in `folder`. The user's own files there stay."""
+    """Put the finished run in `source` in the place of any run in `folder`. No file of the user's is lost."""
     new = read_run(source / "run.json")
-    if (folder / "run.json").exists():
-        earlier = read_run(folder / "run.json")
+    in_place = set(_outputs(folder, new["notebook"]))
+    earlier = _read_json(folder / "run.json")
+    if "files" in earlier:
         old_files = set(_outputs(folder, earlier["notebook"])) & set(earlier["files"])
-    else:  # a run that was killed outright lists nothing
-        old_files = set(_outputs(folder, new["notebook"]))
-    for name in set(new["files"]) - old_files:
-        if (folder / name).exists():
-            raise FileExistsError(f"{folder / name} is not the earlier run's, so the new run stays in {source}.")
+        if taken := sorted((in_place - old_files) & set(new["files"])):
+            raise FileExistsError(f"{folder / taken[0]} is not the earlier run's, so the new run stays in {source}.")
+        unlisted = set()
+    else:  # version 1, or a run that was killed outright
+        old_files = set()
+        unlisted = in_place
+
+    # What is in the way, and may be the user's, is set aside.
+    left_behind = {source / "run.json", *source.glob(".*.lock")}
+    moving = sorted(set(source.rglob("*")) - left_behind)
+    in_the_way = {path.relative_to(source).as_posix() for path in moving} - old_files
+    aside = folder / f"replaced-{datetime.now():%Y%m%d-%H%M%S}"
+    for name in sorted(unlisted | in_the_way):
+        if (folder / name).is_file():
+            (aside / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).rename(aside / name)
 
     # The old record goes first and the new one comes last, so that neither ever describes the other run's files.
     (folder / "run.json").unlink(missing_ok=True)
@@ -81,8 +94,7 @@ def move_run(source: Path, folder: Path) -> None:
             os.removedirs((folder / name).parent)
 
     folder.mkdir(exist_ok=True)
-    left_behind = {source / "run.json", *source.glob(".*.lock")}
-    for path in sorted(set(source.rglob("*")) - left_behind):
+    for path in moving:
         target = folder / path.relative_to(source)
         if path.is_dir() and not path.is_symlink():
             target.mkdir(exist_ok=True)

@@ -135,3 +135,14 @@ def test_a_killed_grid_resumes_and_never_reuses_stale_parts(cnn, options, tmp_pa
     cnn.one.register_forward_hook(lambda module, inputs, output: output * torch.arange(len(output[0]))[:, None, None])
     helpers.cav_grid(cnn, **options, path=tmp_path)
     assert len(fitted) == 6 + 5 * 4
+
+
+@pytest.mark.parametrize("pattern", ["*.json", "*.key"])
+def test_a_damaged_part_is_named_and_can_be_made_again(cnn, options, tmp_path, pattern):
+    first = helpers.cav_grid(cnn, **options, methods="fastcav", path=tmp_path)
+    file = next(tmp_path.glob(pattern))
+    file.write_bytes(bytes(100))
+    with pytest.raises(ValueError, match=f"{file.name} is damaged"):
+        helpers.cav_grid(cnn, **options, methods="fastcav", path=tmp_path)
+    file.unlink()
+    assert helpers.cav_grid(cnn, **options, methods="fastcav", path=tmp_path).accuracy.equals(first.accuracy)

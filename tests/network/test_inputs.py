@@ -100,7 +100,7 @@ def test_a_second_input_is_never_dropped_in_silence():
     with pytest.raises(ValueError, match="second input, 'picture'"):
         helpers.predict(Reversed(), images)
     misnamed = [{"image": x, "years": age} for x, age in zip(images, ages, strict=True)]
-    with pytest.warns(UserWarning, match="'years'.* not used.*'age'"):
+    with pytest.raises(ValueError, match="no input .'years'.*'age'"):
         helpers.predict(Two(), misnamed)
     with pytest.raises(ValueError, match="also needs"):
         helpers.predict(Reversed(), misnamed)
@@ -115,8 +115,7 @@ def test_what_lies_beside_an_image_neither_hides_nor_displaces_it(cnn, job):
     boxed[1][17]["note"] = "a key that the others lack"
     with pytest.warns(UserWarning, match="Overlap: 20 images"):
         helpers.tcav(cnn, **job | {"concepts": {"c": boxed[0][:20]}, "random": boxed[1]})
-    with pytest.warns(UserWarning, match="'box'.* not used"):
-        assert_close(helpers.predict(Two(), boxed[1]), Two()(job["random"]))
+    assert_close(helpers.predict(cnn, boxed[1]), cnn(job["random"]))
 
 
 def test_token_ids_and_their_mask():

@@ -9,6 +9,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import helpers
+from helpers.network.outputs import Output
 from tests.network.test_axes import Do
 from tests.toys import noise
 
@@ -100,3 +101,12 @@ def test_a_field_called_logits_is_taken():
     pair = namedtuple("Pair", "features logits")
     model = network(3, Do(lambda x: pair(x.repeat(1, 2), x)))
     assert_close(helpers.predict(model, noise(4, 0)), network(3)(noise(4, 0)))
+
+
+@pytest.mark.parametrize("nest", [lambda x: [x, x], lambda x: {"logits": x}])
+def test_features_are_not_taken_for_logits_that_lie_deeper(nest):
+    features, logits = torch.rand(4, 8), torch.rand(4, 3)
+    with pytest.raises(ValueError, match="nothing shows which holds the logits"):
+        _ = Output((features, nest(logits)), 4).scores
+    assert Output((features, nest(logits)), 4, n_names=3).scores.equal(logits)
+    assert Output(([torch.rand(4, 8, 2, 2)], logits), 4).scores.equal(logits)

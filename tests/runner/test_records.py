@@ -94,3 +94,10 @@ def test_a_run_replaces_all_of_the_earlier_one_and_nothing_else():
     with pytest.raises(FileExistsError, match="mine.csv"):
         records.move_run(finished("third", "tables/mine.csv"), old)
     assert contents(old)["tables/mine.csv"] == "mine" and contents(Path("third")) == {"tables/mine.csv": "third"}
+
+
+def test_an_unlisted_file_that_a_run_writes_again_is_set_aside():
+    old = finished("old", "tables/a.csv")
+    put("old/notes.txt", "mine")
+    records.move_run(finished("new", "tables/a.csv", "notes.txt"), old)
+    assert sorted(path.read_text() for path in old.rglob("notes.txt")) == ["mine", "new"]

@@ -81,9 +81,12 @@ def test_a_run_folder_and_how_it_is_replaced(capsys):
 
     Path("out/run.json").unlink()  # as after a kill
     Path("out/notes.txt").write_text("mine")
+    Path("out/tables/mine.csv").write_text("mine")
     assert main([*command, "--overwrite"]) == 0
+    [aside] = Path("out").glob("replaced-*")
+    assert (aside / "tables/mine.csv").read_text() == "mine"
     assert record()["parameters"]["name"] == "a" and Path("out/tables/summary.csv").read_text() == "score\n0.751\n"
-    assert visible("out") == ENTRIES | {"notes.txt", "attempt"}
+    assert visible("out") == ENTRIES | {"notes.txt", "attempt", aside.name}
 
 
 @pytest.mark.parametrize(("name", "error"), [("exit", "exited early, in cell 2"), ("die", "DeadKernelError")])
