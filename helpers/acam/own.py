@@ -11,9 +11,9 @@ import pandas as pd
 
 from helpers.acam.annotations import BACKGROUND, ConceptData, Example, Vocabulary
 from helpers.data import tables
-from helpers.data.decoding import decode, open_image, upright_size
+from helpers.data.decoding import decode, upright_size
 from helpers.data.images import load_concepts
-from helpers.data.masks import check_shape, looks_inverted, match_masks, read_mask
+from helpers.data.masks import check_shape, looks_inverted, match_masks, read_mask, refuse_inverted
 from helpers.data.splits import linked, own_patients, own_splits
 
 TABLES = ("labels.csv", "labels.xlsx", "labels.tsv", "labels.txt")
@@ -118,18 +118,8 @@ def _check_masks(name: str, masks: dict[Path, Path]) -> None:
         height, width = region.shape
         if image.is_file():
             check_shape(image, upright_size(image), (width, height))
-        if region.any() and not region.all():
-            look_inverted.append(looks_inverted(mask, region) and not _has_transparency(mask))
-    if sum(look_inverted) > len(look_inverted) / 2:
-        raise ValueError(
-            f"Most masks of {name!r} are bright all round their edge, as black on white is. Invert them. If the "
-            "concept really is the surroundings, make the rest of each mask transparent."
-        )
-
-
-def _has_transparency(mask: Path) -> bool:
-    with open_image(mask) as picture:
-        return not np.asarray(picture.convert("RGBA"))[..., 3].all()
+        look_inverted.append(looks_inverted(mask, region))
+    refuse_inverted(name, look_inverted)
 
 
 def _read_masks(paths: dict[int, Path]) -> dict[int, np.ndarray]:

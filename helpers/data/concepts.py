@@ -54,9 +54,13 @@ def from_table(
     if not keys or len(set(map(tables.plain, keys))) < len(keys):
         raise ValueError(f"Name at least one concept, and each only once, not {concepts!r}.")
 
-    wanted = [file, *([column] if column else keys), *match, *([group] if group else [])]
-    rows = rows_where(path, wanted, where)
-    rows = _without_test_rows(path, rows, where or {})
+    # Splits and patients are judged on the whole table, since `where` may hide what shows them.
+    where = where or {}
+    concept_columns = [column] if column else keys
+    whole = tables.read_rows(path, [file, *concept_columns, *match, *([group] if group else []), *where])
+    patients = splits.own_patients(path, whole.drop(columns=concept_columns), allow_blanks=True)
+    splits.refuse_parted_patients(path, whole, patients)
+    rows = _without_test_rows(path, whole, where)
     tables.refuse_blanks(path, rows[file])
     if column:
         shown = _labels_in(path, rows[column], keys)  # (rows, concepts): 1, 0 or NaN
@@ -76,7 +80,7 @@ def from_table(
         tables.refuse_blanks(path, rows[group][facts.is_clear])
         facts["group"] = tables.identifiers(path, rows[group][facts.is_clear])
     else:
-        facts["group"] = splits.own_patients(path, rows[facts.is_clear])
+        facts["group"] = patients
     facts = facts.drop_duplicates()
     advice = "An earlier row says otherwise of that file. Keep one a file."
     tables.refuse(path, rows[file], facts.file.duplicated(), advice)
@@ -97,7 +101,10 @@ def from_table(
 def rows_where(path: Path, wanted: list[str], where: Where | None) -> pd.DataFrame:
     """All the columns of the rows that have one of `where`'s values in each of its columns."""
     where = where or {}
-    rows = tables.read_rows(path, [*wanted, *where])
+    return _filtered(path, tables.read_rows(path, [*wanted, *where]), where)
+
+
+def _filtered(path: Path, rows: pd.DataFrame, where: Where) -> pd.DataFrame:
     for name, given in where.items():
         cells = _spelt_alike(path, rows[name])
         values = _spelt_alike(path, _as_list(given))
@@ -108,13 +115,18 @@ def rows_where(path: Path, wanted: list[str], where: Where | None) -> pd.DataFra
     return rows
 
 
-def _without_test_rows(path: Path, rows: pd.DataFrame, where: Where) -> pd.DataFrame:
-    """A concept that is learned from test images would flatter whatever is later measured on them."""
-    cells = splits.split_column(rows)
+def _without_test_rows(path: Path, whole: pd.DataFrame, where: Where) -> pd.DataFrame:
+    """The rows that `where` leaves. A concept learned from test images would flatter what is later measured on them."""
+    rows = _filtered(path, whole, where)
+    cells = splits.split_column(whole)
     if cells is None or cells.nunique() == 1 or tables.plain(str(cells.name)) in map(tables.plain, where):
         return rows
     advice = f"Say which splits to use, as in where={{{cells.name!r}: {cells.iloc[0]!r}}}, and leave the test one out."
-    return rows[splits.own_splits(path, rows, advice) != "test"]
+    test_lines = whole.index[splits.own_splits(path, whole, advice) == "test"]
+    rows = rows[~rows.index.isin(test_lines)]
+    if rows.empty:
+        raise ValueError(f"where= leaves only test rows of {path}. To use them, name the column {cells.name!r} in it.")
+    return rows
 
 
 def _labels_in(path: Path, cells: pd.Series, labels: list[str]) -> pd.DataFrame:

@@ -148,8 +148,8 @@ def _to_8_bits(values: np.ndarray, tiff_tags: Any) -> Image.Image:
 
 def _check_depth(values: np.ndarray) -> None:
     """Scanners put 12 bits in 16 without saying so. One picture cannot show whether it is such a scan, or just dark."""
-    bulk = np.quantile(values, 0.98)  # a hot pixel, or a marker burnt in at full white, does not count
-    if bulk < 2**14:
+    unsaturated = values[values < 255 * 256]  # a banner or a marker, burnt in at full white, does not count
+    if unsaturated.size and np.quantile(unsaturated, 0.98) < 2**14:  # nor does a hot pixel
         raise ValueError(
             "it has 16 bits, but next to no value needs more than 14, so it would be nearly black. The file does not "
             "say which value is white. Convert the whole set to 8 bits, with one scale for all its images: for a "
@@ -215,7 +215,11 @@ def _dicom_shades(scan: Any) -> np.ndarray:
         with np.errstate(over="ignore"):
             values = pixels.apply_windowing(values, scan)
             black, white = pixels.apply_windowing(np.array([-1e12, 1e12]), scan)
-    else:
+    elif stored.dtype.kind == "u":  # all that its bits can hold, so that one value is one shade in a set
+        if scan.BitsStored >= 16:
+            _check_depth(stored[~_is_padding(stored, scan)] >> (scan.BitsStored - 16))
+        black, white = sorted(pixels.apply_modality_lut(np.array([0, 2**scan.BitsStored - 1]), scan))
+    else:  # signed values have no black of their own
         picture = values[~_is_padding(stored, scan)]
         black, white = (picture.min(), picture.max()) if picture.size else (0, 0)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch.utils.data import Dataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from helpers.base.digests import file_digest
 from helpers.base.files import StrPath, atomic
@@ -108,42 +108,71 @@ def numbered_like(data: Any, validation: Any) -> Any:
     """`validation` with each class under the number that it has in `data`, if both know their classes' names."""
     trained = _class_numbers(data)
     validated = _class_numbers(validation)
-    if not trained or not validated or validated.items() <= trained.items():
+    number_of = dict(trained)
+    advice = (
+        "Give all the folders the same subfolders, or use data.Labelled.from_classes. If your own code already makes "
+        "the numbers agree, give them all one class_to_idx."
+    )
+    if len(number_of) < len(trained):
+        raise ValueError(f"The parts of the training data give one class different numbers. {advice}")
+    if not trained or validated <= trained:
         return validation
-    unknown = sorted(validated.keys() - trained.keys())
+    unknown = sorted(dict(validated).keys() - number_of.keys())
     if unknown:
         raise ValueError(
             f"The validation data has the classes {unknown[:5]}, and the training data has not. Give each class the "
-            f"same name in both.{suggest(str(unknown[0]), map(str, trained))}"
+            f"same name in both.{suggest(str(unknown[0]), map(str, number_of))}"
         )
-    return _Renumbered(validation, {number: trained[name] for name, number in validated.items()})
+    numbers = {number: number_of[name] for name, number in validated}
+    if len(numbers) < len(validated) or not all(map(_gives_listed_numbers, _parts(data) + _parts(validation))):
+        raise ValueError(
+            "The training and the validation data number their classes differently, and a target_transform, a "
+            f"__getitem__ of your own or unlike parts keep them from being renumbered. {advice}"
+        )
+    return _Renumbered(validation, numbers)
 
 
 def source_digests(data: Any) -> list[str] | None:
     """A digest of each example's image before its transform, in a Labelled or an ImageFolder."""
+    from torchvision.datasets import DatasetFolder
+
     if isinstance(data, Labelled):
         return [file_digest(item.path) if item.path and item.path.is_file() else item.digest for item in data._items]
-    if _is_image_folder(data):
-        return [file_digest(Path(path)) for path, _ in data.samples]
+    if isinstance(data, DatasetFolder) and len(data.samples) == len(data):
+        paths = [Path(sample[0]) for sample in data.samples]
+        return [file_digest(path) for path in paths] if all(map(Path.is_file, paths)) else None
     return None
 
 
-def _class_numbers(data: Any) -> Mapping[str, int] | None:
+def _parts(data: Any) -> list[Any]:
+    """The data sets inside any Subsets and ConcatDatasets."""
     if isinstance(data, Subset):
-        return _class_numbers(data.dataset)
-    if isinstance(data, Labelled):
-        return data._class_to_idx
-    if not _is_image_folder(data) or data.target_transform:
-        return None
-    is_as_listed = {target for _, target in data.samples} == set(data.class_to_idx.values())
-    return data.class_to_idx if is_as_listed else None  # or else the user has numbered them anew
+        return _parts(data.dataset)
+    if isinstance(data, ConcatDataset):
+        return [part for dataset in data.datasets for part in _parts(dataset)]
+    return [data]
 
 
-def _is_image_folder(data: Any) -> bool:
-    """Whether it is torchvision's, and not a subclass that reads its examples in another way."""
+def _class_numbers(data: Any) -> set[tuple[str, int]]:
+    """Each class's name with its number, from every part that knows them."""
     from torchvision.datasets import DatasetFolder
 
-    return isinstance(data, DatasetFolder) and type(data).__getitem__ is DatasetFolder.__getitem__
+    pairs: set[tuple[str, int]] = set()
+    for part in _parts(data):
+        if isinstance(part, Labelled):
+            pairs |= part._class_to_idx.items()
+        # Where an ImageFolder's samples have other numbers than it lists, the user has numbered them anew.
+        elif isinstance(part, DatasetFolder) and {row[1] for row in part.samples} == set(part.class_to_idx.values()):
+            pairs |= part.class_to_idx.items()
+    return pairs
+
+
+def _gives_listed_numbers(part: Any) -> bool:
+    """Whether its targets are sure to be those of `_class_numbers`."""
+    from torchvision.datasets import DatasetFolder
+
+    is_plain_folder = type(part).__getitem__ is DatasetFolder.__getitem__ and not part.target_transform
+    return bool(_class_numbers(part)) and (is_plain_folder or isinstance(part, Labelled))
 
 
 @dataclass(frozen=True)

@@ -48,26 +48,18 @@ def from_masks(name: str, images: Images, masks: StrPath | Sequence[Any], *, val
         given = dict(enumerate(masks))
 
     regions = {}
-    maybe_turned = []
     look_inverted = []
     for i, mask in given.items():
         width, height = _size(items[i])
         region = read_mask(mask, value)
         check_shape(items[i], (width, height), (region.shape[1], region.shape[0]))
-        # A mask's shape shows a quarter turn, unless the image is square. It never shows a half turn.
-        orientation = _orientation(items[i])
-        if orientation in (2, 3, 4) or (orientation > 4 and _same_shape((width, height), (height, width))):
-            maybe_turned.append(items[i])
-        if value is None and region.any() and not region.all():
+        if _orientation(mask) != _orientation(_file(items[i])):  # or else the two are turned together
+            _refuse_hidden_turn(items[i])
+        if value is None:
             look_inverted.append(looks_inverted(mask, region))
         regions[i] = _on_grid(Image.fromarray(region).convert("L"))
 
-    if sum(look_inverted) > len(look_inverted) / 2:
-        raise ValueError(
-            f"Most masks of {name!r} are marked all round their edge, as black on white is. Give value=0 if black "
-            "marks the concept. If it really is the surroundings, give their value, such as value=255."
-        )
-    _warn(maybe_turned, "images are turned by their EXIF tag, and their masks are taken to be of the upright picture")
+    refuse_inverted(name, look_inverted)
     return _with_twins(name, items, regions)
 
 
@@ -86,11 +78,19 @@ def from_boxes(name: str, images: Images, table: StrPath, *, file: str, where: W
     lines_of = boxes.groupby(rows[file], sort=False).groups
 
     regions = {}
+    turned = []
     for i, names in _match_names(list(lines_of), [item.path for item in items]).items():
         width, height = _size(items[i])
+        _refuse_hidden_turn(items[i])
+        is_turned = _orientation(_file(items[i])) > 1
+        if is_turned:
+            turned.append(items[i])
         region = Image.new("L", (width, height))
         for box in pd.concat([boxes.loc[lines_of[own]] for own in names]).itertuples():
-            if box.left >= width or box.top >= height or box.right <= 0 or box.bottom <= 0:
+            is_outside = box.left >= width or box.top >= height or box.right <= 0 or box.bottom <= 0
+            fits_upright = box.right <= width and box.bottom <= height
+            fits_as_stored = is_turned and box.right <= height and box.bottom <= width
+            if is_outside or (fits_as_stored and not fits_upright):
                 raise ValueError(
                     f"{path}, line {box.Index}: the box lies outside {items[i]}, which is {width} x {height} "
                     "when upright. Were the images resized or turned?"
@@ -98,7 +98,6 @@ def from_boxes(name: str, images: Images, table: StrPath, *, file: str, where: W
             region.paste(255, (max(box.left, 0), max(box.top, 0), min(box.right, width), min(box.bottom, height)))
         regions[i] = _on_grid(region)
 
-    turned = [items[i] for i in regions if _orientation(items[i]) > 1]
     _warn(turned, "images are turned by their EXIF tag, and their boxes are taken to be of the upright picture")
     return _with_twins(name, items, regions)
 
@@ -152,12 +151,32 @@ def _mask_values(mask: Image.Image, value: Any) -> np.ndarray:
     return colours
 
 
-def looks_inverted(mask: Any, region: np.ndarray) -> bool:
-    """Whether the region runs all round the edge. Booleans and probabilities leave no doubt about what they mark."""
-    if not isinstance(mask, str | PathLike | Image.Image) and np.asarray(mask).dtype.kind in "bf":
-        return False
+def looks_inverted(mask: Any, region: np.ndarray) -> bool | None:
+    """Whether the region is more like a background than the rest is, by its shares of the edge and of the area."""
+    if region.all() or not region.any():
+        return None
     edge = np.concatenate([region[0], region[-1], region[:, 0], region[:, -1]])
-    return bool(edge.mean() > 0.9)
+    return bool(edge.mean() + region.mean() > 1) and not _leaves_no_doubt(mask)
+
+
+def _leaves_no_doubt(mask: Any) -> bool:
+    """Booleans, probabilities and transparency say what they mark."""
+    if isinstance(mask, str | PathLike):
+        with decoding.open_image(locate(mask)) as picture:
+            return _leaves_no_doubt(picture)
+    if isinstance(mask, Image.Image):
+        return not np.asarray(mask.convert("RGBA"))[..., 3].all()
+    return np.asarray(mask).dtype.kind in "bf"
+
+
+def refuse_inverted(name: str, look_inverted: Sequence[bool | None]) -> None:
+    """`look_inverted` has what `looks_inverted` says of each of a concept's masks."""
+    if look_inverted.count(True) > look_inverted.count(False):
+        raise ValueError(
+            f"Most masks of {name!r} are bright over most of their edge or area, as black on white is. Invert them, or "
+            "give from_masks value=0. If the bright part really is the concept, make the rest transparent, or give "
+            "from_masks its value, such as value=255."
+        )
 
 
 def check_shape(image: object, size: tuple[int, int], mask_size: tuple[int, int]) -> None:
@@ -318,11 +337,28 @@ def _size(item: Item) -> tuple[int, int]:
     return decoding.upright_size(main) if isinstance(main, Path) else main.size
 
 
-def _orientation(item: Item) -> int:
-    if item.path is None or not item.path.is_file():
-        return 1
-    with decoding.open_image(item.path) as picture:
-        return decoding.orientation(picture)
+def _orientation(source: Any) -> int:
+    """The EXIF orientation of a file or a PIL image. It is 1 for whatever is not turned."""
+    if isinstance(source, str | PathLike):
+        with decoding.open_image(locate(source)) as picture:
+            return decoding.orientation(picture)
+    return decoding.orientation(source) if isinstance(source, Image.Image) else 1
+
+
+def _refuse_hidden_turn(item: Item) -> None:
+    """A region's shape can show a quarter turn, unless the image is square. It never shows a half turn or a flip."""
+    width, height = _size(item)
+    orientation = _orientation(_file(item))
+    if orientation in (2, 3, 4) or (orientation > 4 and _same_shape((width, height), (height, width))):
+        raise ValueError(
+            f"{item} is turned by its EXIF tag, and nothing shows whether its region was drawn before or after the "
+            "turn. Save it without the tag, the way up that the region was drawn: PIL.ImageOps.exif_transpose gives "
+            "what a viewer shows."
+        )
+
+
+def _file(item: Item) -> Path | None:
+    return item.path if item.path and item.path.is_file() else None
 
 
 def _warn(cases: Sequence[object], problem: str) -> None:

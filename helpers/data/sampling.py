@@ -16,6 +16,7 @@ from scipy.sparse import csr_array
 from helpers.base.files import StrPath
 from helpers.base.messages import check_choice, check_count, check_limit
 from helpers.base.randomness import Stream
+from helpers.data import synthetic
 from helpers.data.images import Images, Item, digest_of, distinct, items_of, load_concepts, load_named
 from helpers.data.splits import linked
 
@@ -319,7 +320,7 @@ def load_sets(
     random_sets = {} if n_needed is None else load_random(random, n_needed, seed)
     if groups:  # before any image is read, so that a slip in the function shows at once
         everything = chain(*concept_sets.values(), *inputs.values(), *random_sets.values())
-        blank = [item for item in everything if item.file and group_of(item, groups) is None]
+        blank = [item for item in everything if not _is_synthetic(item) and group_of(item, groups) is None]
         if blank:
             notices.append(f"groups= gives None for {len(blank)} images, such as {blank[0].name}. They are one group.")
 
@@ -331,12 +332,8 @@ def load_sets(
     if random_sets:
         by_label["the random images"] = list(chain(*random_sets.values()))
 
-    if groups:
-        if not any(item.file for item in chain(*by_label.values())):
-            raise ValueError("groups= is a function of an image's path, but none of these images has one.")
-        pathless = " or ".join(label for label, items in by_label.items() if not all(item.file for item in items))
-        if pathless:
-            notices.append(f"groups= cannot apply to {pathless}: images with no path count as independent.")
+    if groups and not any(item.file for item in chain(*by_label.values())):
+        raise ValueError("groups= is a function of an image's path, but none of these images has one.")
     by_label |= inputs
     notices += overlaps(by_label)
     return LoadedSets(concept_sets, random_sets, by_label)
@@ -398,8 +395,13 @@ def _kind(label: str) -> str:
 
 def group_of(item: Item, groups: Groups | None) -> Hashable:
     """What the user's function says, or else the group that the image came with. Failing both, it is alone."""
-    if not (groups and item.file):
+    if not groups or _is_synthetic(item):
         return item.digest if item.group is None else item.group
+    if not item.file:
+        raise ValueError(
+            f"groups= is a function of an image's path, but {item.name} has none, so its relatives are unknown. Give "
+            "those images as a folder, a list of files or an ImageFolder."
+        )
     # What never equals itself, such as a match object, a tensor or NaN, would put each image in a group alone.
     group = groups(item.file)
     if not _is_one_key(group, groups(item.file)):
@@ -408,6 +410,11 @@ def group_of(item: Item, groups: Groups | None) -> Hashable:
             "like, or differs from call to call. Return text or a whole number: of a match, its .group()."
         )
     return group
+
+
+def _is_synthetic(item: Item) -> bool:
+    """Our own drawings have no path, and are known to be no relatives of a user's images."""
+    return not item.file and item.name.startswith(synthetic.PREFIX)
 
 
 def group_keys(items: Sequence[Item], groups: Groups | None, seed: int) -> np.ndarray:

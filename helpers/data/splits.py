@@ -18,10 +18,16 @@ SPLITS = ("train", "validate", "test")
 _SPELLINGS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["validate", "validation", "valid", "val"], "validate"),
-    **dict.fromkeys(["test", "testing"], "test"),
+    **dict.fromkeys(["test", "testing", "holdout", "hold-out", "hold out", "heldout", "held-out", "held out"], "test"),
 }
-_SPLIT_HEADING = re.compile(r"(data ?(set)? ?)?splits?")
-_PATIENT_HEADING = re.compile(r"patients?|mrn|(patient|subject|participant|person)[ -]?(id|no|number)\.?")
+_SPLIT_HEADING = re.compile(r"(data ?(set)? ?)?(split|partition)s?")
+_SET_HEADING = re.compile(r"(data ?|sub)?set")
+_FLAG_HEADING = re.compile(r"i[sn] ?(train|test|hold-?out)(ing)?( set| image)?")
+_PERSON = "(patient|subject|participant|person)"
+_PATIENT_HEADINGS = (  # the surer first, since two people may share a name
+    re.compile(rf"patients?|mrn|{_PERSON}[ -]?(id|no|number|code|#)\.?"),
+    re.compile(rf"subject|participant|{_PERSON}[ -]?name"),
+)
 
 
 class Division(NamedTuple):
@@ -101,12 +107,14 @@ def linked(*keys: Iterable[Hashable]) -> np.ndarray:
 
 
 def split_column(rows: pd.DataFrame) -> pd.Series | None:
-    """The column that is headed "split", or else one that names several splits, whatever its heading."""
+    """The column with a heading such as "split" or "is_test", or else one whose cells name splits."""
+    for pattern in _SPLIT_HEADING, _FLAG_HEADING:
+        for heading, cells in rows.items():
+            if pattern.fullmatch(tables.plain(str(heading))):
+                return cells
     for heading, cells in rows.items():
-        if _SPLIT_HEADING.fullmatch(tables.plain(str(heading))):
-            return cells
-    for _, cells in rows.items():
-        if cells.str.lower().map(_SPELLINGS).nunique() > 1:
+        n_needed = 1 if _SET_HEADING.fullmatch(tables.plain(str(heading))) else 2
+        if cells.str.lower().map(_SPELLINGS).nunique() >= n_needed:
             return cells
     return None
 
@@ -117,14 +125,28 @@ def own_splits(path: Path, rows: pd.DataFrame, advice: str = "") -> pd.Series | 
     if cells is None:
         return None
     splits = cells.map(tables.plain).map(_SPELLINGS)
+    if flag := _FLAG_HEADING.fullmatch(tables.plain(str(cells.name))):
+        yes, no = ("train", "test") if flag[1] == "train" else ("test", "train")
+        splits = tables.flags(path, cells).map({1: yes, 0: no})
     tables.refuse(path, cells, splits.isna(), advice or f"Use one of {', '.join(SPLITS)}.")
     return splits
 
 
-def own_patients(path: Path, rows: pd.DataFrame) -> pd.Series | None:
-    """Each row's patient, if the table has a column with a heading such as "patient", "subject_id" or "MRN"."""
-    for heading, cells in rows.items():
-        if _PATIENT_HEADING.fullmatch(tables.plain(str(heading))):
-            tables.refuse_blanks(path, cells)
-            return tables.identifiers(path, cells)
+def own_patients(path: Path, rows: pd.DataFrame, *, allow_blanks: bool = False) -> pd.Series | None:
+    """Each row's patient or None, if the table has a column with a heading such as "patient", "subject_id" or "MRN"."""
+    for pattern in _PATIENT_HEADINGS:
+        for heading, cells in rows.items():
+            if pattern.fullmatch(tables.plain(str(heading))):
+                is_blank = cells.str.casefold().isin(tables.BLANKS)
+                tables.refuse_blanks(path, cells[~is_blank] if allow_blanks else cells)
+                return tables.identifiers(path, cells).astype(object).mask(is_blank, None)
     return None
+
+
+def refuse_parted_patients(path: Path, rows: pd.DataFrame, patients: pd.Series | None) -> None:
+    cells = split_column(rows)
+    if cells is None or patients is None:
+        return
+    splits = cells.map(lambda cell: _SPELLINGS.get(tables.plain(cell), tables.plain(cell)))  # they may be numbers
+    is_parted = patients.notna() & (splits != splits.groupby(patients).transform("first"))
+    tables.refuse(path, patients, is_parted, "An earlier row has that patient in another split. Put them in one.")

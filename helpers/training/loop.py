@@ -11,10 +11,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import nn
-from torch.utils.data import Dataset, Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Dataset, Subset, TensorDataset
 
 from helpers.base.digests import bytes_of, differences, sketch, weights_digest, without_addresses
 from helpers.base.files import StrPath
@@ -145,6 +146,7 @@ class Trainer:
         self.history: list[dict[str, float]] = []
         self.best_weights: checkpoints.Weights | None = None
         self.key: dict[str, Any] = {}  # what a checkpoint depends on
+        self.last_scored: tuple[torch.Size, Any] | None = None  # the validation logits' shape, and the targets
 
     @cached_property
     def first_score(self) -> float:
@@ -214,7 +216,9 @@ class Trainer:
             for inputs, targets in self.held_out.in_order():
                 logits = logits_of(call(self.model, inputs))
                 parts.append(send_to_device((logits.float(), targets), "cpu"))
-        return float(self.score(*concatenate(gather_object(parts))))
+        logits, targets = concatenate(gather_object(parts))
+        self.last_scored = (logits.shape, targets)
+        return float(self.score(logits, targets))
 
     def _best_epoch(self) -> int | None:
         """The first trained epoch with the highest score."""
@@ -300,6 +304,8 @@ def _identities(data: Any) -> list[Any]:
     if isinstance(data, Subset):
         whole = _identities(data.dataset)
         return [whole[row] for row in data.indices]
+    if isinstance(data, ConcatDataset):
+        return [identity for part in data.datasets for identity in _identities(part)]
     if isinstance(data, TensorDataset):
         return [hashlib.sha256(bytes_of(image)).digest() for image in data.tensors[0]]
     return source_digests(data) or [(id(data), row) for row in range(len(data))]
@@ -361,7 +367,20 @@ def _behaviour(trainer: Trainer) -> dict[str, Any]:
     }
     if trainer.score is not accuracy:
         behaviour["score before training"] = sketch(torch.tensor(trainer.first_score))
+        if trainer.last_scored:
+            behaviour["score of random outputs"] = _score_sketch(trainer.score, *trainer.last_scored)
     return behaviour
+
+
+def _score_sketch(score: Score, shape: torch.Size, targets: Any) -> dict[str, Any]:
+    """An untrained model may get the same value from two scores, such as 0.5 for both accuracy and AUC."""
+    draws = torch.from_numpy(np.random.RandomState(0).randn(3, *shape)).float()
+    with seeded(0):
+        try:
+            values = [float(score(logits, targets)) for logits in draws]
+        except (ValueError, RuntimeError):  # it may take only probabilities
+            values = [math.nan]
+    return sketch(torch.tensor(values))
 
 
 def _check_key(key: dict[str, Any], stored: dict[str, Any], folder: Path) -> None:

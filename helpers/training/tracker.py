@@ -1,6 +1,7 @@
 """CAV accuracy through a training run, measured without touching the run."""
 
 import hashlib
+import itertools
 import json
 import re
 import threading
@@ -153,7 +154,7 @@ class ConceptTracker:
 
         steps = steps | {int(step): made_by | {"rows": rows}}
         if self._folder:
-            self._save(self._folder, steps)
+            self._save(self._folder, steps, keep_old=bool(changed))
         self._steps = steps
 
     def _steps_before(self, step: int, changed: str) -> Steps:
@@ -162,7 +163,8 @@ class ConceptTracker:
         found = f"Step {step} was recorded before, with other {changed}"
         if not earlier and len(self._steps) > 1:
             raise ValueError(f"{found}, so the history is another run's. Build a new tracker, with a path of its own.")
-        warnings.warn(f"{found}. It is replaced, and any later steps are dropped.", stacklevel=4)
+        kept = f" The old history is kept in {_unused_subfolder(self._folder)}." if self._folder else ""
+        warnings.warn(f"{found}. It is replaced, and any later steps are dropped.{kept}", stacklevel=4)
         return earlier
 
     def _probe(self, model: nn.Module, preprocess: Preprocess | None = None) -> Probe:
@@ -195,7 +197,7 @@ class ConceptTracker:
             rows.append((layer, contrast.concept, float(by_random_set.mean())))
         return rows
 
-    def _save(self, folder: Path, steps: Steps) -> None:
+    def _save(self, folder: Path, steps: Steps, keep_old: bool) -> None:
         """The first to write keeps other processes out. Within one, a tracker that has been overtaken is refused."""
         hold(folder, "tracker", self)
         path = folder / RECORD
@@ -206,6 +208,10 @@ class ConceptTracker:
                     f"Another tracker has written to {folder} since this one read it. Give each its own path, or "
                     "build a new tracker there to carry on."
                 )
+            if keep_old:  # a resumed training cannot be told from a second one with the same start
+                aside = _unused_subfolder(folder)
+                make_folder(aside)
+                write_with_copies(aside / RECORD, self._last_seen, {aside / TABLE: csv_bytes(self.history)}, FORMAT)
             write_with_copies(path, content, {folder / TABLE: csv_bytes(_table(steps))}, FORMAT)
             self._last_seen = content
 
@@ -219,6 +225,11 @@ class ConceptTracker:
         if changed := differences(self._key, content["key"]):
             raise ValueError(f"{path} was recorded with other {' and '.join(changed)}. Choose another path.")
         self._steps = {int(step): entry for step, entry in content["steps"].items()}
+
+
+def _unused_subfolder(folder: Path) -> Path:
+    candidates = (folder / f"concepts-earlier-{n}" for n in itertools.count(1))
+    return next(path for path in candidates if not path.exists())
 
 
 def _table(steps: Steps) -> pd.DataFrame:

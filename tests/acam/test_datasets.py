@@ -106,7 +106,7 @@ def test_black_on_white_is_refused_and_transparency_leaves_no_doubt(tmp_path):
     surroundings = Image.fromarray(np.pad(np.zeros((4, 4), np.uint8), 2, constant_values=255))
     for mode in "L", "RGBA":
         surroundings.convert(mode).save(tmp_path / "masks/spot/0001.png")
-        with pytest.raises(ValueError, match="'spot' are bright all round"):
+        with pytest.raises(ValueError, match="'spot' are bright over most"):
             load_dataset("own", tmp_path)
     Image.merge("LA", [surroundings, surroundings]).save(tmp_path / "masks/spot/0001.png")
     data = load_dataset("own", tmp_path)
@@ -281,7 +281,8 @@ def test_awa2(annotations):
     root = annotations("awa2") / "Animals_with_Attributes2"
     root.chmod(0o755)
     toys.folder(root / "JPEGImages/grizzly+bear", range(5)), toys.folder(root / "JPEGImages/zebra", range(5, 10))
-    toys.folder(root / "masks/stripes", [5])
+    [mask] = toys.folder(root / "masks/stripes", [5]).iterdir()
+    Image.fromarray(np.pad(np.ones((4, 4), bool), 2)).save(mask)
     data = load_dataset("awa2", root.parent)
     assert data.vocabulary.classes == ("grizzly bear", "zebra") and len(data.vocabulary.global_concepts) == 85
     assert [data.truth(i, (2, 2))[0]["stripes"] for i in (0, 5)] == [False, True]

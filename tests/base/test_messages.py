@@ -55,7 +55,7 @@ def test_a_slip_is_named(cnn, message):
 
 
 def plan(groups, notices):
-    return make_plan({"a": "dtd"}, toys.noise(20, 0), notices, n_sets=2, set_size=3, seed=0, groups=groups)
+    return make_plan({"a": "dtd"}, "synthetic:red:20", notices, n_sets=2, set_size=3, seed=0, groups=groups)
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,7 @@ def test_groups_reach_the_test(cnn, job, tmp_path):
     job |= {
         "concepts": {"c": toys.folder(tmp_path / "c", range(20))},
         "random": toys.folder(tmp_path / "r", range(100, 170)),
+        "inputs": toys.folder(tmp_path / "i", range(200, 500, 20)),
     }
     with pytest.warns(UserWarning, match="accuracy, which is NaN"):
         table = helpers.tcav(cnn, **job, preprocess=toys.preprocess, groups=lambda path: int(path.stem) // 20).table

@@ -160,3 +160,38 @@ def test_numbered_splits_must_be_chosen(folder):
 def test_a_comma_parts_numbered_labels_unless_all_have_decimals(folder, cells):
     text = "file;y;labels\n" + "".join(f"{i}.png;cat;{cell}\n" for i, cell in enumerate(cells))
     assert read(folder, "0", text, column="labels") == {"0": [0, 1], "": [2, 3]}
+
+
+def four_rows(**columns):
+    rows = pd.DataFrame({"file": [f"{i}.png" for i in range(4)], "y": "cat", "ink": [0, 1, 0, 1]} | columns)
+    return rows.to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("heading", "train", "test"), [("set", "train", "holdout"), ("is_test", 0, 1), ("is_train", True, False)]
+)
+def test_other_ways_to_mark_test_rows(folder, heading, train, test):
+    text = four_rows(site=list("AABB"), **{heading: [train, train, test, test]})
+    assert read(folder, text=text) == {"ink": [1], "": [0]}
+    with pytest.raises(ValueError, match="only test rows"):
+        read(folder, text=text, where={"site": "B"})
+
+
+@pytest.mark.parametrize("columns", [{"partition": [0, 0, 2, 2]}, {"set": ["train", "train", "later", "later"]}])
+def test_splits_of_unknown_meaning_must_be_chosen(folder, columns):
+    with pytest.raises(ValueError, match="Say which splits to use"):
+        read(folder, text=four_rows(**columns))
+
+
+@pytest.mark.parametrize("where", [None, {"split": "train"}])
+def test_a_patient_in_two_splits_is_refused(folder, where):
+    text = four_rows(split=["train", "Training", "test", "test"], patient=[1, 1, 2, 1])
+    with pytest.raises(ValueError, match="line 5.* in another split"):
+        read(folder, text=text, where=where)
+
+
+def test_a_blank_patient_stands_alone(folder):
+    (folder / "t.csv").write_text(four_rows(split=["train"] * 3 + ["val"], patient=["7", "07", "", ""]))
+    concepts, random = from_table(folder / "t.csv", "ink", file="file", match=[])
+    groups = {item.name: item.group for item in items_of(concepts["ink"]) + items_of(random)}
+    assert groups == {"0.png": "7", "1.png": "7", "2.png": None, "3.png": None}

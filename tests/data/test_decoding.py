@@ -14,6 +14,7 @@ RGB = picture(0, (12, 8))
 GREY = RGB.convert("L")
 PALETTE = RGB.quantize(16)
 RAMP = np.arange(256).reshape(16, 16)
+TWELVE_BITS = np.rint(RAMP * 4095 / 255).astype(np.uint16)
 LEVELS = np.asarray(GREY).astype(np.uint16)
 
 
@@ -96,7 +97,7 @@ def test_a_tag_of_the_wrong_type_does_not_stop_the_turn(tmp_path):
 @pytest.mark.parametrize("bits", [10, 12, 14])
 def test_no_bit_depth_is_guessed(bits, tmp_path):
     values = (RAMP << (bits - 8)).astype(np.uint16)
-    values[-1, -1] = 65535  # a marker, burnt in at full white
+    values[-1] = 65535  # a banner, burnt in at full white
     colours = np.dstack([values] * 3)
     Image.fromarray(values).save(tmp_path / "grey.png")
     tifffile.imwrite(tmp_path / "colour.tif", colours, photometric="rgb")
@@ -129,15 +130,16 @@ def dicom(path, values, kind="MONOCHROME2", bits=12, **tags):
 @pytest.mark.parametrize(
     ("values", "options"),
     [
-        ((16 * RAMP + 7).astype(np.uint16), {}),
-        ((4095 - 16 * RAMP).astype(np.uint16), {"kind": "MONOCHROME1"}),
+        (TWELVE_BITS, {}),
+        ((257 * RAMP).astype(np.uint16), {"bits": 16}),
+        (4095 - TWELVE_BITS, {"kind": "MONOCHROME1"}),
         ((RAMP - 128).astype(np.int16), {"bits": 16}),
-        ((255 - RAMP).astype(np.uint16), {"RescaleSlope": -2, "RescaleIntercept": 30}),
+        (4095 - TWELVE_BITS, {"RescaleSlope": -2, "RescaleIntercept": 30}),
         (np.dstack([RAMP] * 3).astype(np.uint8), {"kind": "RGB", "bits": 8}),
         (np.dstack([np.rint(RAMP * 4095 / 255)] * 3).astype(np.uint16), {"kind": "RGB"}),
-        ((255 - RAMP).astype(np.uint16), {"PresentationLUTShape": "INVERSE"}),
-        ((255 - RAMP).astype(np.uint16), {"PresentationLUTShape": "INVERSE", "kind": "MONOCHROME1"}),
-        (RAMP.astype(np.uint16), {"RescaleSlope": None, "RescaleIntercept": None, "WindowWidth": None}),
+        (4095 - TWELVE_BITS, {"PresentationLUTShape": "INVERSE"}),
+        (4095 - TWELVE_BITS, {"PresentationLUTShape": "INVERSE", "kind": "MONOCHROME1"}),
+        (TWELVE_BITS, {"RescaleSlope": None, "RescaleIntercept": None, "WindowWidth": None}),
     ],
 )
 @pytest.mark.parametrize("name", ["x.DCM", "IM0001", "1.2.840.77"])
@@ -202,3 +204,12 @@ def test_a_lookup_table_runs_from_black_to_white(declared, used, tmp_path):
     table.add_new("LUTData", "OW", np.rint(curve * (2**used - 1)).astype("<u2").tobytes())
     dicom(tmp_path / "x.dcm", (3 * RAMP).astype(np.uint16), VOILUTSequence=[table])
     np.testing.assert_allclose(shades(tmp_path / "x.dcm"), 255 * curve[3 * RAMP], atol=0.7)
+
+
+def test_with_no_window_one_stored_value_is_one_shade(tmp_path):
+    for brightest in 1000, 4000:
+        dicom(tmp_path / "x.dcm", values := np.array([[0, 800, brightest]], np.uint16))
+        assert shades(tmp_path / "x.dcm")[0, 1] == round(255 * 800 / 4095)
+    dicom(tmp_path / "x.dcm", values, bits=16)
+    with pytest.raises(ValueError, match="x.dcm.*16 bits.*one scale"):
+        shades(tmp_path / "x.dcm")

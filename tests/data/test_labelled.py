@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from torch.utils.data import Subset
+from torch.utils.data import ConcatDataset, Subset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
@@ -22,7 +22,15 @@ def classes(folder, names):
     return folder
 
 
-@pytest.mark.parametrize("load", [Labelled.from_classes, ImageFolder, lambda *x: Subset(ImageFolder(*x), [0, 1])])
+@pytest.mark.parametrize(
+    "load",
+    [
+        Labelled.from_classes,
+        ImageFolder,
+        lambda *x: Subset(ImageFolder(*x), [0, 1]),
+        lambda *x: ConcatDataset([ImageFolder(*x)]),
+    ],
+)
 def test_validation_classes_take_the_training_numbers(load, tmp_path):
     data, fewer, odd, renamed = (
         load(classes(tmp_path / names, names), np.asarray) for names in ("abc", "bc", "bd", "xyz")
@@ -87,3 +95,26 @@ def test_an_image_has_one_digest_in_every_kind_of_data_set(tmp_path):
     assert len(set(digests)) == 3 and source_digests(Labelled.from_classes(folder, np.asarray)) == digests
     assert source_digests(Labelled(folder, [0, 1, 2], np.asarray, size=4)) == digests
     assert source_digests([(torch.ones(1), 0)]) is None
+
+
+class OwnFolder(ImageFolder):
+    def __getitem__(self, i):
+        return super().__getitem__(i)
+
+
+@pytest.mark.parametrize("load", [OwnFolder, lambda folder: ImageFolder(folder, target_transform=torch.tensor)])
+def test_classes_that_cannot_be_renumbered_are_refused(load, tmp_path):
+    data, held = (load(classes(tmp_path / names, names)) for names in ("abc", "bc"))
+    assert source_digests(data) == source_digests(ImageFolder(data.root))
+    with pytest.raises(ValueError, match="number their classes differently"):
+        numbered_like(data, held)
+    held.class_to_idx = data.class_to_idx
+    assert numbered_like(data, held) is held
+
+
+def test_parts_must_number_their_classes_alike(tmp_path):
+    parts = [ImageFolder(classes(tmp_path / names, names)) for names in ("abc", "bc")]
+    with pytest.raises(ValueError, match="parts of the training data"):
+        numbered_like(ConcatDataset(parts), None)
+    with pytest.raises(ValueError, match="number their classes differently"):
+        numbered_like(parts[0], ConcatDataset(parts))

@@ -92,7 +92,7 @@ def test_nothing_of_the_region_is_left_in_its_twin():
     assert (np.asarray(random[0]) == 90).all()
 
 
-def test_exif_rotation(folders, tmp_path):
+def test_exif_rotation(folders):
     def save(picture, path, orientation):
         exif = Image.Exif()
         exif[274] = orientation
@@ -105,12 +105,18 @@ def test_exif_rotation(folders, tmp_path):
     assert_painted(from_masks("mark", *folders))
     with pytest.raises(ValueError, match="64 x 32 when upright, but its mask is 32 x 64"):
         from_masks("mark", [image], [np.rot90(REGION)])
+    with pytest.warns(UserWarning, match="taken to be of the upright picture"):
+        assert_painted(boxes(folders, "file,xmin,ymin,xmax,ymax\na.1.png,40,8,56,16"))
+    with pytest.raises(ValueError, match="resized or turned"):
+        boxes(folders, "file,xmin,ymin,xmax,ymax\na.1.png,8,20,16,56")
+
     save(PICTURE, image, 3)
-    (tmp_path / "t.csv").write_text("file,xmin,ymin,xmax,ymax\na.1.png,40,8,56,16")
-    with pytest.warns(UserWarning, match="taken to be of the upright picture") as caught:
-        assert_painted(from_masks("mark", [image], [REGION]))
-        assert_painted(from_boxes("mark", [image], tmp_path / "t.csv", file="file"))
-    assert len(caught) == 2
+    with pytest.raises(ValueError, match="a.1.png is turned by its EXIF tag"):
+        from_masks("mark", [image], [REGION])
+    with pytest.raises(ValueError, match="a.1.png is turned by its EXIF tag"):
+        boxes(folders, "file,xmin,ymin,xmax,ymax\na.1.png,40,8,56,16")
+    save(Image.fromarray(ONES), mask, 3)
+    assert_painted(from_masks("mark", *folders))
 
 
 def test_what_is_left_out_is_counted(folders):
@@ -145,8 +151,8 @@ def test_bad_masks(folders):
         ([PICTURE], [REGION, REGION], "1 images, but 2 masks"),
         (folders[0], [REGION], "no order"),
         ([PICTURE], [np.eye(64)], "its mask is 64 x 64. Give the mask the image's shape"),
-        ([PICTURE], [Image.fromarray(~REGION)], "Give value=0"),
-        ([PICTURE], [255 - 255 * ONES], "Give value=0"),
+        ([PICTURE], [Image.fromarray(~REGION)], "value=0"),
+        ([PICTURE], [255 - 255 * ONES], "value=0"),
         ([PICTURE], [0 * ONES], "empty or fills"),
         ([PICTURE], [ONES + 1], "value="),
         ([PICTURE], [[40, 8, 56, 16]], r"shape \(4,\)"),
@@ -207,3 +213,14 @@ def test_groups_apply_to_the_twins_too(folders):
     concepts, random = from_masks("mark", [folders[0] / "a.1.png"], [REGION])
     both = items_of(concepts["mark"]) + items_of(random)
     assert [group_of(item, lambda path: path.name[0]) for item in both] == ["a", "a"]
+
+
+@pytest.mark.parametrize("sides", [[np.s_[28:, 8:56]], [np.s_[28:]], [np.s_[28:], np.s_[:, :4]]])
+def test_a_black_mark_at_the_edge_is_not_taken_for_the_background(sides):
+    ruler = np.zeros_like(REGION)
+    for side in sides:
+        ruler[side] = True
+    with pytest.raises(ValueError, match="value=0"):
+        from_masks("mark", [PICTURE], [Image.fromarray(~ruler)])
+    _, random = from_masks("mark", [PICTURE], [Image.fromarray(ruler)])
+    assert (np.asarray(random[0]) == np.asarray(PICTURE))[:24, 8:].all()

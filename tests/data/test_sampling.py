@@ -71,10 +71,11 @@ def test_duplicates_and_overlaps_are_reported():
 def test_reports_on_sets_given_in_different_forms(tmp_path):
     folder, notices = toys.folder(tmp_path / "c", range(6)), []
     concepts = {"files": folder, "opened": [Image.open(path) for path in folder.iterdir()]}
-    make_plan(concepts, numbers(0, 7), notices, n_sets=5, set_size=3, seed=0, groups=str)
-    assert "cannot apply to the random images" in notices[0]
-    assert "6 images are in both concept 'files' and concept 'opened'" in notices[1]
-    assert "pool of 7 images" in notices[2]
+    with pytest.raises(ValueError, match=r"random\[0\] has none"):
+        make_plan(concepts, numbers(0, 7), [], n_sets=5, set_size=3, seed=0, groups=str)
+    make_plan(concepts, "synthetic:red:7", notices, n_sets=5, set_size=3, seed=0, groups=str)
+    assert "6 images are in both concept 'files' and concept 'opened'" in notices[0]
+    assert "pool of 7 images" in notices[1]
 
 
 @pytest.mark.parametrize("surplus", [0, 9, 10, 30])

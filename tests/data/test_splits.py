@@ -39,14 +39,14 @@ def test_a_tables_own_columns_are_found():
     path = Path("t.csv")
     rows = pd.DataFrame({"Patient_ID": ["07", "7"], "Set": ["Training", "val"], "subject": ["train", "boat"]})
     assert own_patients(path, rows).tolist() == ["7", "7"] and own_splits(path, rows).tolist() == ["train", "validate"]
-    assert own_patients(path, rows[["subject"]]) is None and own_splits(path, rows[["subject"]]) is None
+    assert own_patients(path, rows[["Set"]]) is None and own_splits(path, rows[["subject"]]) is None
     with pytest.raises(ValueError, match="line 1: 'Split' is 'boat'"):
         own_splits(path, rows.rename(columns={"subject": "Split"}))
 
 
 def test_a_column_of_splits_is_not_missed_for_one_odd_cell():
-    rows = pd.DataFrame({"status": ["valid"] * 3, "part": ["train", "test", "holdout"]})
-    with pytest.raises(ValueError, match="line 2: 'part' is 'holdout'"):
+    rows = pd.DataFrame({"status": ["valid"] * 3, "part": ["train", "test", "spare"]})
+    with pytest.raises(ValueError, match="line 2: 'part' is 'spare'"):
         own_splits(Path("t.csv"), rows)
     assert own_splits(Path("t.csv"), rows[["status"]]) is None
 
@@ -54,3 +54,8 @@ def test_a_column_of_splits_is_not_missed_for_one_odd_cell():
 def test_a_patients_number_may_have_thousands_separators():
     rows = pd.DataFrame({"MRN": ["12,000", "12 000", "012000", "12000.0", "12,0"]})
     assert own_patients(Path("t.csv"), rows).tolist() == ["12000"] * 4 + ["12"]
+
+
+@pytest.mark.parametrize("heading", ["subject", "patient_name", "patient_code", "Patient #"])
+def test_headings_of_patients(heading):
+    assert own_patients(Path("t.csv"), pd.DataFrame({heading: ["A", "a"]})).tolist() == ["a", "a"]

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.optim import lr_scheduler
-from torch.utils.data import Subset, TensorDataset
+from torch.utils.data import ConcatDataset, Subset, TensorDataset
 
 import helpers
 from helpers.base.files import PROJECT
@@ -60,7 +60,7 @@ def test_the_seed_alone_decides_and_the_generators_are_left():
 
 
 def test_early_stopping_keeps_the_best_epoch(tmp_path):
-    scores, model = iter([0.9, 0.2, 0.5, 0.5, 0.4, 0.8]), network()
+    scores, model = iter([0.9, *[0] * 3, 0.2, 0.5, 0.5, 0.4, 0.8]), network()  # three are of random outputs
     history = fit(model, recipe(epochs=9, patience=2), score=lambda *_: next(scores), path=tmp_path, save_epochs=True)
     assert history.epoch.tolist() == [0, 1, 2, 3, 4]
     same(model.state_dict(), load_file(tmp_path / "epoch-002.safetensors"))
@@ -137,6 +137,23 @@ def test_a_folder_is_tied_to_what_its_model_loss_and_score_do(change, cause, tmp
         run(**change)
 
 
+def test_scores_that_agree_before_training_are_told_apart(tmp_path):
+    def run(score):
+        model = network()
+        for weight in model[-1].parameters():
+            nn.init.zeros_(weight)
+        return fit(model, recipe(epochs=1), score=score, path=tmp_path)
+
+    expected = run(lambda logits, targets: logits.min())
+    with pytest.raises(ValueError, match="differs in its score of random outputs"):
+        run(lambda logits, targets: logits.max())
+
+    state = torch.load(tmp_path / "resume.pt", weights_only=True)
+    del state["key"]["score of random outputs"]  # as earlier releases wrote it
+    torch.save(state, tmp_path / "resume.pt")
+    pd.testing.assert_frame_equal(run(lambda logits, targets: logits.min()), expected)
+
+
 def test_a_run_resumes_on_other_hardware(tmp_path):
     expected = fit(network(), recipe(epochs=1), path=tmp_path)
     state = torch.load(tmp_path / "resume.pt", weights_only=True)
@@ -180,7 +197,7 @@ def test_a_checkpoint_that_cannot_be_written_or_read_is_named(tmp_path):
             fit(network(), path=tmp_path)
 
 
-@pytest.mark.parametrize("kind", ["Labelled", "TensorDataset", "Subset"])
+@pytest.mark.parametrize("kind", ["Labelled", "TensorDataset", "Subset", "ConcatDataset"])
 def test_validation_images_that_are_trained_on_do_not_count(kind):
     images, labels = toys.noise(12, 0), torch.arange(12) % 2
     pairs = list(zip(images, labels, strict=True))
@@ -188,6 +205,7 @@ def test_validation_images_that_are_trained_on_do_not_count(kind):
         "Labelled": lambda rows: Labelled(images[rows], labels[rows].numpy(), torch.clone),
         "TensorDataset": lambda rows: TensorDataset(images[rows], labels[rows]),
         "Subset": lambda rows: Subset(pairs, rows),
+        "ConcatDataset": lambda rows: ConcatDataset([Subset(pairs, rows[:1]), Subset(pairs, rows[1:])]),
     }[kind]
 
     def n_scored(rows):

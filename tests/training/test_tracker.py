@@ -131,6 +131,13 @@ def test_a_history_never_mixes_two_trainings(cnn, tmp_path):
     with pytest.warns(UserWarning, match="later steps are dropped"):
         resumed.record(1)
     assert set(pd.read_csv(tmp_path / "concepts.csv").step) == {0, 1}
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "concepts-earlier-1/concepts.csv"), first.history)
+
+    second_history = resumed.history
+    cnn.one.weight.data.mul_(-1)
+    with pytest.warns(UserWarning, match="kept in .*concepts-earlier-2"):
+        resumed.record(1)
+    pd.testing.assert_frame_equal(tracker(cnn, path=tmp_path / "concepts-earlier-2").history, second_history)
 
 
 @pytest.mark.parametrize("name", ["concepts.csv", "concepts.json"])
