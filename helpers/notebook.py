@@ -1,6 +1,7 @@
 """What the lessons need besides the methods: a place for output, tables to compare with, and checks of exercises."""
 
 import io
+import traceback
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,9 +34,12 @@ class Run:
 
     The folder of a finished run is refused, since its run.json would then describe other results. So is one whose
     figures, tables or results no notebook saved.
+
+    synthetic: whether the notebook's images are rendered ones. Each figure then says so.
     """
 
-    def __init__(self, folder: StrPath | None) -> None:
+    def __init__(self, folder: StrPath | None, *, synthetic: bool = False) -> None:
+        self._note = "Synthetic images" if synthetic else ""
         self._folder = None if folder is None else Path(folder).expanduser()
         self._digests: dict[str, Mapping[str, str]] = {}
         if folder := self._open_folder():
@@ -58,18 +62,31 @@ class Run:
             write_csv(folder / "tables" / f"{name}.csv", table.reset_index() if has_named_index else table)
         return table
 
-    def figure(self, name: str, figure: Figure) -> None:
-        """Show a figure, and save it as figures/NAME.pdf and .png."""
+    def figure(self, name: str, figure: Figure, alt: str = "", *, note: str | None = None) -> None:
+        """Show a figure as `show` does, and save it as figures/NAME.pdf and .png."""
+        self.show(figure, alt, note=note)
         if folder := self._open_folder():
             for kind in ("pdf", "png"):
                 with atomic(folder / "figures" / f"{name}.{kind}") as partial:
                     figure.savefig(partial, format=kind, dpi=150, bbox_inches="tight")
+
+    def show(self, figure: Figure, alt: str = "", *, note: str | None = None) -> None:
+        """Show a figure without saving it.
+
+        alt: what it shows, for a reader who cannot see it.
+        note: the words under it, if its data are not the notebook's images, such as "Recorded on real photos".
+        """
+        if note := self._note if note is None else note:
+            figure.text(1, 0, note, ha="right", va="top", fontsize=10, color="0.3", style="italic", parse_math=False)
+        picture = io.BytesIO()
         if any(ax.images for ax in figure.axes):  # as PNG, photos make a notebook several times larger
-            jpeg = io.BytesIO()
-            figure.savefig(jpeg, format="jpeg", bbox_inches="tight", pil_kwargs={"quality": 90})
-            display(Image(jpeg.getvalue(), format="jpeg"))
-            plt.close(figure)
-        plt.show()
+            kind = "jpeg"
+            figure.savefig(picture, format=kind, bbox_inches="tight", pil_kwargs={"quality": 90})
+        else:
+            kind = "png"
+            figure.savefig(picture, format=kind, bbox_inches="tight")
+        plt.close(figure)
+        display(Image(picture.getvalue(), format=kind, alt=alt))
 
     def result(self, name: str, result: TCAVResult | AuditReport) -> None:
         """Save a TCAV result as results/NAME/, or an audit as results/NAME.json and .html."""
@@ -106,8 +123,16 @@ class _WrongAnswer(AssertionError):
 def check(answer: Any, expected: Any, hint: str, tolerance: float = 1e-3) -> None:
     """Mark an exercise: raise an AssertionError with the hint, unless the answer's numbers are the expected ones.
 
-    To mark several cases at once, give a list of answers and a list of what each should be.
+    To mark several cases at once, give a list of answers and a list of what each should be. `answer` may be a function
+    without arguments that returns them, so that an answer which raises an error gets the hint too.
     """
+    if callable(answer):
+        try:
+            answer = answer()
+        except Exception as error:
+            line = traceback.extract_tb(error.__traceback__)[-1].line
+            problem = "".join(traceback.format_exception_only(error)).strip()
+            raise _WrongAnswer(f"Not quite: your code raised {problem}\n    {line}\n Hint: {hint}") from error
     several = isinstance(answer, list) and isinstance(expected, list) and len(answer) == len(expected)
     cases = list(zip(answer, expected, strict=True)) if several else [(answer, expected)]
     for i, (given, wanted) in enumerate(cases):

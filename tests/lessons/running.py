@@ -13,6 +13,7 @@ def run_lesson(notebook, preset, settings, out):
     variables = {"__name__": "__main__", "display": lambda *values: None}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Run, "figure", draw_once)
+        patch.setattr(Run, "show", lambda run, figure, *words, **options: draw_once(run, "", figure))
         for number, cell in enumerate(notebook.content["cells"]):
             tags = cell["metadata"].get("tags", [])
             if cell["cell_type"] == "code" and "skip-execution" not in tags:
@@ -22,7 +23,7 @@ def run_lesson(notebook, preset, settings, out):
     variables.clear()  # which frees the models, and the lock on the folder
 
 
-def draw_once(run, name, figure):
+def draw_once(run, name, figure, *words, **options):
     """A figure that cannot be drawn still fails. Saving it in each format would draw it four more times."""
     figure.canvas.draw()
     plt.close(figure)
