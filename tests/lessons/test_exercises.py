@@ -102,6 +102,8 @@ def test_the_mistakes_are_of_every_kind():
         "a.mean(1)": [0.5, 6.5],
         "swap a and b": [[-0.5, -1.5], [-4.5, -7.5]],
         "flipped sign": [-2, -5],
+        "absolute value": [2, 5],
+        "minus the absolute value": [-2, -5],
         "always the first answer": [2, 5],
         "always zero": [0, 0],
     }

@@ -65,5 +65,7 @@ def mistakes(source):
         return f"{source}\n_right, _seen = {name}, []\n{wrapper}"
 
     yield "flipped sign", wrapped("-1 * _seen[-1]")
+    yield "absolute value", wrapped("abs(_seen[-1])")  # harmless only if the right answer cannot be negative
+    yield "minus the absolute value", wrapped("-abs(_seen[-1])")
     yield "always the first answer", wrapped("_seen[0]")
     yield "always zero", wrapped("0 * _seen[-1]")
