@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from itertools import islice
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -136,4 +138,34 @@ def gathered_warnings(place: str) -> Iterator[None]:
 
 def progress(description: str, total: int, unit: str = "image") -> tqdm:
     """A bar that shows only if the work lasts. TQDM_DISABLE=1 hides it."""
-    return tqdm(desc=description, total=total, unit=unit, delay=2, leave=False, mininterval=0.5)
+    bar = _CellBar if _watched_request() else tqdm
+    return bar(desc=description, total=total, unit=unit, delay=2, leave=False, mininterval=0.5, miniters=1)
+
+
+class _CellBar(tqdm):
+    """Jupyter cannot erase a line of standard error, so all the bars of a cell take turns in one output of it."""
+
+    _request_with_output: str | None = None
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        """tqdm calls this to draw the bar, and with an empty `msg` to clear it."""
+        request = _watched_request()
+        publish = _shell().display_pub.publish
+        output = {"display_id": f"progress-{request}"}
+        if request != _CellBar._request_with_output:
+            _CellBar._request_with_output = request
+            publish({}, transient=output)  # empty, since within a widget an output is never updated
+        publish({} if msg == "" else {"text/plain": str(self)}, transient=output, update=True)
+
+
+def _watched_request() -> str | None:
+    """The name of what a Jupyter kernel is running for a person. A program, such as papermill, allows no input."""
+    shell = _shell()
+    request = shell.get_parent() if hasattr(shell, "get_parent") else None
+    if request and request["content"].get("allow_stdin", True):
+        return request["header"]["msg_id"]
+    return None
+
+
+def _shell() -> Any:
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
