@@ -28,6 +28,7 @@ from helpers.network.reuse import N_SAMPLES, architecture
 
 FORMAT, VERSION = "conceptbook activations", 1
 SPARE_BYTES = 10**9  # left free on the disk
+ANNOUNCED_BYTES = 10**9  # a store that may grow by more says so
 TEMPORARY = "conceptbook-temporary-"  # how the folder of a store that lasts for one call is named
 
 
@@ -246,7 +247,7 @@ class Store:
         sizes = f"up to {_size(needed)} for {self._n_left:,} images, and {_size(free)} is free"
         if needed + min(needed, SPARE_BYTES) > free:
             self._give_up(f"they need {sizes}")
-        elif not self._root.parent.name.startswith(TEMPORARY):
+        elif needed > ANNOUNCED_BYTES and not self._root.parent.name.startswith(TEMPORARY):
             print(f"Keeping activations on disk: {sizes}.", file=sys.stderr)
 
     def _write(self, path: Path, *parts: bytes | memoryview) -> None:

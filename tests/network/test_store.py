@@ -51,7 +51,12 @@ def files(folder):
     return sorted(path for path in folder.glob("activations/*/*") if path.name != "witness")
 
 
-def test_a_second_question_runs_only_what_is_new(passes, job, tmp_path, capsys):
+def test_a_small_store_says_nothing(passes, job, capsys):
+    assert passes(job) == N_IMAGES and "on disk" not in capsys.readouterr().err
+
+
+def test_a_second_question_runs_only_what_is_new(passes, job, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("helpers.network.store.ANNOUNCED_BYTES", 0)
     assert passes(job) == N_IMAGES
     size = sum(path.stat().st_size - 4 for path in files(tmp_path))
     assert f"up to {size / 1e6:.3g} MB for {N_IMAGES} images" in capsys.readouterr().err
