@@ -76,8 +76,7 @@ class Run:
         alt: what it shows, for a reader who cannot see it.
         note: the words under it, if its data are not the notebook's images, such as "Recorded on real photos".
         """
-        if note := self._note if note is None else note:
-            figure.text(1, 0, note, ha="right", va="top", fontsize=10, color="0.3", style="italic", parse_math=False)
+        _set_note(figure, self._note if note is None else note)
         picture = io.BytesIO()
         if any(ax.images for ax in figure.axes):  # as PNG, photos make a notebook several times larger
             kind = "jpeg"
@@ -114,6 +113,15 @@ class Run:
         return self._folder
 
 
+def _set_note(figure: Figure, note: str) -> None:
+    """Write under a figure, in place of any note from an earlier showing."""
+    for earlier in [text for text in figure.texts if text.get_gid() == "note"]:
+        earlier.remove()
+    if note:
+        look: dict[str, Any] = {"fontsize": 10, "color": "0.3", "style": "italic"}
+        figure.text(1, 0, note, gid="note", ha="right", va="top", parse_math=False, **look)
+
+
 class _WrongAnswer(AssertionError):
     def _render_traceback_(self) -> list[str]:
         """IPython shows this in place of the traceback, which would only bury the hint."""
@@ -130,9 +138,7 @@ def check(answer: Any, expected: Any, hint: str, tolerance: float = 1e-3) -> Non
         try:
             answer = answer()
         except Exception as error:
-            line = traceback.extract_tb(error.__traceback__)[-1].line
-            problem = "".join(traceback.format_exception_only(error)).strip()
-            raise _WrongAnswer(f"Not quite: your code raised {problem}\n    {line}\n Hint: {hint}") from error
+            raise _WrongAnswer(f"Not quite: your code raised {_described(error)}\n Hint: {hint}") from error
     several = isinstance(answer, list) and isinstance(expected, list) and len(answer) == len(expected)
     cases = list(zip(answer, expected, strict=True)) if several else [(answer, expected)]
     for i, (given, wanted) in enumerate(cases):
@@ -142,6 +148,15 @@ def check(answer: Any, expected: Any, hint: str, tolerance: float = 1e-3) -> Non
             which = f"case {i + 1} of {len(cases)}" if several else "that"
             raise _WrongAnswer(f"Not quite: {which} gave {given!s}. Hint: {hint}")
     print("Correct.")
+
+
+def _described(error: Exception) -> str:
+    """The error and the student's last line, since it is often raised deep within a library."""
+    problem = "".join(traceback.format_exception_only(error)).strip()
+    steps = list(traceback.walk_tb(error.__traceback__))[1:]  # the first is `check` itself
+    own = [(frame, line) for frame, line in steps if frame.f_globals is steps[0][0].f_globals]
+    lines = [f"    {step.line}" for step in traceback.StackSummary.extract(iter(own[-1:])) if step.line]
+    return "\n".join([problem, *lines])
 
 
 def _agrees(given: Any, wanted: Any, tolerance: float) -> bool:

@@ -1,6 +1,7 @@
 """helpers.notebook, which the lessons save and check with."""
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -19,6 +20,53 @@ def own_look():
 def test_a_wrong_answer_gets_the_hint(answer):
     with pytest.raises(AssertionError, match="Hint: halve it"):
         notebook.check(answer, 0.5, "halve it")
+
+
+def test_an_answer_that_raises_gets_the_hint_and_the_students_own_line():
+    def halved(x):
+        return np.linalg.norm(x, axis=3)
+
+    with pytest.raises(AssertionError, match=r"(?s)raised .*AxisError.*\n    return np.linalg.norm.*Hint: halve it"):
+        notebook.check(lambda: [halved(np.ones(2))], [0.5], "halve it")
+
+
+def test_a_function_is_marked_by_what_it_returns(capsys):
+    notebook.check(lambda: [0.5, 1], [0.5, 1], "")
+    assert capsys.readouterr().out == "Correct.\n"
+    with pytest.raises(AssertionError, match="case 2 of 2 gave 2"):
+        notebook.check(lambda: [0.5, 2], [0.5, 1], "")
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    """The data and the metadata of each output."""
+    outputs = []
+    monkeypatch.setattr(notebook, "display", lambda image: outputs.append(image._repr_mimebundle_()))
+    return outputs
+
+
+@pytest.mark.parametrize(("draw", "kind"), [(plt.plot, "image/png"), (plt.imshow, "image/jpeg")])
+def test_a_figure_is_shown_once_with_its_alt_text(shown, tmp_path, draw, kind):
+    plt.close("all")
+    draw(np.eye(2))
+    notebook.Run(tmp_path).figure("eye", plt.gcf(), "Two ones.")
+    [(data, metadata)] = shown
+    assert list(data) == [kind] and metadata == {kind: {"alt": "Two ones."}} and not plt.get_fignums()
+    assert sorted(path.name for path in tmp_path.glob("figures/*")) == ["eye.pdf", "eye.png"]
+
+
+def test_a_figure_has_one_note_however_often_it_is_shown(shown):
+    def words_after(run, **options):
+        run.show(figure, "Nothing.", **options)
+        return [text.get_text() for text in figure.texts]
+
+    figure = plt.figure(figsize=(1, 1))
+    figure.suptitle("Title")
+    synthetic = notebook.Run(None, synthetic=True)
+    assert words_after(synthetic) == words_after(synthetic) == ["Title", "Synthetic images"]
+    assert words_after(synthetic, note="Simulated") == ["Title", "Simulated"]
+    assert words_after(synthetic, note="") == words_after(notebook.Run(None)) == ["Title"]
+    assert shown[0] == shown[1] != shown[2] != shown[3]  # so the note is within the picture
 
 
 def test_a_cell_may_be_run_again_until_the_run_is_finished(tmp_path):

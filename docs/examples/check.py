@@ -10,4 +10,7 @@ def unit(v):  # a student's answer
 
 
 cases = [np.array([3, 4]), np.array([-5, 12])]
-check([unit(v) for v in cases], [[0.6, 0.8], [-0.385, 0.923]], "Divide by the length.")  # prints "Correct."
+expected = [[0.6, 0.8], [-0.385, 0.923]]
+
+# With `lambda`, an answer that raises an error gets the hint too.
+check(lambda: [unit(v) for v in cases], expected, "Divide by the length.")  # prints "Correct."
