@@ -105,17 +105,22 @@ def _closest_path(path: Path) -> Path | None:
     return entries[close[0]] if close else None
 
 
+def searched(path: Path) -> str:
+    """Where a relative path was looked for, with a leading space. In Jupyter, that is the notebook's folder."""
+    return "" if path.is_absolute() else f" in the working folder {Path.cwd()}"
+
+
 def check_file(path: Path, what: str) -> None:
     """`what` is such as "a saved CAV"."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Give the file of {what}.")
     if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist.{suggest_path(path)}")
+        raise FileNotFoundError(f"{path} does not exist{searched(path)}.{suggest_path(path)}")
 
 
 def check_folder(path: Path, what: str) -> None:
     if not path.exists():
-        raise FileNotFoundError(f"{path} does not exist.{suggest_path(path)}")
+        raise FileNotFoundError(f"{path} does not exist{searched(path)}.{suggest_path(path)}")
     if not path.is_dir():
         raise NotADirectoryError(f"{path} is a file. Give the folder of {what}.")
 

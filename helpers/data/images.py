@@ -16,7 +16,7 @@ from PIL import Image
 
 from helpers.base.digests import digest_of_facts
 from helpers.base.files import StrPath, data_root
-from helpers.base.messages import check_folder, check_limit, progress, suggest_path
+from helpers.base.messages import check_folder, check_limit, progress, searched, suggest_path
 from helpers.base.threads import workers
 from helpers.data import decoding, synthetic
 from helpers.data.tables import readable
@@ -344,7 +344,7 @@ def locate(source: StrPath) -> Path:
         if candidate.exists():
             return candidate
 
-    where = "" if path.is_absolute() else f", here or under the data root {data_root()}"
+    where = "" if path.is_absolute() else f"{searched(path)}, or under the data root {data_root()}"
     if re.search(r"[*?]", path.name):
         hint = " Patterns are not expanded: give the folder, or a list of its files."
     else:

@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 
+from helpers.base.messages import searched
 from helpers.network.erasure import restore
 from helpers.network.hooks import SCRIPTED, forget_caches
 
@@ -32,7 +33,7 @@ _USUAL = re.compile(r"((state_dict|model_state_dict|model)/)*(module\.|model\.)*
 def read_weights(path: Path) -> State:
     """Every tensor in the file. One in nested dicts is named for the way to it, as in "state_dict/fc.weight"."""
     if not path.is_file():
-        raise FileNotFoundError(f"The weights file {path} does not exist.")
+        raise FileNotFoundError(f"The weights file {path} does not exist{searched(path)}.")
     try:
         content = load_file(path) if path.suffix.lower() == ".safetensors" else _unpickle(path)
     except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, LookupError, zipfile.BadZipFile) as error:

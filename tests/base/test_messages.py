@@ -79,6 +79,14 @@ def test_images_with_no_group_are_counted():
     assert len(set(found.groups[found.contrasts[0].members])) == 9 and "gives None for 4 images" in notices[0]
 
 
+@pytest.mark.parametrize(
+    "load", [load_images, load_concepts, helpers.CAV.load, lambda path: helpers.load_model(toys.cnn(), weights=path)]
+)
+def test_a_relative_path_that_is_missing_names_the_folder_that_was_searched(load):
+    with pytest.raises(FileNotFoundError, match=re.escape(f"does not exist in the working folder {Path.cwd()}")):
+        load("mine/missing")
+
+
 def test_a_name_that_the_font_lacks_is_named():
     with matplotlib.rc_context({"font.family": ["DejaVu Sans"]}):
         with pytest.warns(UserWarning, match="font lacks letters of '条纹'.*font.family"):
