@@ -17,7 +17,9 @@ import yaml
 from IPython.core.interactiveshell import InteractiveShell
 
 from helpers.notebook import check
-from helpers.runner.catalog import notebooks
+from helpers.runner.catalog import find_notebook, notebooks
+from helpers.runner.course import without_solution
+from tests.lessons.names import assigned, needed
 from tests.lessons.variants import mistakes
 from tools.previews import tagged
 
@@ -67,6 +69,50 @@ def test_checks_accept_other_right_answers(notebook):
         assert answers["right"]
         for body in answers["right"]:
             exec(f"{with_body(solution, body)}\n{checks}", dict(scope))
+
+
+@every_notebook
+def test_a_blank_or_an_answer_that_raises_gets_the_hint(notebook):
+    scope, found = exercises(notebook)
+    for solution, checks, _ in found:
+        with pytest.raises(AssertionError, match="Not answered yet. Hint: ."):
+            exec(f"{without_solution(solution)}\n{checks}", dict(scope))
+        with pytest.raises(AssertionError, match="(?s)raised ZeroDivisionError.* Hint: ."):  # so it needs its lambda
+            exec(f"{with_body(solution, '1 / 0')}\n{checks}", dict(scope))
+
+
+def split_code(content):
+    """The code cells of the exercises, and those of the lesson itself."""
+    code = [cell for cell in content.cells if cell.cell_type == "code"]
+    own = [cell for cell in code if {"exercise", "check", "solution"} & set(cell.metadata.get("tags", []))]
+    return own, [cell for cell in code if cell not in own]
+
+
+@every_notebook
+def test_the_lesson_reads_no_name_that_an_exercise_sets(notebook):
+    """So it runs with the exercises blank, and they overwrite nothing of its own."""
+    own, lesson = split_code(nbformat.read(notebook.path, 4))
+    set_by_exercises = {name for cell in own for name in assigned(cell.source)}
+    assert {name for cell in lesson for name in needed(cell.source)} & set_by_exercises == set()
+
+
+@every_notebook
+def test_the_exercises_are_not_all_at_the_end(notebook):
+    content = nbformat.read(notebook.path, 4)
+    own, lesson = split_code(content)
+    last = [cell for cell in lesson if cell not in tagged(content, "own-concept")][-1]
+    assert content.cells.index(own[0]) < content.cells.index(last)
+
+
+@pytest.mark.parametrize("notebook", [find_notebook(x) for x in ("00", "04", "11")], ids=lambda notebook: notebook.name)
+def test_students_make_a_concept_of_their_own(notebook):
+    content = nbformat.read(notebook.path, 4)
+    own = tagged(content, "own-concept")
+    assert own
+    for cell in own:
+        place = content.cells.index(cell)
+        assert cell.cell_type == "code" and content.cells[place - 1].cell_type == "markdown"
+        assert any(later in tagged(content, "solution") for later in content.cells[place + 1 : place + 3])
 
 
 def shape(node):
