@@ -18,6 +18,7 @@ from helpers.plots.style import legend, literal
 
 _ALPHA = 0.05  # the level of the classic test
 _METHODS = {"fastcav": "FastCAV", "svm": "SVM-CAV"}
+_PAGE_WIDTH = 10  # inches of panels that can stand side by side and still be read
 _LEAST_BAR = 0.02  # a lower score would draw nothing visible, so it gets a thick line
 VERDICT_COLOURS = {"relies": "#c45000", "opposes": "#0173b2", "negligible": "#027a5a", "unclear": "#707070"}
 
@@ -28,16 +29,20 @@ def scores(table: pd.DataFrame) -> Figure:
     methods = list(table.method.unique())
     layers = list(table.layer.unique())
     colours = _colours(table.concept)
-    panel_width = max(3.6, 0.24 * len(layers) * (len(colours) + 1))
-    figure, axes = _panels(len(targets), len(methods), (panel_width, 2.5), sharey=True)
+    panel_width = max(3.6, 0.2 * len(layers) * (len(colours) + 1))
+    n_columns = len(methods) if panel_width * len(methods) <= _PAGE_WIDTH else 1
+    n_rows = len(targets) * len(methods) // n_columns
+    figure, axes = _panels(n_rows, n_columns, (panel_width, 2.5), sharex=True, sharey=True)
+    panels = axes.reshape(len(targets), len(methods))
 
     for (target, method), part in table.groupby(["target", "method"], sort=False):
-        ax = axes[targets.index(target), methods.index(method)]
+        ax = panels[targets.index(target), methods.index(method)]
         for row, x in zip(part.itertuples(), _bar_centres(part, layers, list(colours)), strict=True):
             _score_bar(ax, row, x, width=0.8 / len(colours), colour=colours[row.concept])
         ax.axhline(0.5, color="0.3", ls=":", lw=1)
         ax.set(title=literal(f"{target}: {_METHODS.get(str(method), method)}"), ylim=(0, 1.1))
         _layer_axis(ax, layers)
+        ax.label_outer()
     figure.supylabel("TCAV score (mean ± SD)", fontsize="medium")
 
     extra = {}

@@ -60,3 +60,11 @@ def test_a_score_of_zero_leaves_a_mark_in_its_colour():
 def test_a_texture_keeps_its_colour_beside_colour_concepts():
     alone, mixed = (plots.scores(table(concept=x)).legends[0] for x in (["striped", "z"], ["blue", "striped"]))
     assert alone.legend_handles[0].get_facecolor() == mixed.legend_handles[1].get_facecolor()
+
+
+@pytest.mark.parametrize(("n_layers", "shape"), [(3, (1, 2)), (10, (2, 1))])
+def test_the_methods_panels_are_stacked_when_they_are_wide(n_layers, shape):
+    parts = [table(layer=f"layer {i}", method=method) for method in ("fastcav", "svm") for i in range(n_layers)]
+    figure = plots.scores(pd.concat(parts))
+    assert figure.axes[0].get_gridspec().get_geometry() == shape
+    assert [ax.get_title() for ax in figure.axes] == ["t: FastCAV", "t: SVM-CAV"]
