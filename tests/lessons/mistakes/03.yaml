@@ -19,4 +19,6 @@ measured_accuracy:
     - return prevalence * sensitivity + (1 - prevalence) * specificity  # the true accuracy on random X-rays
   right:
     - return 0.5 + (1 - prevalence) * (sensitivity + specificity - 1) / 2
-  harmless: [swap sensitivity and specificity]  # the answer depends on their sum alone
+  harmless:
+    - swap sensitivity and specificity  # the answer depends on their sum alone
+    - absolute value  # it cannot be negative
