@@ -1,10 +1,3 @@
-learned_from:
-  wrong:
-    - return np.argmax(accuracy >= threshold)  # the first crossing
-    - return (accuracy < threshold).sum()
-    - return max([0, *np.flatnonzero(accuracy < threshold)])  # one epoch early
-  right:
-    - return next(t for t in range(len(accuracy) + 1) if all(accuracy[t:] >= threshold))
 error_removed:
   wrong:
     - return accuracy[:, -1] - accuracy[:, 0]
@@ -12,12 +5,11 @@ error_removed:
     - return (1 - accuracy[:, -1]) / (1 - accuracy[:, 0])  # the share that is left
   right:
     - return np.array([1 - (1 - row[-1]) / (1 - row[0]) for row in accuracy])
-error_of_change:
+learned_from:
   wrong:
-    - return np.hypot(stats.sem(before), stats.sem(after))  # as if the pictures were different ones
-    - return (after - before).std()
-    - return stats.sem(after) - stats.sem(before)
+    - return np.argmax(accuracy >= threshold)  # the first crossing
+    - return (accuracy < threshold).sum()
+    - return max([0, *np.flatnonzero(accuracy < threshold)])  # one epoch early
   right:
-    - return stats.sem(after - before)
-    - return np.sqrt(np.var(after - before) / len(after))
-  harmless: [swap before and after]
+    - return next(t for t in range(len(accuracy) + 1) if all(accuracy[t:] >= threshold))
+  harmless: [absolute value]  # the answer cannot be negative
