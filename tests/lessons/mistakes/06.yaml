@@ -1,4 +1,5 @@
 images_needed:
+  harmless: [absolute value]
   wrong:
     - return noise / (signal * wanted)  # no noise in the denominator
     - return noise / signal * wanted / (1 - wanted)
@@ -6,6 +7,7 @@ images_needed:
   right:
     - return (noise / wanted - noise) / signal
 cav_variance:
+  harmless: [absolute value]
   wrong:
     - |  # one pooled mean
       error = (concept_noise + random_noise) / (n_concept + n_random)
