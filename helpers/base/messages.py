@@ -144,7 +144,10 @@ def gathered_warnings(place: str) -> Iterator[None]:
 def progress(description: str, total: int, unit: str = "image") -> tqdm:
     """A bar that shows only if the work lasts. TQDM_DISABLE=1 hides it."""
     bar = _CellBar if _watched_request() else tqdm
-    return bar(desc=description, total=total, unit=unit, delay=2, leave=False, mininterval=0.5, miniters=1)
+    line = 0 if _kernel_shell() else None  # a notebook cannot move up a line, so there nested bars share one
+    return bar(
+        desc=description, total=total, unit=unit, position=line, delay=2, leave=False, mininterval=0.5, miniters=1
+    )
 
 
 class _CellBar(tqdm):
@@ -155,7 +158,7 @@ class _CellBar(tqdm):
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         """tqdm calls this to draw the bar, and with an empty `msg` to clear it."""
         request = _watched_request()
-        publish = _shell().display_pub.publish
+        publish = _kernel_shell().display_pub.publish
         output = {"display_id": f"progress-{request}"}
         if request != _CellBar._request_with_output:
             _CellBar._request_with_output = request
@@ -165,12 +168,13 @@ class _CellBar(tqdm):
 
 def _watched_request() -> str | None:
     """The name of what a Jupyter kernel is running for a person. A program, such as papermill, allows no input."""
-    shell = _shell()
-    request = shell.get_parent() if hasattr(shell, "get_parent") else None
+    shell = _kernel_shell()
+    request = shell.get_parent() if shell else None
     if request and request["content"].get("allow_stdin", True):
         return request["header"]["msg_id"]
     return None
 
 
-def _shell() -> Any:
-    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+def _kernel_shell() -> Any:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return shell if hasattr(shell, "get_parent") else None

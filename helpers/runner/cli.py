@@ -117,7 +117,7 @@ def _run(options: argparse.Namespace) -> int:
     name = f"{notebook.name}-{Path(options.preset).stem}-{datetime.now():%Y%m%d-%H%M%S}"
     out = options.out or new_folder(Path("runs", name))
     print(f"Running {notebook.name} into {out}", flush=True)
-    folder = run_notebook(notebook, options.preset, parameters, out, options.overwrite)
+    folder = run_notebook(notebook, options.preset, parameters, out, options.overwrite, manual=True)
 
     record = read_run(folder / "run.json")
     if record["status"] != "completed":

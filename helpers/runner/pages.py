@@ -28,21 +28,23 @@ from helpers.base.files import write_bytes
 _POLICY = "default-src 'self' file: data: blob: 'unsafe-inline' 'unsafe-eval'"
 _STYLE = """
 body { font: 16px/1.55 system-ui, sans-serif; color: #222; background: #fff; overflow-wrap: break-word }
+:root { color-scheme: light dark } img { background: #fff }
 main { max-width: 60rem; margin: 2rem auto; padding: 0 1rem } h1, h2, h3 { line-height: 1.25 } h2 { margin-top: 2.2rem }
 img { max-width: 100%; height: auto } code, pre { font: 13px/1.4 ui-monospace, Menlo, Consolas, monospace }
-pre { margin: 0; padding: .6rem; overflow-x: auto } .highlight, .text > pre { margin: .8rem 0; background: #f6f7f8 }
-:not(pre) > code { font-size: .875em; background: #f1f2f4; padding: 0 .2em } .stderr, .error { background: #fdf0ee }
+pre { margin: 0; padding: .6rem; overflow-x: auto } .highlight, .text > pre { margin: .8rem 0; background: #8881 }
+:not(pre) > code { font-size: .875em; background: #8882; padding: 0 .2em } .stderr, .error { background: #e5533c1a }
 .output { margin: .8rem 0; overflow-x: auto } .text table { display: block; overflow-x: auto }
 table { border-collapse: collapse; border: 0; font-size: 14px } .dataframe td, .dataframe th { text-align: right }
-th, td { border: 0; border-bottom: 1px solid #ddd; padding: .25rem .6rem; text-align: left; vertical-align: top }
-details { margin: .8rem 0 } summary { color: #555; font-size: 14px; cursor: pointer }
-blockquote { margin: 1rem 0; padding: .1rem 1rem; border-left: 4px solid #0173b2; background: #f2f7fb }
+th, td { border: 0; border-bottom: 1px solid #8885; padding: .25rem .6rem; text-align: left; vertical-align: top }
+details { margin: .8rem 0 } summary { opacity: .75; font-size: 14px; cursor: pointer }
+blockquote { margin: 1rem 0; padding: .1rem 1rem; border-left: 4px solid #0173b2; background: #0173b214 }
 math { font-family: "Latin Modern Math", "STIX Two Math", "Cambria Math", "DejaVu Math TeX Gyre", math }
 [mathvariant^=bold] { font-weight: bold }
 .equation { display: block; margin: .6rem 0; padding: .4rem 0; overflow: auto hidden }
 mtd { padding: .2em .3em } mtd[columnalign=left] { text-align: left; text-align: -webkit-left }
 mtd[columnalign=right] { text-align: right; text-align: -webkit-right }
 """
+_DARK_STYLE = "body { color: #e2e4e7; background: #16181b } .highlight { background: #8882 }"
 _PICTURES = ("image/svg+xml", "image/png", "image/jpeg", "image/gif")
 
 
@@ -56,10 +58,14 @@ def write_markdown_page(text: str, page: Path) -> None:
 
 
 def _write(page: Path, parts: list[str]) -> None:
+    light_code = HtmlFormatter().get_style_defs(".highlight")
+    dark_code = HtmlFormatter(style="github-dark").get_style_defs(".highlight")
     lines = [
         '<!doctype html><html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">',
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><title>{escape(page.stem)}</title>',
-        f"<style>{HtmlFormatter().get_style_defs('.highlight')}{_STYLE}</style><main>",
+        f'<style media="not all and (prefers-color-scheme: dark)">{light_code}</style>',
+        f'<style media="(prefers-color-scheme: dark)">{dark_code}</style>',
+        f"<style>{_STYLE}@media (prefers-color-scheme: dark) {{ {_DARK_STYLE} }}</style><main>",
         *parts,
         "</main></html>\n",
     ]
@@ -79,11 +85,13 @@ def cell_html(cell: NotebookNode, was_run: bool = False) -> str:
         source = f"<pre>{escape(cell.source)}</pre>"
     if label := _label_if_folded(cell, was_run):
         source = folded(label, source)
+    return source + outputs_html(cell)
 
+
+def outputs_html(cell: NotebookNode) -> str:
     if cell.get("outputs"):
         cell, _ = CoalesceStreamsPreprocessor().preprocess_cell(cell, {}, 0)  # a progress bar leaves only its last line
-    outputs = [f'<div class="output">{_output_html(output)}</div>' for output in cell.get("outputs", [])]
-    return source + "".join(outputs)
+    return "".join(f'<div class="output">{_output_html(output)}</div>' for output in cell.get("outputs", []))
 
 
 def code_html(code: str) -> str:
@@ -126,8 +134,14 @@ def _output_html(output: NotebookNode) -> str:
         if kind in forms:
             return _markdown_html(forms[kind])
     if address := _picture_address(forms):
-        return f'<img src="{address}" alt="A figure that the code above drew">'
+        return f'<img src="{address}" alt="{escape(_alt_text(output))}">'
     return f"<pre>{ansi2html(forms.get('text/plain', ''))}</pre>"
+
+
+def _alt_text(output: NotebookNode) -> str:
+    """`Run.show` leaves it where IPython's `Image` does."""
+    given = [output.metadata.get(kind, {}).get("alt") for kind in _PICTURES]
+    return str(next(filter(None, given), "A figure that the code above drew"))
 
 
 def _with_attachments(html: str, attachments: dict[str, dict[str, str]]) -> str:

@@ -15,6 +15,7 @@ from helpers.base.files import check_format, write_json
 RUN_FORMAT = "conceptbook run"
 SWEEP_FORMAT = "conceptbook sweep"
 VERSION = 2  # of both
+MANUAL = "manual"  # the subfolder of a run with the pages that its own page links to
 
 # In version 1, a parameter of these lessons was recorded under an older name, or under both.
 _OLDER_NAMES = {
@@ -139,6 +140,6 @@ def _outputs(folder: Path, notebook: str) -> list[str]:
     """The files that lie where a run of this notebook puts its own, as paths from the run's folder."""
     name = Path(notebook).name
     paths = [folder / "data.json", folder / f"{name}.ipynb", folder / f"{name}.html"]
-    for subfolder in ("figures", "tables", "results"):
+    for subfolder in ("figures", "tables", "results", MANUAL):
         paths += sorted((folder / subfolder).rglob("*"))
     return [path.relative_to(folder).as_posix() for path in paths if path.is_file()]

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import nbformat
 import papermill
@@ -23,28 +24,40 @@ from helpers.base.provenance import environment
 from helpers.runner import records
 from helpers.runner.catalog import WRITER, Notebook
 from helpers.runner.links import without_dead_links
+from helpers.runner.manual import with_links_into, write_manual
 from helpers.runner.pages import tags_of, write_notebook_page
 from helpers.runner.parameters import OUTPUT
 
 REPORT_EVERY = 30  # seconds between two lines on the same progress bar
 _NOTE_TAG = "changed-settings"
 _NOTE = "**This run changed the settings below,** so its outputs may differ from what the text describes."
+_NOTE_ON_PREVIEW = "The picture and the answer that follow are from our recorded runs, and **not from this run.**"
+# What tqdm writes to draw a bar, and to clear it.
+_BAR = re.compile(r"\r[^\r\n]*\| \d+/\d+ \[[^\]\r\n]*\] *|\r *(?=\r|\Z)")
 
 
 def run_notebook(
-    notebook: Notebook, preset: str, parameters: dict[str, Any], out: Path, overwrite: bool = False
+    notebook: Notebook,
+    preset: str,
+    parameters: dict[str, Any],
+    out: Path,
+    overwrite: bool = False,
+    manual: bool = False,
 ) -> Path:
-    """The folder that holds the new run, however it ended. That is `out`, unless it failed to replace a run there."""
+    """The folder that holds the new run, however it ended. That is `out`, unless it failed to replace a run there.
+
+    manual: add the pages that a lesson links to. They take megabytes, so the many runs of a sweep go without.
+    """
     _check_folder(out, notebook, overwrite)  # first, so that not even a lock is left in a folder that is refused
     with locked(out, WRITER):
         _check_folder(out, notebook, overwrite)
         if _is_empty(out):
-            _execute(notebook, preset, parameters, out)
+            _execute(notebook, preset, parameters, out, manual)
             return out
 
         # The earlier run stays whole until the new one has completed.
         attempt = new_folder(out / "attempt")
-        if _execute(notebook, preset, parameters, attempt) != "completed":
+        if _execute(notebook, preset, parameters, attempt, manual) != "completed":
             return attempt
         records.move_run(attempt, out)
         return out
@@ -95,7 +108,7 @@ def _holds_a_run(out: Path, notebook: Notebook) -> bool:
 # Running
 
 
-def _execute(notebook: Notebook, preset: str, parameters: dict[str, Any], folder: Path) -> str:
+def _execute(notebook: Notebook, preset: str, parameters: dict[str, Any], folder: Path, manual: bool) -> str:
     """Fill an empty folder, and return the run's status. run.json is written last, however the run ends."""
     for name in ("figures", "tables"):
         make_folder(folder / name)
@@ -124,7 +137,7 @@ def _execute(notebook: Notebook, preset: str, parameters: dict[str, Any], folder
 
     try:
         if executed.exists():
-            present(notebook, parameters, executed)
+            present(notebook, parameters, executed, manual)
     finally:
         records.write_run(folder, record)
     return record["status"]
@@ -210,26 +223,51 @@ def _is_own_code(cell: dict[str, Any]) -> bool:
 # What the reader gets
 
 
-def present(notebook: Notebook, parameters: dict[str, Any], executed: Path) -> None:
+def present(notebook: Notebook, parameters: dict[str, Any], executed: Path, manual: bool = False) -> None:
     """Make the executed notebook fit to be read wherever its folder is sent, and write its page."""
     content = nbformat.read(executed, as_version=4)
     _drop_cells(content, _NOTE_TAG)  # that of an earlier run, if its notebook is being run again
+    if manual:
+        _link_to_manual(content, executed.with_suffix(".html"))
     for cell in content.cells:
         if cell.cell_type == "markdown":
             cell.source = without_dead_links(cell.source, executed.parent)
+        elif cell.cell_type == "code":
+            _drop_bars(cell)
 
     # A lesson's text describes our defaults, even if they were edited in a copy of it.
     declared = notebook.parameters | notebook.original.parameters
     changed = {name: value for name, value in parameters.items() if value != declared[name].default}
     if changed:
-        _drop_cells(content, "preview")  # what the defaults find, which a reader would take for this run's result
         lines = "".join(f"{name} = {value!r}\n" for name, value in changed.items())
-        note = nbformat.v4.new_markdown_cell(f"{_NOTE}\n\n```python\n{lines}```", metadata={"tags": [_NOTE_TAG]})
+        text = f"{_NOTE}\n\n```python\n{lines}```"
+        if any("preview" in tags_of(cell) for cell in content.cells):
+            text += f"\n\n{_NOTE_ON_PREVIEW}"
+        note = nbformat.v4.new_markdown_cell(text, metadata={"tags": [_NOTE_TAG]})
         content.cells.insert(_after_title(content), note)
 
     with atomic(executed) as partial:
         nbformat.write(content, partial)
     write_notebook_page(content, executed.with_suffix(".html"))
+
+
+def _link_to_manual(content: NotebookNode, page: Path) -> None:
+    cells = [cell for cell in content.cells if cell.cell_type == "markdown"]
+    texts = [cell.source for cell in cells]
+    linked = with_links_into(records.MANUAL, texts)
+    if linked != texts:
+        write_manual(page.with_name(records.MANUAL), "this run", quote(page.name))
+    for cell, text in zip(cells, linked, strict=True):
+        cell.source = text
+
+
+def _drop_bars(cell: NotebookNode) -> None:
+    """The log has shown them. Here they would only bury the warnings."""
+    for output in list(cell.outputs):
+        if output.get("name") == "stderr":
+            output.text = _BAR.sub("", output.text)
+            if not output.text:
+                cell.outputs.remove(output)
 
 
 def _drop_cells(content: NotebookNode, tag: str) -> None:

@@ -9,15 +9,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-import nbformat
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from helpers.base.files import PROJECT, check_folder_is_ours, write_bytes, write_csv, write_json
-from helpers.runner.course import lessons_with_manual
 from helpers.runner.links import with_links_to_html
-from helpers.runner.pages import write_markdown_page, write_notebook_page
+from helpers.runner.manual import write_manual
+from helpers.runner.pages import write_markdown_page
 from helpers.scorecard.estimates import Estimate
 from helpers.scorecard.runs import notebook_of
 from helpers.scorecard.verdicts import (
@@ -58,7 +57,6 @@ of the paper's models, the interval also allows for the spread between models. A
 that its claim names: one over concepts says nothing of another seed, and one over seeds nothing of other test
 images. One over both, with only three seeds, may hold the truth just nine times in ten."""
 
-_NOTE = "> This page comes with conceptbook, and does not change with the runs that [the report]({}) judges."
 _COLOURS = {AGREES: "#029e73", DIFFERS: "#d55e00", UNDECIDED: "#8a8a8a"}
 
 
@@ -68,7 +66,7 @@ def write_report(claims: Sequence[Claim], out: Path) -> None:
         out / "report.json", FORMAT, [*out.glob("scorecard.*"), *out.glob("rules.*"), out / "notebooks"]
     )
     write_json(out / "report.json", {"format": FORMAT, "format_version": 1})
-    _write_lessons(out / "notebooks")
+    write_manual(out / "notebooks", "the report", "scorecard.html")
     write_csv(out / "scorecard.csv", as_table(claims))
     write_bytes(out / "scorecard.png", _figure(claims))
     # Beside the project's notebooks, as in the manual, the Markdown links to those. Elsewhere it has its own.
@@ -76,24 +74,6 @@ def write_report(claims: Sequence[Claim], out: Path) -> None:
     for name, page in {"scorecard": scorecard_page, "rules": rules_page}.items():
         write_bytes(out / f"{name}.md", page(claims, out, rendered=has_own_lessons).encode())
         write_markdown_page(with_links_to_html(page(claims, out, rendered=True)), out / f"{name}.html")
-
-
-def _write_lessons(folder: Path) -> None:
-    """Every notebook and the whole manual, since they link to each other."""
-    for name, content in lessons_with_manual().items():
-        path = folder / name
-        note = _NOTE.format("../" * len(Path(name).parts) + "scorecard.html")
-        if path.suffix == ".ipynb":
-            notebook = nbformat.reads(content.decode(), as_version=4)
-            notebook.cells.insert(0, nbformat.v4.new_markdown_cell(note))
-            for cell in notebook.cells:
-                if cell.cell_type == "markdown":
-                    cell.source = with_links_to_html(cell.source)
-            write_notebook_page(notebook, path.with_suffix(".html"))
-        elif path.suffix == ".md":
-            write_markdown_page(f"{note}\n\n{with_links_to_html(content.decode())}", path.with_suffix(".html"))
-        else:
-            write_bytes(path, content)
 
 
 def as_table(claims: Sequence[Claim]) -> pd.DataFrame:

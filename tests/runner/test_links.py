@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from functools import cache
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -12,8 +13,9 @@ from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 
 from helpers.base.files import PROJECT
 from helpers.runner import links, run
-from helpers.runner.catalog import notebooks
+from helpers.runner.catalog import Notebook, notebooks
 from helpers.runner.cli import main
+from helpers.runner.manual import with_links_into
 
 
 @cache
@@ -39,7 +41,9 @@ def anchors(path, on_github):
     headings = [] if path.suffix == ".html" else [x.text for x in parsed(path).find_all(re.compile("^h[1-6]$"))]
     if on_github and path.suffix == ".md":
         headings = [re.sub(r"[^\w -]", "", heading.lower()) for heading in headings]
-    return {heading.replace(" ", "-") for heading in headings} | {x["id"] for x in parsed(path).select("[id]")}
+    found = {heading.replace(" ", "-") for heading in headings} | {x["id"] for x in parsed(path).select("[id]")}
+    cells = json.loads(path.read_bytes())["cells"] if path.suffix == ".ipynb" else []
+    return found | {f"cell-id={cell['id']}" for cell in cells}
 
 
 def dead_links(root, paths=None, on_github=False):
@@ -76,6 +80,20 @@ def test_in_each_folder_of_a_course(tmp_path):
 
 
 def test_in_a_run_folder(tmp_path):
+    """Every lesson's links lead into the manual, whether it is the project's own file or a student's copy."""
+    assert main(["course", str(tmp_path / "course")]) == 0
+    (folder := tmp_path / "run").mkdir()
+    executed = shutil.copy(tmp_path / "course/student/04_tcav.ipynb", folder)
+    run.present(Notebook(Path(executed)), {}, Path(executed), manual=True)
+    assert "manual/docs/glossary.html" in {a["href"] for a in parsed(folder / "04_tcav.html").select("a[href]")}
+    assert dead_links(folder) == []
+    for path in [*PROJECT.glob("notebooks/*.ipynb"), *tmp_path.glob("course/student/*.ipynb")]:
+        texts = ["".join(x["source"]) for x in Notebook(path).content["cells"] if x["cell_type"] == "markdown"]
+        for text in with_links_into("manual", texts):
+            assert links.without_dead_links(text, folder) == text
+
+
+def test_in_the_folder_of_a_sweeps_run(tmp_path):
     for notebook in notebooks():
         (folder := tmp_path / notebook.name).mkdir()
         shutil.copy(notebook.path, folder)  # its committed outputs stand in for a run's

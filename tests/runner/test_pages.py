@@ -82,6 +82,13 @@ def test_hidden_code_is_folded_and_its_output_is_not(tmp_path):
     assert "draw()" in page.details.text and "drawn" in page.text and "drawn" not in page.details.text
 
 
+def test_a_figure_has_the_alt_text_of_its_output(tmp_path):
+    alt = 'Stripes "lead" <b>'
+    described = new_output("display_data", {"image/png": png()}, metadata={"image/png": {"alt": alt}})
+    page = written(tmp_path, new_code_cell(outputs=[described, new_output("display_data", {"image/png": png()})]))
+    assert [image["alt"] for image in page("img")] == [alt, "A figure that the code above drew"]
+
+
 def test_attachments_are_embedded_and_a_missing_one_is_no_error(tmp_path):
     text = '![a "b" & $c$](attachment:my%20plot) ![lost](attachment:lost)'
     shown, lost = written(tmp_path, new_markdown_cell(text, attachments={"my plot": {"image/png": png()}}))("img")
@@ -138,6 +145,20 @@ def test_a_page_shows_a_picture_beside_it_and_links_to_a_heading_with_a_formula(
     assert faults(tab, tmp_path / "page.html") == []
     tab.get_by_text("Down").click()
     expect(tab.locator(":target math")).to_be_in_viewport()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_a_page_follows_the_systems_theme(tmp_path, tab, scheme):
+    def is_dark(selector, part):
+        colour = tab.locator(selector).evaluate(f"x => getComputedStyle(x).{part}")
+        return sum(map(int, re.findall(r"\d+", colour)[:3])) < 3 * 128
+
+    written(tmp_path, new_markdown_cell("Words."), new_code_cell("name"))
+    tab.emulate_media(color_scheme=scheme)
+    tab.goto((tmp_path / "page.html").as_uri())
+    assert is_dark("body", "backgroundColor") == (scheme == "dark")
+    assert is_dark("p", "color") == is_dark(".highlight .n", "color") == (scheme == "light")
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ import nbformat
 import papermill
 import pytest
 from bs4 import BeautifulSoup
-from nbformat.v4 import new_code_cell, new_markdown_cell
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 
 from helpers.runner import catalog, run
 from helpers.runner.catalog import Notebook
@@ -25,10 +25,10 @@ output_dir: str | None = None
 """
 BODY = """\
 import os, pathlib, sys, time
-import tqdm
-import helpers.base.files
+from helpers.base.messages import progress
 print(name)
-for _ in tqdm.trange(3, desc="Fitting", disable=False):
+with progress("Fitting", 3) as bar:
+    bar.refresh()
     pathlib.Path(output_dir, "tables/summary.csv").write_text(f"score\\n0.75{len(name)}\\n")
 assert name != "fail", "as asked"
 if name == "die":
@@ -66,6 +66,7 @@ def test_a_run_folder_and_how_it_is_replaced(capsys):
     assert (first["status"], first["format_version"], first["parameters"]["name"]) == ("completed", 2, text)
     outputs = nbformat.read("out/toy.ipynb", 4).cells[-1].outputs
     assert "".join(output.text for output in outputs if output.name == "stdout") == text + "\n"
+    assert "Fitting" not in str(outputs)
     assert "<script>x" not in Path("out/toy.html").read_text(encoding="utf-8")
 
     assert main(command) == 2
@@ -96,6 +97,13 @@ def test_a_run_that_stops_short_has_failed(toy, capsys, name, error):
     failed = record("-run{seed}{")
     assert failed["status"] == "failed" and error in failed["error"] and error in capsys.readouterr().err
     assert {"{name}.ipynb", "{name}.html"} < visible("-run{seed}{") and len(list(Path().iterdir())) == 2
+
+
+def test_a_students_copy_runs_past_a_wrong_answer_and_then_fails():
+    check = new_code_cell("assert False, 'Not quite'", metadata={"tags": ["check", "raises-exception"]})
+    toys.write("toy.ipynb", PARAMETERS, "print('went', 'on')", [check])
+    assert main(["run", "toy.ipynb", "--out", "out"]) == 1
+    assert "Not quite" in record()["error"] and "went on" in Path("out/toy.html").read_text("utf-8")
 
 
 def test_a_run_whose_summary_is_empty_has_succeeded():
@@ -157,7 +165,7 @@ def test_each_bar_of_a_long_cell_is_reported_now_and_then(toy, capsys, monkeypat
 def lesson():
     """A toy with a preview and links."""
     text = [
-        new_markdown_cell("The defaults find 64.", metadata={"tags": ["preview"]}),
+        new_markdown_cell("Our runs find 64.", metadata={"tags": ["preview"]}),
         new_markdown_cell(r"See [the limits](../docs/limits.md#sizes), [the tables](tables) and $\frac{1}$."),
     ]
     toys.write("toy.ipynb", "image_size: int = 64\nseed: int = 0", "print(image_size)", text)
@@ -177,28 +185,38 @@ def test_the_page_says_what_changed(lesson):
     page = presented(image_size=32)
     executed = nbformat.read("out/toy.ipynb", 4)
     nbformat.validate(executed)
-    assert "defaults find" not in str(executed) + page.text
     folded = {x.summary.text: x.pre.text for x in page.select("details")}
     assert "image_size = 32" in folded["The settings that this run used"]
     assert "= 64" in folded["The default settings, which the next cell replaces"]
     note = page.select(".text")[1].text
     assert "This run changed" in note and "image_size = 32" in note and "seed" not in note
+    assert "not from this run" in note and "Our runs find" in page.select(".text")[2].text
 
     Path("out/toy.ipynb").replace("toy.ipynb")
     assert "This run changed" not in presented().text
 
 
-def test_a_run_with_the_defaults_keeps_its_preview_and_only_links_that_travel(lesson):
+def test_a_run_with_the_defaults_has_no_note_and_only_links_that_travel(lesson):
     page = presented(image_size=64)
-    assert "defaults find" in page.text and "This run changed" not in page.text
+    assert "Our runs find" in page.text and "This run changed" not in page.text
     assert [link["href"] for link in page.select("a")] == ["tables"] and "the limits (docs/limits.md)" in page.text
     assert "](../" not in Path("out/toy.ipynb").read_text("utf-8")
 
 
-def test_a_copy_with_edited_defaults_loses_the_preview(lesson, home, monkeypatch):
+def test_a_copy_with_edited_defaults_says_so(lesson, home, monkeypatch):
     monkeypatch.setattr(catalog, "PROJECT", home / "project")
     Path("project/notebooks").mkdir(parents=True)
     Path("project/notebooks/toy.ipynb").write_bytes(Path("toy.ipynb").read_bytes())
     Path("toy.ipynb").write_text(Path("toy.ipynb").read_text().replace("int = 64", "int = 8"))
     page = presented()
-    assert "defaults find" not in page.text and "image_size = 8" in page.select(".text")[1].text
+    assert "image_size = 8" in page.select(".text")[1].text
+
+
+def test_the_page_keeps_warnings_and_no_progress_bar(toy):
+    bar = "\rFitting:  33%|███▎      | 1/3 [00:02<00:04,  2.0s/CAV]"
+    content = nbformat.read(toy.path, 4)
+    written = [bar, f"{bar}  UserWarning: few images\n", "\r      ", "\r", f"\r   \r{bar}"]
+    content.cells[-1].outputs = [new_output("stream", name="stderr", text=text) for text in written]
+    nbformat.write(content, "run.ipynb")
+    run.present(toy, {}, Path("run.ipynb"))
+    assert [output.text for output in nbformat.read("run.ipynb", 4).cells[-1].outputs] == ["UserWarning: few images\n"]
