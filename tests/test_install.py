@@ -56,4 +56,4 @@ def test_an_installed_copy_runs_in_an_empty_folder(installed, tmp_path):
     (tmp_path / "small.yaml").write_text(json.dumps(SMALL))
     assert "resnet18" in call(site / "bin/conceptbook", "run", "06", "--preset", "small.yaml", **options)
     call(site / "bin/conceptbook", "init", "mine", **options)
-    assert len(list(tmp_path.glob("mine/*.ipynb"))) == 12 and (tmp_path / "mine/docs/teaching.md").exists()
+    assert len(list(tmp_path.glob("mine/*.ipynb"))) == 12 and (tmp_path / "mine/docs/teaching.ipynb").exists()

@@ -1,4 +1,4 @@
-"""Each widget, and a link to the manual, in one JupyterLab. Screenshots are left in pytest's temporary folder."""
+"""Each widget, the progress bar and a student's copy, in one JupyterLab. Screenshots stay in the temporary folder."""
 
 import json
 import os
@@ -10,10 +10,9 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from nbformat.v4 import new_markdown_cell, new_notebook
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from playwright.sync_api import expect
 
-from helpers.base.files import PROJECT
 from helpers.runner.catalog import notebooks
 from helpers.runner.cli import main
 from tests.browser import browser  # noqa: F401 (a fixture)
@@ -37,7 +36,6 @@ def lab(browser, tmp_path_factory):  # noqa: F811
     tmp_path = tmp_path_factory.getbasetemp()
     folders = ("JUPYTER_RUNTIME_DIR", "JUPYTER_CONFIG_DIR", "JUPYTERLAB_WORKSPACES_DIR")
     environment = os.environ | dict.fromkeys(folders, str(tmp_path / ".jupyter"))
-    environment["JUPYTER_CONFIG_PATH"] = str(PROJECT / "tools/jupyter")  # as in `make lab`
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
     options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
     options += ["--LabApp.news_url=None", "--LabApp.extension_manager=readonly"]
@@ -130,11 +128,49 @@ def test_a_widget_redraws(notebook, open_in_lab, tmp_path):
     assert "Traceback" not in widget.inner_text()
 
 
-def test_a_students_link_opens_the_manual_at_its_section(open_in_lab, tmp_path):
-    assert main(["course", str(tmp_path)]) == 0
-    link = new_markdown_cell("[Follow me](docs/running.md#stored-formats)")
+def write_cells(path, *cells):
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    nbformat.write(new_notebook(cells=[link], metadata=kernel), tmp_path / "student/start.ipynb")
+    nbformat.write(new_notebook(cells=list(cells), metadata=kernel), path)
+
+
+def test_a_students_link_opens_the_manual_rendered_at_its_section(open_in_lab, tmp_path):
+    assert main(["course", str(tmp_path)]) == 0
+    [link] = set(
+        re.findall(r"\((running.ipynb#[^)]*the-command)\)", (tmp_path / "student/docs/glossary.ipynb").read_text())
+    )
+    write_cells(tmp_path / "student/start.ipynb", new_markdown_cell(f"[Follow me](docs/{link})"))
     page = open_in_lab(tmp_path / "student/start.ipynb")
     page.locator("a[href*='/files/']", has_text="Follow me").click()
-    expect(page.locator(".jp-MarkdownViewer h2", has_text="Stored formats")).to_be_in_viewport(timeout=PATIENCE)
+    expect(page.locator(".jp-RenderedMarkdown h2", has_text="The command")).to_be_in_viewport(timeout=PATIENCE)
+    expect(page.locator(".jp-RenderedMarkdown h1", has_text="Running notebooks")).not_to_be_in_viewport()
+    page.screenshot(path=tmp_path / "manual.png")
+
+
+NESTED_BARS = """\
+import pathlib, time, warnings
+from helpers.base.messages import progress
+
+with progress("Outer", 2) as outer:
+    for _ in range(2):
+        with progress("Inner", 10**6) as inner:
+            while not pathlib.Path("enough").exists():
+                time.sleep(0.1)
+                inner.update()
+            warnings.warn("Few images")
+        outer.update()
+"""
+
+
+def test_run_all_passes_a_failed_check_and_shows_one_bar_that_goes_away(open_in_lab, tmp_path):
+    check = new_code_cell("assert False", metadata={"tags": ["check", "raises-exception"]})  # as in a student's copy
+    write_cells(tmp_path / "bars.ipynb", check, new_code_cell(NESTED_BARS), new_code_cell("print('The', 'end')"))
+    page = open_in_lab(tmp_path / "bars.ipynb")
+    page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells').catch(() => {})")
+    outputs = page.locator(".jp-OutputArea").nth(1)
+    expect(outputs).to_contain_text(re.compile(r"Inner.* \d+/1000000"), timeout=PATIENCE)
+    page.screenshot(path=tmp_path / "during.png")
+    assert outputs.locator(".jp-OutputArea-child").count() == 1
+    (tmp_path / "enough").touch()
+    expect(page.locator(".jp-OutputArea").nth(2)).to_contain_text("The end", timeout=PATIENCE)
+    page.screenshot(path=tmp_path / "after.png")
+    assert "Few images" in outputs.inner_text() and not re.search("Inner|Outer", outputs.inner_text())

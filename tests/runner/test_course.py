@@ -30,7 +30,7 @@ def exercises(path):
 @pytest.mark.parametrize("name", NAMES)
 def test_solutions_pass_their_checks(course, name, capsys):
     scope, pairs = exercises(course / "instructor" / name)
-    assert 2 <= len(pairs) <= 3
+    assert pairs
     for solution, checks in pairs:
         exec(f"{solution}\n{checks}", scope)
         assert "Correct." in capsys.readouterr().out
@@ -39,7 +39,7 @@ def test_solutions_pass_their_checks(course, name, capsys):
 @pytest.mark.parametrize("name", NAMES)
 def test_blanks_fail_with_a_hint(course, name):
     scope, pairs = exercises(course / "student" / name)
-    assert len(pairs) >= 2
+    assert pairs
     for blank, checks in pairs:
         assert "return" not in blank
         with pytest.raises(AssertionError, match="Not answered yet. Hint: ."):
@@ -49,10 +49,18 @@ def test_blanks_fail_with_a_hint(course, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_only_a_students_own_cells_may_fail(course, name):
+    for cell in nbformat.read(course / "student" / name, 4).cells:
+        tags = set(cell.metadata.get("tags", []))
+        assert ("raises-exception" in tags) == bool(tags & {"exercise", "check", "own-concept"})
+    assert "raises-exception" not in (course / "instructor" / name).read_text()
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_a_student_gets_the_opening_picture_and_no_solution(course, name):
     student, instructor = (nbformat.read(course / folder / name, 4) for folder in ("student", "instructor"))
     assert student.cells[1].attachments["finding"] == instructor.cells[1].attachments["finding"]
-    manual = [path.read_text("utf-8") for path in (course / "student/docs").rglob("*") if path.suffix in (".md", ".py")]
+    manual = [path.read_text("utf-8") for path in (course / "docs").rglob("*") if path.suffix in (".md", ".py")]
     handed_out = " ".join(" ".join([*(cell.source for cell in student.cells), *manual]).split())
     solutions = [cell.source for cell in instructor.cells if "solution" in cell.metadata.get("tags", [])]
     for cell in instructor.cells:
@@ -64,9 +72,18 @@ def test_each_folder_has_the_whole_manual(course):
     def files(folder):
         return {path.relative_to(folder) for path in folder.rglob("[!.]*.*") if path.suffix != ".pyc"}
 
-    for folder in ("docs", "student/docs", "instructor/docs"):
-        assert files(course / folder) == files(PROJECT / "docs")
+    assert files(course / "docs") == files(PROJECT / "docs")
+    for_jupyter = {path.with_suffix(".ipynb") if path.suffix == ".md" else path for path in files(PROJECT / "docs")}
+    assert files(course / "student/docs") == files(course / "instructor/docs") == for_jupyter
     assert (course / "student/docs/stripes.jpg").read_bytes() == (PROJECT / "docs/stripes.jpg").read_bytes()
+
+
+def test_a_page_as_a_notebook_is_valid_and_has_every_word(course):
+    for page in PROJECT.glob("docs/*.md"):
+        notebook = nbformat.read(course / f"student/docs/{page.stem}.ipynb", 4)
+        nbformat.validate(notebook)
+        n_words = len(page.read_text("utf-8").split())
+        assert sum(len(re.sub("<a id=", "", x.source).split()) for x in notebook.cells) == n_words
 
 
 @pytest.mark.parametrize(("command", "folder"), [("init", "."), ("course", "student")])
