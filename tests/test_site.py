@@ -61,6 +61,13 @@ def test_a_lesson_folds_its_answers_and_hidden_code_but_not_their_figures(tmp_pa
     assert "[![Up](99_why-0.jpg) **99** Why?](99_why.md)" in page.card()
 
 
+def test_the_result_that_a_student_is_to_predict_is_folded(tmp_path):
+    result = new_output("stream", text="It scores 0.9")
+    page = lesson(tmp_path, new_code_cell("mine = spots", outputs=[result], metadata={"tags": ["own-concept"]}))
+    visible = re.sub("<details>.*?</details>", "", page.text, flags=re.DOTALL)
+    assert "spots" in visible and "of your own" in visible and "scores" not in visible and "scores" in page.text
+
+
 def test_a_lesson_with_an_error_or_without_a_picture_is_refused(tmp_path):
     with pytest.raises(SystemExit, match="no opening picture"):
         lesson(tmp_path).card()
@@ -178,3 +185,22 @@ def test_search_works_without_a_network(term, found, site, offline):
     page.press(".sidebar-search", "Enter")
     expect(page.locator(f"#search-results a[href*='{found}']").first).to_be_visible(timeout=30_000)
     assert not faults
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("words", "page_name", "heading"),
+    [
+        ("TCAV score", "glossary", "TCAV score"),
+        ("Table 1", "02_table1_benchmark", re.compile("recorded .Tables 1")),
+        ("ACAM Table 1", "08_acam", re.compile("recorded .Table 1")),
+    ],
+)
+def test_a_search_leads_first_to_the_definition_or_to_our_table(words, page_name, heading, site, offline):
+    page, _ = offline
+    page.goto((site / "index.html").as_uri())
+    page.fill(".sidebar-search", words)
+    page.press(".sidebar-search", "Enter")
+    page.locator("#search-results a").first.click()
+    expect(page).to_have_url(re.compile(f"/{page_name}.html#."))
+    expect(page.get_by_role("heading", name=heading).first).to_be_in_viewport(timeout=30_000)

@@ -1,6 +1,7 @@
 """Sphinx's settings."""
 
 from importlib import metadata
+from pathlib import Path
 
 from docutils import nodes
 from sphinx.application import Sphinx
@@ -27,6 +28,7 @@ html_static_path = ["static"]
 html_css_files = ["site.css"]
 html_copy_source = html_show_copyright = html_use_index = False
 html_show_search_summary = False  # a browser does not let a page on disk fetch another
+html_search_scorer = str(Path(__file__).with_name("ranking.js"))
 html_math_renderer = "mathml"  # which browsers draw by themselves, whereas MathJax comes from the network
 
 

@@ -6,14 +6,18 @@ as they do in a run's page.
 
 import base64
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import nbformat
+import yaml
 from nbformat import NotebookNode
 
+from helpers.base.files import PROJECT
 from helpers.runner.catalog import Notebook
 from helpers.runner.course import without_solution
-from helpers.runner.pages import cell_html, code_html, folded, tags_of
+from helpers.runner.pages import cell_html, code_html, folded, outputs_html, tags_of
 from tools.site.markdown import contents, fenced, with_site_links
 
 _SUFFIXES = {"image/png": "png", "image/jpeg": "jpg"}
@@ -21,10 +25,12 @@ _WIDGET = (
     "<p><em>In Jupyter, this cell shows controls that redraw the figure. "
     "They need a running kernel: see <code>make lab</code>.</em></p>"
 )
+_OWN_CONCEPT = "<p><em>This is only an example. In Jupyter, put a concept of your own in its place.</em></p>"
 _GALLERY = """# The lessons
 
-Each lesson is a notebook that answers one question, and its picture here is the finding. These pages show the outputs
-of the default settings, which use synthetic data. To run a lesson and do its exercises, open it with `make lab`.
+Each lesson is a notebook that answers one question. Its picture here is our recorded result on real data, beside the
+paper's where there is one. The rest of its page shows the outputs of the default settings, which use synthetic data.
+To run a lesson and do its exercises, open it with `make lab`.
 """
 
 
@@ -34,10 +40,31 @@ def files(notebooks: Sequence[Notebook]) -> dict[str, str | bytes]:
     cards = fenced("{container} gallery", "".join(lesson.card() for lesson in lessons))
     entries = [f"{lesson.name[:2]} {lesson.title} <{lesson.name}>" for lesson in lessons]
     found: dict[str, str | bytes] = {"index.md": _GALLERY + cards + contents(entries)}
+    claims = yaml.safe_load((PROJECT / "data/scorecard.yaml").read_bytes())["claims"]
     for lesson in lessons:
-        found[f"{lesson.name}.md"] = lesson.text
+        found[f"{lesson.name}.md"] = with_search_entries(lesson.text, lesson.name[:2], claims)
         found.update(lesson.pictures)
     return {f"notebooks/{name}": content for name, content in found.items()}
+
+
+def with_search_entries(text: str, number: str, claims: dict[str, list[dict[str, Any]]]) -> str:
+    """So that a search for "Table 1", or "ACAM Table 1", leads to the section with our version of it."""
+    sections: dict[str, str] = {}  # the first one for each search
+    for paper, own in claims.items():
+        for claim in own:
+            for place in claim["covers"] if claim["notebook"] == number else []:
+                sections.setdefault(place, claim["section"])
+                sections.setdefault(f"{paper} {place}", claim["section"])
+    entries = defaultdict(list)
+    for search, section in sections.items():
+        entries[section].append(f"! single: {search}")
+
+    def indexed(heading: re.Match[str]) -> str:
+        if heading[1] not in entries:
+            return heading[0]
+        return fenced("{index}", "\n".join(entries[heading[1]])) + f"\n{heading[0]}"
+
+    return re.sub("^#+ (.+)", indexed, text, flags=re.MULTILINE)
 
 
 class Lesson:
@@ -86,6 +113,9 @@ class Lesson:
             return code_html(without_solution(cell.source)) + folded("Show the solution", code_html(cell.source))
         if "check" in tags:  # its output is about the solution, and not the blank above it
             return folded("Show the check", code_html(cell.source))
+        if "own-concept" in tags:  # the reader is asked to predict its result
+            result = folded("Show the example's result", outputs_html(cell))
+            return code_html(cell.source) + _OWN_CONCEPT + result
         if "ipywidgets.interact" in cell.source:
             return code_html(cell.source) + _WIDGET
         if "solution" in tags:
