@@ -57,12 +57,12 @@ def with_search_entries(text: str, number: str, claims: dict[str, list[dict[str,
                 sections.setdefault(f"{paper} {place}", claim["section"])
     entries = defaultdict(list)
     for search, section in sections.items():
-        entries[section].append(f"! single: {search}")
+        entries[section].append(f"!{search}")  # Sphinx lists an entry with this mark first
 
     def indexed(heading: re.Match[str]) -> str:
         if heading[1] not in entries:
             return heading[0]
-        return fenced("{index}", "\n".join(entries[heading[1]])) + f"\n{heading[0]}"
+        return fenced("{index} " + ", ".join(entries[heading[1]]), "") + f"\n{heading[0]}"
 
     return re.sub("^#+ (.+)", indexed, text, flags=re.MULTILINE)
 
