@@ -202,5 +202,5 @@ def test_a_search_leads_first_to_the_definition_or_to_our_table(words, page_name
     page.fill(".sidebar-search", words)
     page.press(".sidebar-search", "Enter")
     page.locator("#search-results a").first.click()
-    expect(page).to_have_url(re.compile(f"/{page_name}.html#."))
+    page.wait_for_url(re.compile(f"/{page_name}.html#."), timeout=120_000)  # and until the long page has loaded
     expect(page.get_by_role("heading", name=heading).first).to_be_in_viewport(timeout=30_000)

@@ -33,6 +33,7 @@ main { max-width: 60rem; margin: 2rem auto; padding: 0 1rem } h1, h2, h3 { line-
 img { max-width: 100%; height: auto } code, pre { font: 13px/1.4 ui-monospace, Menlo, Consolas, monospace }
 pre { margin: 0; padding: .6rem; overflow-x: auto } .highlight, .text > pre { margin: .8rem 0; background: #8881 }
 :not(pre) > code { font-size: .875em; background: #8882; padding: 0 .2em } .stderr, .error { background: #e5533c1a }
+.stderr { white-space: pre-wrap }
 .output { margin: .8rem 0; overflow-x: auto } .text table { display: block; overflow-x: auto }
 table { border-collapse: collapse; border: 0; font-size: 14px } .dataframe td, .dataframe th { text-align: right }
 th, td { border: 0; border-bottom: 1px solid #8885; padding: .25rem .6rem; text-align: left; vertical-align: top }
