@@ -1,11 +1,3 @@
-floor:
-  wrong:
-    - return 0.5  # true only for sets of equal size
-    - return n_examples / (n_examples + n_others)  # the larger set has the larger error
-    - return n_examples**-0.5 / (n_examples**-0.5 + n_others**-0.5)  # adds lengths, not their squares
-    - return np.sqrt(n_others / (n_examples + n_others))  # the cosine with the shared error
-  right:
-    - return n_others / (n_examples + n_others)
 cavs_needed:
   wrong:
     - return network * (target - 1) / slow  # takes FastCAV to be free
@@ -16,3 +8,13 @@ cavs_needed:
     - |
       from scipy.optimize import brentq
       return brentq(lambda n: (network + n * slow) / (network + n * fast) - target, 0, 1e9)
+  harmless: [absolute value]  # the answer cannot be negative
+floor:
+  wrong:
+    - return 0.5  # true only for sets of equal size
+    - return n_examples / (n_examples + n_others)  # the larger set has the larger error
+    - return n_examples**-0.5 / (n_examples**-0.5 + n_others**-0.5)  # adds lengths, not their squares
+    - return np.sqrt(n_others / (n_examples + n_others))  # the cosine with the shared error
+  right:
+    - return n_others / (n_examples + n_others)
+  harmless: [absolute value]  # the answer cannot be negative
