@@ -4,11 +4,7 @@ import tempfile
 
 import numpy as np
 import torch
-from captum._utils.models.linear_model.model import SkLearnSGDClassifier
 from captum.concept import TCAV, Classifier, Concept
-from captum.concept._utils.classifier import DefaultClassifier
-
-from helpers.cavs.methods import SGD_SETTINGS
 
 
 class MeanDifference(Classifier):
@@ -28,13 +24,6 @@ class MeanDifference(Classifier):
 
     def classes(self):
         return self.ids
-
-
-def default_classifier():
-    """Captum's own classifier, with its SGD stopped where ours is."""
-    classifier = DefaultClassifier()
-    classifier.lm = SkLearnSGDClassifier(**SGD_SETTINGS)
-    return classifier
 
 
 def captum_scores(model, layers, concepts, randoms, inputs, target, classifier=None):

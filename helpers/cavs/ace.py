@@ -24,6 +24,7 @@ from helpers.cavs.segments import Patches, Segment, Size, mean_colour, segment_i
 from helpers.cavs.tcav import tcav
 from helpers.data.images import Images, ImageSet, Item, digest_of, distinct, items_of
 from helpers.data.sampling import Random, check_places, check_size, load_random, overlaps
+from helpers.network.compiled import Compile, Compiled, check_compile, for_store
 from helpers.network.models import Device, DType, Preprocess
 from helpers.network.outputs import TargetSpec, resolve_target
 from helpers.network.probe import Probe
@@ -87,6 +88,7 @@ def ace(
     method: str | Sequence[str] = "fastcav",
     memory_gb: float = 1.0,
     path: StrPath | None = None,
+    compile: Compile = False,
     device: Device = None,
     dtype: DType = None,
     batch_size: int | None = None,
@@ -114,14 +116,16 @@ def ace(
     check_count("seed", seed, 0)
     check_choice("negatives", negatives, ["images", "segments"])
     check_places(n_sets, set_size)
+    check_compile(compile)
     Budget(memory_gb)
+    notices: list[str] = []
     if path is not None:
+        compile = for_store(compile, notices)
         make_folder(Path(path).expanduser())
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
     probe = Probe(model, layer, **compute)
 
     # 1. Split the class's images: concepts are discovered in some, and scored on others.
-    notices: list[str] = []
     discovery, scored = _split(images, inputs, n_discovery, seed, notices)
     n_segments = len(discovery) * sum(resolutions)
     check_limit("segments (n_discovery times the sum of the resolutions)", n_segments, "Lower either.")
@@ -151,14 +155,15 @@ def ace(
 
     # Clustering and TCAV both need the patches' activations. A store on disk saves passing them through twice.
     n_bytes = 4 * len(segments) * math.prod(probe.geometry[layer].shape)
-    is_temporary = path is None and n_bytes <= MAX_TEMPORARY_BYTES
+    is_temporary = path is None and compile != "int8" and n_bytes <= MAX_TEMPORARY_BYTES
     place = tempfile.TemporaryDirectory(prefix=TEMPORARY) if is_temporary else nullcontext(path)
     with place as folder:
         # 3. Cluster the patches by their activations, averaged over positions. Each surviving cluster is a concept.
-        source = probe if folder is None else Store(folder, probe)
-        batches = source.activations(items_of(patches))
-        embeddings = torch.cat([probe.geometry[layer].pool(batch[layer], "mean").cpu() for _, batch in batches])
-        clusters = cluster(embeddings.numpy(), sources, n_clusters, set_size, seed)
+        if compile == "int8":  # whose trial then judges the averages, in which most of its errors cancel
+            probe = Probe(model, layer, pool="mean", **compute)
+        compiled = Compiled(probe, compile, [items_of(patches)]) if compile else None
+        embeddings = _embeddings(probe, compiled, folder, items_of(patches))
+        clusters = cluster(embeddings, sources, n_clusters, set_size, seed)
         table = _segment_table(segments, sources, discovery, _concepts(clusters, patches, set_size))
         concepts = {str(name): patches[rows.index] for name, rows in table[table.kept].groupby("concept")}
 
@@ -176,11 +181,13 @@ def ace(
             method=methods,
             memory_gb=memory_gb,
             path=folder,
+            compile=compiled.in_use if compiled and compiled.notices else compile,  # what fell back is not tried again
             **compute,
         )
 
     result.provenance["data"]["the discovery images"] = digest_of(discovery)
-    result.provenance["warnings"] += notices
+    result.provenance["warnings"] += notices + (compiled.notices if compiled else [])
+    result.provenance["settings"]["clustering_compiled"] = compiled.in_use if compiled else False
     result.provenance["settings"].update(resolutions=resolutions, n_clusters=int(n_clusters), negatives=negatives)
     return ACEResult(
         table=_ranked(result.table, table, methods),
@@ -269,6 +276,16 @@ def _random_segments(
 
 
 # Step 3: clusters
+
+
+def _embeddings(probe: Probe, compiled: Compiled | None, folder: StrPath | None, patches: list[Item]) -> np.ndarray:
+    """(patches, channels): the activations, averaged over positions."""
+    [layer] = probe.layers
+    source = (compiled or probe) if folder is None else Store(folder, probe, compiled)
+    means = []
+    for _, batch in source.activations(patches):
+        means.append(batch[layer] if probe.pool else probe.geometry[layer].pool(batch[layer], "mean"))
+    return torch.cat(means).cpu().numpy()
 
 
 def cluster(embeddings: np.ndarray, sources: np.ndarray, n_clusters: int, set_size: int, seed: int) -> pd.DataFrame:

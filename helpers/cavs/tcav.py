@@ -33,7 +33,7 @@ from helpers.cavs.result import TCAVResult, provenance_of
 from helpers.cavs.statistics import Evidence, classic_p, margin_over_inputs
 from helpers.cavs.summary import Summary, summarise
 from helpers.data.sampling import Concepts, Groups, Plan, Random, make_plan
-from helpers.network.compiled import Compiled
+from helpers.network.compiled import Compile, Compiled, check_compile, for_store
 from helpers.network.models import Device, DType, Preprocess
 from helpers.network.outputs import TargetSpec
 from helpers.network.probe import Layers, Probe
@@ -68,7 +68,7 @@ def tcav(
     correct_only: bool = False,
     memory_gb: float = 1.0,
     path: StrPath | None = None,
-    compile: bool = False,
+    compile: Compile = False,
     device: Device = None,
     dtype: DType = None,
     batch_size: int | None = None,
@@ -87,9 +87,11 @@ def tcav(
     correct_only: use only the inputs that the model classifies as their target.
     memory_gb: gradients, and the activations that baselines need, go to a temporary file past this much.
     path: a folder that keeps the concept and random images' activations, so that later calls skip their passes.
-    compile: run those passes in ONNX Runtime, which is faster on a CPU after a few seconds of setting up.
+    compile: run those passes in ONNX Runtime, which is faster on a CPU after a few seconds of setting up. True is
+        exact. "int8" rounds them to 8 bits, where a trial on some of the images shows that to be faithful and faster.
     """
     methods = check_methods(method)
+    check_compile(compile)
     budget = Budget(memory_gb)
     # The probe runs the model, and reads out these layers.
     probe = Probe(model, layers, pool=pool, device=device, dtype=dtype, batch_size=batch_size, preprocess=preprocess)
@@ -109,9 +111,11 @@ def tcav(
         inputs={f"the inputs of {target.label!r}": images for target, images in inputs_by_target.items()},
     )
     # Activations come from the model, from its compiled copy, or from a store on disk that one of those fills.
-    compiled = Compiled(probe) if compile else None
     members = [plan.contrasts[0].reference, *(contrast.members for contrast in plan.contrasts)]
     sets = [[plan.images[i] for i in own] for own in members]
+    if path is not None:
+        compile = for_store(compile, notices)
+    compiled = Compiled(probe, compile, sets) if compile else None
     source = (compiled or probe) if path is None else Store(path, probe, compiled, sets=sets)
     warn_all(notices)
 
@@ -164,11 +168,12 @@ def tcav(
         "methods": methods,
         "correct_only": bool(correct_only),
         "grouped": groups is not None,
-        "compiled": bool(compiled and compiled.in_use),
+        "compiled": compiled.in_use if compiled else False,
         "pool": pool,
         "batch_size": int(probe.batch_size),
         **{f"{name}_epochs": METHODS[name].epochs for name in methods if METHODS[name].epochs},
     }
+    notices += compiled.notices if compiled else []
     provenance = provenance_of(model, probe, settings, plan.digests, notices + doubts + missing)
     cavs = [replace(cav, weights=provenance["weights"]) for vectors in kept.values() for cav in vectors.cavs]
     return TCAVResult(

@@ -1,15 +1,14 @@
-"""ACE on 40 zebras, against the network passes and the SLIC calls that it cannot avoid."""
+"""ACE on 40 zebras, exactly and in int8: the times, and whether the leading concepts are the same.
+
+python -m tests.benchmarks.ace_speed [model] [images to segment]
+"""
 
 import os
-import resource
 import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import torch
-from skimage.segmentation import slic
 
 import helpers
 from tests.benchmarks.recording import record
@@ -17,36 +16,40 @@ from tests.benchmarks.recording import record
 LAYER = "layer3"
 
 
-def main(name="resnet18"):
+def matches(exact, rounded):
+    """For each exact concept, best first: the int8 concept that holds most of its examples, which may be none."""
+    ranked = rounded.table.set_index("concept")
+    rows = []
+    for concept in exact.table.itertuples():
+        is_member = exact.segments.concept == concept.concept
+        homes = rounded.segments.concept[is_member & exact.segments.kept]
+        row = {"rank": concept.rank, "score": concept.score, "effect": concept.effect}
+        if homes.notna().any():
+            match = homes.mode()[0]
+            is_in_match = rounded.segments.concept == match
+            row |= {f"int8_{column}": ranked[column][match] for column in ("rank", "score", "effect")}
+            row["share_of_examples"] = (homes == match).mean()
+            row["jaccard"] = (is_member & is_in_match).sum() / (is_member | is_in_match).sum()
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def main(name="resnet50", n_discovery=40):
     root, model = Path(os.environ["CONCEPTBOOK_DATA"], "imagenet"), helpers.load_model(f"{name}.a1_in1k")
-    ace, start = helpers.ace, time.perf_counter()
-    found = ace(model, LAYER, root / "classes/zebra", root / "random", "zebra")
-    seconds = {"helpers.ace": time.perf_counter() - start}
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-
-    start = time.perf_counter()
-    for image in found.images:
-        for resolution in (15, 50, 80):
-            slic(np.asarray(image), resolution, 20, sigma=1)
-    seconds["SLIC"] = time.perf_counter() - start
-
-    # Each segment and each random image once, and a backward pass for each input. Pixels do not affect the time.
-    n_random = len(found.tcav._evidence.projections) - found.segments.kept.sum()
-    batch = torch.stack([model.card.preprocess(x) for x in found.images[:8]]).contiguous(
-        memory_format=torch.channels_last
-    )
-    stem = torch.nn.Sequential(*list(model.children())[:7])
-    model.requires_grad_(False)
-    start = time.perf_counter()
-    for _ in range((len(found.segments) + n_random) // 8):
-        stem(batch)
-    for _ in range(len(found.inputs) // 8):
-        model.forward_head(model.layer4(stem(batch).requires_grad_()))[:, 340].sum().backward()
-    seconds["bare network"] = time.perf_counter() - start
-
-    row = {"segments": len(found.segments), "concepts": len(found.table), "peak_gb": peak} | seconds
-    row["ratio"] = seconds["helpers.ace"] / (seconds["SLIC"] + seconds["bare network"])
-    record(f"ace_speed_{name}", {"times": pd.DataFrame([row])}, "Real photos: ImageNet zebras and random photos.")
+    ace, job = helpers.ace, (model, LAYER, root / "classes/zebra", root / "random", "zebra")
+    found, rows = {}, []
+    for how in ("int8", False):  # int8 first, so that it pays for whatever has to warm up
+        start = time.perf_counter()
+        found[how] = result = ace(*job, n_discovery=int(n_discovery), compile=how)
+        seconds = time.perf_counter() - start
+        settings = result.tcav.provenance["settings"]
+        assert settings["compiled"] == settings["clustering_compiled"] == how, "it fell back"
+        rows.append({"compile": how, "segments": len(result.segments), "concepts": len(result.table)})
+        rows[-1]["seconds"] = seconds
+    times = pd.DataFrame(rows)
+    times["speed_over_exact"] = times.seconds.iloc[-1] / times.seconds
+    tables = {"times": times, "concepts": matches(found[False], found["int8"])}
+    record(f"ace_speed_{name}", tables, "Real photos: ImageNet zebras and random photos.")
 
 
 if __name__ == "__main__":

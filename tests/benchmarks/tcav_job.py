@@ -6,6 +6,8 @@ import resource
 import sys
 import tempfile
 import time
+from collections import Counter
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +16,10 @@ import torch
 from PIL import Image
 
 MODEL, LAYERS, ZEBRA = "resnet50.a1_in1k", ["layer2", "layer3"], 340
+SIZES = json.loads(os.environ.get("BENCHMARK_SIZES", "[10, 60, 50]"))  # smaller ones try the script out
 
 
-def files(n_sets=10, set_size=60, n_inputs=50):
+def files(n_sets=SIZES[0], set_size=SIZES[1], n_inputs=SIZES[2]):
     """Concepts, random sets and inputs, as lists of distinct files."""
     root = Path(os.environ["CONCEPTBOOK_DATA"])
     rng = np.random.default_rng(0)
@@ -42,8 +45,8 @@ class Decoded(torch.utils.data.Dataset):
         return self.transform(Image.open(self.paths[i]).convert("RGB"))
 
 
-def captum(classifier):
-    from tests.captum_peer import captum_scores
+def captum():
+    from tests.captum_peer import MeanDifference, captum_scores
 
     model = timm.create_model(MODEL, pretrained=True).eval().to(memory_format=torch.channels_last)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
@@ -54,20 +57,13 @@ def captum(classifier):
 
     start = time.perf_counter()
     batch = torch.stack(list(Decoded(inputs, transform)))
-    scores = captum_scores(model, LAYERS, loaders(concepts), loaders(randoms), batch, ZEBRA, classifier)
-    return time.perf_counter() - start, scores
+    scores = captum_scores(model, LAYERS, loaders(concepts), loaders(randoms), batch, ZEBRA, MeanDifference())
+    return {"seconds": time.perf_counter() - start, "scores": scores.tolist()}
 
 
-def captum_sgd():
-    from tests.captum_peer import default_classifier
-
-    return captum(default_classifier())
-
-
-def captum_fastcav():
-    from tests.captum_peer import MeanDifference
-
-    return captum(MeanDifference())
+def captum_bfloat16():
+    with torch.autocast("cpu", torch.bfloat16):
+        return captum()
 
 
 def conceptbook(sets=None, target=ZEBRA, **options):
@@ -78,12 +74,52 @@ def conceptbook(sets=None, target=ZEBRA, **options):
     start = time.perf_counter()
     result = tcav(model, LAYERS, concepts, randoms, inputs, target, set_size=len(randoms["random00"]), **options)
     seconds = time.perf_counter() - start
+    assert result.provenance["settings"]["compiled"] == options.get("compile", False), "it fell back"
     scores = result.scores.groupby(["layer", "concept"]).score.apply(list)
-    return seconds, np.array([[scores[layer, concept] for concept in concepts] for layer in LAYERS])
+    effects = result.table.set_index(["layer", "concept"]).effect
+    return {
+        "seconds": seconds,
+        "scores": [[scores[layer, concept] for concept in concepts] for layer in LAYERS],
+        "effects": [[effects[layer, concept] for concept in concepts] for layer in LAYERS],
+    }
 
 
 def compiled():
     return conceptbook(compile=True)
+
+
+def int8():
+    """With the seconds of each stage, and the cores' seconds for each part of the pass."""
+    from helpers.cavs.summary import Summary
+    from helpers.network.compiled import Compiled
+    from helpers.network.feeding import Feeder
+
+    tcav = import_module("helpers.cavs.tcav")
+    stages, cores = Counter(), Counter()
+
+    def watch(owner, name, totals, label, clock=time.perf_counter):
+        function = getattr(owner, name)
+
+        def watched(*args, **options):
+            start = clock()
+            result = function(*args, **options)
+            spent = clock() - start
+            totals[label] += spent
+            return result
+
+        setattr(owner, name, watched)
+
+    watch(tcav, "load_inputs", stages, "checking the files")
+    watch(tcav, "make_plan", stages, "checking the files")
+    watch(tcav, "take_gradients", stages, "gradients")
+    watch(Compiled, "_set_up", stages, "set-up")
+    watch(tcav, "summarise", stages, "the pass")
+    watch(Feeder, "_example", cores, "decoding and preprocessing, in seconds of one core", time.thread_time)
+    watch(Summary, "add", cores, "means and projections, in seconds of one core", time.thread_time)
+    found = conceptbook(compile="int8")
+    stages["the pass"] -= stages["set-up"]  # which its first batch starts
+    stages["CAVs, tests and the rest"] = found["seconds"] - stages.total()
+    return found | {"stages": {**stages, **cores}}
 
 
 def first_question():
@@ -93,12 +129,12 @@ def first_question():
 def second_question():
     concepts, randoms, _ = files()
     puzzles = sorted(Path(os.environ["CONCEPTBOOK_DATA"], "imagenet/classes/crossword_puzzle").iterdir())
-    return conceptbook((concepts, randoms, puzzles), "crossword puzzle", path=STORE)
+    return conceptbook((concepts, randoms, puzzles[: SIZES[2]]), "crossword puzzle", path=STORE)
 
 
 def new_concept():
     concepts, randoms, inputs = files()
-    concepts["bubbly"] = sorted(Path(os.environ["CONCEPTBOOK_DATA"], "dtd/images/bubbly").iterdir())[:60]
+    concepts["bubbly"] = sorted(Path(os.environ["CONCEPTBOOK_DATA"], "dtd/images/bubbly").iterdir())[: SIZES[1]]
     return conceptbook((concepts, randoms, inputs), path=STORE)
 
 
@@ -117,29 +153,8 @@ def compiled_sets_x10():
         return conceptbook((*larger, inputs), compile=True)
 
 
-def bare_network():
-    """Only the passes that the job needs, at their fastest: decoded images, channels-last, batches of 8."""
-    model = timm.create_model(MODEL, pretrained=True).eval().requires_grad_(False)
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    concepts, randoms, inputs = files()
-
-    def batches(paths):
-        return torch.stack(list(Decoded(paths, transform))).contiguous(memory_format=torch.channels_last).split(8)
-
-    examples, inputs = batches(sum([*concepts.values(), *randoms.values()], [])), batches(inputs)
-    to_layer2 = torch.nn.Sequential(model.conv1, model.bn1, model.act1, model.maxpool, model.layer1, model.layer2)
-    start = time.perf_counter()
-    for batch in examples:
-        model.layer3(to_layer2(batch))
-    for batch in inputs:
-        second = to_layer2(batch).requires_grad_()
-        third = model.layer3(second)
-        torch.autograd.grad(model.forward_head(model.layer4(third))[:, ZEBRA].sum(), [second, third])
-    return time.perf_counter() - start, np.array([])
-
-
 if __name__ == "__main__":
     STORE = Path(sys.argv[2]).parent
-    seconds, scores = globals()[sys.argv[1]]()
+    found = globals()[sys.argv[1]]()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    Path(sys.argv[2]).write_text(json.dumps({"seconds": seconds, "peak_gb": peak / 1e9, "scores": scores.tolist()}))
+    Path(sys.argv[2]).write_text(json.dumps(found | {"peak_gb": peak / 1e9}))

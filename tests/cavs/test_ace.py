@@ -54,6 +54,20 @@ def test_the_planted_colour_leads_and_is_placed(negatives):
     assert len(plots.outlines(found.images, {best: found.masks(best)}, 4).axes) == 4
 
 
+@pytest.mark.parametrize("how", [True, "int8"])
+def test_a_compiled_pass_finds_the_same_concepts(how, monkeypatch):
+    monkeypatch.setattr("helpers.network.compiled.MIN_SPEED_UP", 0)
+    model = likes_red()
+    model.see = nn.Sequential(model.see, nn.Conv2d(3, 3, 1, bias=False), nn.Conv2d(3, 3, 1, bias=False))
+    for convolution in model.see[1:]:
+        nn.init.dirac_(convolution.weight)
+    fast, exact = discover(model=model, compile=how), discover(model=model)
+    settings = fast.tcav.provenance["settings"]
+    assert settings["compiled"] == settings["clustering_compiled"] == how
+    for ours, theirs in zip(fast.table.concept, exact.table.concept, strict=True):
+        assert (fast.segments.concept == ours).equals(exact.segments.concept == theirs)
+
+
 def test_segments_of_one_image_are_one_unit_of_the_test():
     found = discover()
     evidence, kept = found.tcav._evidence, found.segments[found.segments.kept]
