@@ -3,6 +3,9 @@
 python -m tests.benchmarks.int8_networks
 """
 
+import gc
+from unittest import mock
+
 import pandas as pd
 
 import helpers
@@ -19,31 +22,35 @@ N_SETS, SET_SIZE, N_INPUTS = map(min, SIZES, (3, 30, 20))
 DATA = f"3 DTD textures against {N_SETS} sets of ImageNet photos, {SET_SIZE} images each; {N_INPUTS} zebra photos."
 
 
+def measure(name, layers):
+    job = helpers.load_model(name), layers, *files(N_SETS, SET_SIZE, N_INPUTS), ZEBRA
+    exact = helpers.tcav(*job, set_size=SET_SIZE, compile=True).table
+    with mock.patch.object(Compiled, "activations", autospec=True, side_effect=Compiled.activations) as spy:
+        rounded = helpers.tcav(*job, set_size=SET_SIZE, compile="int8").table
+    source = spy.call_args.args[0]
+    effect_changes = (rounded.effect - exact.effect).abs()
+    row = {
+        "model": name,
+        "layers": " ".join(layers),
+        "compiled": source.in_use,
+        "float32_share": source.trial.exact_share,
+        "error": source.trial.error,
+        "float32_ms": 1000 * source.trial.exact_seconds,
+        "int8_ms": 1000 * source.trial.seconds,
+        "score_change": (rounded.score - exact.score).abs().max(),
+        "effect_change": effect_changes.max(),
+        "relative_effect_change": (effect_changes / exact.effect.abs()).max(),
+        "same_verdicts": rounded.significant.equals(exact.significant),
+    }
+    print(row, flush=True)
+    return row
+
+
 def main():
-    sources, begin = [], Compiled.__init__
-    Compiled.__init__ = lambda self, *args: sources.append(self) or begin(self, *args)  # for their trials
     rows = []
     for name, layers in NETWORKS.items():
-        job = helpers.load_model(name), layers, *files(N_SETS, SET_SIZE, N_INPUTS), ZEBRA
-        exact, rounded = (helpers.tcav(*job, set_size=SET_SIZE, compile=how).table for how in (True, "int8"))
-        source = sources.pop()
-        sources.clear()
-        effect_changes = (rounded.effect - exact.effect).abs()
-        rows.append(
-            {
-                "model": name,
-                "layers": " ".join(layers),
-                "compiled": source.in_use,
-                "float32_share": source.trial.exact_share,
-                "error": source.trial.error,
-                "float32_ms": 1000 * source.trial.exact_seconds,
-                "int8_ms": 1000 * source.trial.seconds,
-                "score_change": (rounded.score - exact.score).abs().max(),
-                "effect_change": effect_changes.max(),
-                "relative_effect_change": (effect_changes / exact.effect.abs()).max(),
-                "same_verdicts": rounded.significant.equals(exact.significant),
-            }
-        )
+        rows.append(measure(name, layers))
+        gc.collect()  # the last network and its sessions
     record("int8_networks", {"networks": pd.DataFrame(rows)}, DATA)
 
 
