@@ -87,6 +87,7 @@ class Compiled:
         self._n_threads = torch.get_num_threads()
         self._session: Any = None
         self._shapes: dict[str, tuple[int, ...]] = {}  # those that it was traced with
+        self._row_shapes: dict[str, torch.Size] = {}  # by layer, of one image's activations
 
     def activations(self, items: Sequence[Item], capture: Capture | None = None) -> Iterator[tuple[int, ByLayer]]:
         batches = self._probe.activations(items, capture) if capture else self._one_ahead(items)
@@ -130,7 +131,7 @@ class Compiled:
             return lambda: by_layer
 
         # An image to a thread: each then stays in one core's cache, and no thread waits for another.
-        rows = {layer: torch.empty(len(batch), *shape) for layer, shape in self._row_shapes.items()}
+        rows = {layer: torch.empty(len(batch), *x, dtype=torch.float32) for layer, x in self._row_shapes.items()}
 
         def run(i: int, feed: Feed) -> None:
             for values, output in zip(rows.values(), self._session.run(None, feed), strict=True):
@@ -325,7 +326,7 @@ class _Quantiser:
         self._model = onnx.load_from_string(graph)
         self._graph = self._model.graph
         self._constants = {x.name: onnx.numpy_helper.to_array(x) for x in self._graph.initializer}
-        self._readers = defaultdict(list)  # by tensor, the nodes that take it
+        self._readers: dict[str, list[Any]] = defaultdict(list)  # by tensor, the nodes that take it
         self._nodes: list[Any] = []  # of the new graph
         self._steps: dict[str, tuple[np.ndarray, np.ndarray]] = {}  # by rounded tensor, its step and its zero
         for node in self._graph.node:
