@@ -31,6 +31,20 @@ def test_the_manual_shows_todays_verdicts(recorded):
     assert report.summary(recorded) in (PROJECT / "README.md").read_text("utf-8")
 
 
+@pytest.mark.parametrize(("place", "run"), list(enumerate(["inception", "resnet50", "vit"])))
+def test_the_readme_has_table_4_as_published_and_as_recorded(place, run):
+    lines = (PROJECT / "README.md").read_text("utf-8").splitlines()
+    cells = [re.findall(r"\| ([\d.]+), \*\*([\d.]+)\*\*", line) for line in lines]
+    shown = pd.DataFrame([row[place] for row in cells if row], columns=["paper", "ours"]).astype(float)
+    ours = pd.read_csv(PROJECT / f"data/results/row13_{run}/table4.csv").iloc[0]
+    paper = pd.read_csv(PROJECT / "data/published/fastcav_table4.csv", index_col="model").loc[ours.model]
+    ours = ours.filter(regex="fastcav|svm|means").map(lambda text: float(text.split()[0]))
+    for column, values in {"paper": paper.iloc[2:].tolist(), "ours": ours.tolist()}.items():
+        fastcav_seconds, svm_seconds, *others = values
+        assert shown[column][0] == pytest.approx(svm_seconds / fastcav_seconds, abs=0.501)
+        assert shown[column][1:].tolist() == pytest.approx(others, abs=0.00501)
+
+
 def test_the_page_is_short(recorded):
     page = report.scorecard_page(recorded, DOCS, rendered=False)
     assert len(page.replace("<br>", " ").split()) <= 1800 and page.count("\n- ") == len(recorded)
