@@ -6,7 +6,8 @@ how far the answer then falls. This file checks the question, runs those two ste
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import date
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -42,7 +43,7 @@ from helpers.reliance.removal import (
     measure_edit,
     placebo_size,
 )
-from helpers.reliance.report import AuditReport, thumbnails
+from helpers.reliance.report import SEEMS_ABSENT, AuditReport, thumbnails
 from helpers.reliance.samples import MIN_GROUPS, Grid, Sample, grid_of, positions
 
 MIN_CONCEPT = 6
@@ -51,7 +52,7 @@ FEW_RANDOM = 60
 DEFAULT_BOUND = 0.3
 N_CHECKED = 16  # inputs, and as many random images, whose outputs show whether they are probabilities
 SAME_COSINE = 0.75  # from which two concepts are nearly the same
-N_EXAMPLES = 4  # pictures of each concept that the report keeps
+N_EXAMPLES = 4  # pictures that the report keeps of each concept, and of the random images
 N_MAPS = 3  # and of inputs, for each row of its table
 
 
@@ -141,13 +142,21 @@ def audit(
     # 5. Record what the report was made from.
     digests = {label: digest_of(items) for label, items in all_sets.items()}
     examples = {name: thumbnails(probe, concept.sample.items[:N_EXAMPLES]) for name, concept in learned.items()}
+    pictures = {
+        "examples": examples,
+        "random": thumbnails(probe, negatives.at_most(N_EXAMPLES).items),
+        "maps": [findings.maps[row["target"], row["concept"]] for row in findings.rows],
+    }
+    provenance = provenance_of(model, probe, settings, digests, notices + new_notices)
+    provenance["date"] = date.today().isoformat()
+    provenance["indexed_classes"] = {str(one.label): name for one in by_target if (name := _indexed_name(probe, one))}
     return AuditReport(
         table=pd.DataFrame(findings.rows),
         edits=pd.DataFrame(edit_rows, columns=list(EditRow._fields)),
         by_input=pd.concat(findings.by_input, ignore_index=True),
         by_layer=pd.DataFrame(findings.by_layer),
-        provenance=provenance_of(model, probe, settings, digests, notices + new_notices),
-        _pictures={"examples": examples, "maps": [findings.maps[x["target"], x["concept"]] for x in findings.rows]},
+        provenance=provenance,
+        _pictures=pictures,
     )
 
 
@@ -211,6 +220,14 @@ def _is_bypassed(probe: Probe, target: Target, two_images: list[Item]) -> bool:
 # Step 4: the report's rows
 
 
+def _indexed_name(probe: Probe, target: Target) -> str | None:
+    """The name of a class that was given by its index, if the model has one for it."""
+    names = probe.card.class_names or []
+    if target.index is None or str(target.label) != str(target.index) or target.index >= len(names):
+        return None
+    return str(names[target.index])
+
+
 @dataclass
 class _Findings:
     """The report's rows, maps and notices, gathered a target at a time."""
@@ -238,9 +255,13 @@ class _Findings:
                 )
 
     def add(self, target: Target, inputs: Sample, measured: Measurements, scale_doubt: str) -> None:
-        self.notices += accuracy_notices(target, float(measured.correct.mean()))
+        named = replace(target, label=self._name(target))
+        self.notices += accuracy_notices(named, float(measured.correct.mean()))
         rows = [self._row(target, name, inputs, measured, scale_doubt) for name in self.concepts]
         self.rows += sorted(rows, key=lambda row: row["reliance"], reverse=True)
+
+    def _name(self, target: Target) -> str | int:
+        return _indexed_name(self.probe, target) or target.label
 
     def _row(
         self, target: Target, name: str, inputs: Sample, measured: Measurements, scale_doubt: str
@@ -265,7 +286,8 @@ class _Findings:
             self.by_layer.append({**keys, "layer": layer, "reliance": mean_fall, "auc": concept.detectors[layer].auc})
         self.maps[target.label, name] = self._maps(inputs, reliance, removal.falls, removal.maps)
 
-        notes = dict.fromkeys([*self._notes(target, name, inputs, reliance), advice, scale_doubt])  # each once
+        cautions = self._notes(target, name, inputs, reliance, n_present=int(present.sum()))
+        notes = dict.fromkeys([*cautions, disagreement(reliance, self.bound), advice, scale_doubt])  # each once
         return {
             **keys,
             "layer": reliance.layer,
@@ -284,12 +306,12 @@ class _Findings:
             "note": "; ".join(note for note in notes if note),
         }
 
-    def _notes(self, target: Target, name: str, inputs: Sample, reliance: Reliance) -> list[str]:
+    def _notes(self, target: Target, name: str, inputs: Sample, reliance: Reliance, n_present: int) -> list[str]:
         notes = [self._class_caution(target, self.concepts[name])]
         if reliance.is_absent:
-            notes.append(
-                f"it seems absent from the inputs of {target.label!r}, so this says nothing of images that show it"
-            )
+            which, how_much = (f"all but {n_present} of the", "little") if n_present else ("the", "nothing")
+            where = f"{which} inputs of {self._name(target)!r}"
+            notes.append(f"{SEEMS_ABSENT} from {where}, so this says {how_much} of images that show it")
         self.notices += [f"Concept {name!r}: {note}." for note in notes if note]  # these two are warnings as well
         if self.similar.get(name):
             notes.append(f"it is nearly the same as {_listed(self.similar[name])}")
@@ -304,7 +326,7 @@ class _Findings:
             return ""
         on_concept = Output(concept.logits, len(concept.logits), self.squash)
         on_random = Output(self.random_logits, len(self.random_logits), self.squash)
-        return class_caution(on_concept, on_random, target, self.probe.card.class_names)
+        return class_caution(on_concept, on_random, target, self._name(target), self.probe.card.class_names)
 
     def _maps(self, inputs: Sample, reliance: Reliance, falls: np.ndarray, amounts: np.ndarray) -> list[dict[str, Any]]:
         """The inputs that the concept moves most, each with its amount in each place, in per cent."""
@@ -349,12 +371,23 @@ def judge(reliance: Reliance, doubt: str, placebo: float, bound: float) -> tuple
         return "unclear", "try inputs that show it"
     if size < bound or end_nearest_zero <= bound / 2:
         advice = "add images, give pairs, or edit the pixels"
-        return "unclear", f"the interval reaches past the bound, but not clearly: {advice}"
+        too_wide = f"the interval reaches past the bound, but not clearly: {advice}"
+        return "unclear", disagreement(reliance, bound) or too_wide
     if reliance.label_fall * np.sign(reliance.fall) <= -bound:  # its own logit goes the other way
         return "unclear", _LABELS_DOUBT
     if size <= placebo:
         return "unclear", f"one of {N_PLACEBOS} sets of random images does as much: give pairs, or edit the pixels"
     return ("relies" if reliance.fall > 0 else "opposes"), ""
+
+
+def disagreement(reliance: Reliance, bound: float) -> str:
+    """A caution if one layer's fall reaches the bound, and another is over half of it away, or else ""."""
+    falls = list(reliance.by_layer.values())
+    largest = max(map(abs, falls), default=0)
+    if largest < bound or max(falls) - min(falls) <= largest / 2:
+        return ""
+    listed = ", ".join(f"{fall:z.2f} at {layer}" for layer, fall in reliance.by_layer.items())
+    return f"the layers disagree ({listed}), so the size is uncertain: an edit of the pixels would settle it"
 
 
 def doubt_about(concept: LearnedConcept, reliance: Reliance, removal: Removal, bound: float, is_bypassed: bool) -> str:
@@ -366,6 +399,8 @@ def doubt_about(concept: LearnedConcept, reliance: Reliance, removal: Removal, b
         return f"no layer tells its held-out images from the random ones: {advice}"
     if is_bypassed:
         return "part of the answer goes around these layers: give layers that all of it passes, or edit the pixels"
+    if caution := disagreement(reliance, bound):  # the interval leaves out a layer that detects it less well
+        return caution
 
     detector = concept.detectors[reliance.layer]
     share = (detector.random_scores >= np.median(detector.concept_scores)).mean()
@@ -399,12 +434,14 @@ def _scale_doubt(probe: Probe, target: Target, items: list[Item], bound: float) 
 # Step 4: signs that a concept's images carry more than the concept
 
 
-def class_caution(concept: Output, random: Output, target: Target, class_names: Sequence[str] | None) -> str:
+def class_caution(
+    concept: Output, random: Output, target: Target, target_name: str | int, class_names: Sequence[str] | None
+) -> str:
     """A caution if the model gives the concept's images another class than the random ones, or else ""."""
     advice = "either it decides the answer, or its images carry that class too, and pairs or an edit would tell which"
     is_target = np.asarray(target.correct(concept))
     if is_target.mean() >= 0.5 and _is_commoner(is_target, np.asarray(target.correct(random)), gap=0.25):
-        return f"the model takes {is_target.mean():.0%} of its images for {target.label!r}: {advice}"
+        return f"the model takes {is_target.mean():.0%} of its images for {target_name!r}: {advice}"
 
     answers = np.asarray(target.answer(concept))
     random_answers = np.asarray(target.answer(random))

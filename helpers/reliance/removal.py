@@ -6,7 +6,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -195,6 +195,7 @@ class Reliance:
     label_fall: float = 0  # the fall if the outputs are separate labels, and not rival classes
     outside_fall: float = 0  # what a mark's fainter look-alikes would add
     is_faint: bool = False  # whether the inputs that a mark moves match it much less than its own images do
+    by_layer: Mapping[str, float] = field(default_factory=dict)  # the fall at every layer that detects the concept
 
 
 def estimate(concept: LearnedConcept, removals: Mapping[str, Removal], inputs: Sample, placebo: float) -> Reliance:
@@ -239,6 +240,7 @@ def estimate(concept: LearnedConcept, removals: Mapping[str, Removal], inputs: S
         label_fall=float(removals[layer].label_falls.mean()),
         outside_fall=outside_fall,
         is_faint=is_faint,
+        by_layer={name: float(removals[name].falls.mean()) for name in detecting},
     )
 
 

@@ -17,7 +17,7 @@ from helpers.base.locks import locked
 from helpers.base.messages import check_choice, check_file
 from helpers.data.images import Item
 from helpers.network.probe import Probe
-from helpers.reliance.samples import pictures_of
+from helpers.reliance.samples import MIN_AUC, pictures_of
 
 if TYPE_CHECKING:
     from helpers.plots.page import AuditContent
@@ -29,6 +29,7 @@ THUMBNAIL_SIDE = 128
 # How the warnings begin that are known to name no image. Those about a concept are in the table's notes as well.
 CONCEPT_WARNINGS = ("Concept '", 'Concept "', "Concepts '", 'Concepts "')
 MODEL_WARNINGS = ("With only ", "The positions of ", "The model's accuracy ")
+SEEMS_ABSENT = "it seems absent"  # how that note begins
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +39,7 @@ class AuditReport:
     table: a row for each target and concept, the most relied on first. docs/audit.md defines its columns.
     edits: a row for each target and edit of the pixels.
     by_input, by_layer: the reliance for each input, and at each layer that was tried.
-    provenance: the model, data, settings, versions and warnings.
+    provenance: the model, data, settings, date, versions and warnings.
     """
 
     table: pd.DataFrame
@@ -46,7 +47,8 @@ class AuditReport:
     by_input: pd.DataFrame = field(repr=False)
     by_layer: pd.DataFrame = field(repr=False)
     provenance: dict[str, Any] = field(repr=False)
-    # "examples" has thumbnails by concept. "maps" has, for each row of the table, a few inputs with their maps.
+    # "examples" has thumbnails by concept, and "random" some of the random images, which older files lack.
+    # "maps" has, for each row of the table, a few inputs with their maps.
     _pictures: dict[str, Any] = field(repr=False)
 
     def maps(self, concept: str, target: str | int | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +98,7 @@ class AuditReport:
         from helpers.plots.page import AuditContent
 
         warnings = [text for text in self.provenance["warnings"] if not text.startswith(CONCEPT_WARNINGS)]
-        maps = self._pictures["maps"]
+        maps = [self._telling(*pair) for pair in zip(self.table.itertuples(), self._pictures["maps"], strict=True)]
         if not names:
             maps = [[shown | {"input": ""} for shown in row] for row in maps]
             nameless = [text for text in warnings if text.startswith(MODEL_WARNINGS)]
@@ -109,11 +111,23 @@ class AuditReport:
         return AuditContent(
             table=self.table,
             edits=self.edits,
+            by_layer=self.by_layer.assign(detects=self.by_layer.auc >= MIN_AUC),
             provenance=self.provenance,
             warnings=warnings,
             examples=self._pictures["examples"] if pictures else {},
+            random=self._pictures.get("random", []) if pictures else [],
             maps=maps if pictures else [],
         )
+
+    def _telling(self, row: Any, maps: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """The maps that show a find. Every picture holds a trace of every concept, which would look like one."""
+        if row.auc < MIN_AUC:
+            return []
+        if SEEMS_ABSENT not in row.note:
+            return maps
+        inputs = self.by_input[(self.by_input.target == row.target) & (self.by_input.concept == row.concept)]
+        found = set(inputs.input[inputs.present])
+        return [shown for shown in maps if shown["input"] in found]
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
         """Write one JSON file, which holds the inputs' names and small copies of some of the images.

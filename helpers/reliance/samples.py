@@ -17,6 +17,7 @@ from helpers.network.probe import Probe
 
 N_RESAMPLES = 100
 MIN_GROUPS = 5
+MIN_AUC = 0.7  # below this, a concept is not detected
 
 Grid = tuple[int, ...]
 
@@ -95,7 +96,7 @@ def auc(positives: np.ndarray, negatives: np.ndarray) -> float:
 
 def are_separated(positives: np.ndarray, negatives: np.ndarray) -> bool:
     """Whether held-out scores tell the two apart, clearly and beyond chance."""
-    return bool(auc(positives, negatives) >= 0.7 and stats.mannwhitneyu(positives, negatives).pvalue < 0.01)
+    return bool(auc(positives, negatives) >= MIN_AUC and stats.mannwhitneyu(positives, negatives).pvalue < 0.01)
 
 
 def positions(values: torch.Tensor, geometry: Geometry) -> torch.Tensor:

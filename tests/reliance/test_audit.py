@@ -1,6 +1,7 @@
 """The audit, on networks so plain that the truth is known exactly."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from helpers.data.images import items_of
 from helpers.network.geometry import Geometry
 from helpers.network.layers import choose_layers
 from helpers.reliance import detectors
-from helpers.reliance.audit import judge
+from helpers.reliance.audit import disagreement, judge
 from helpers.reliance.detectors import Moments
 from helpers.reliance.removal import Reliance, median_index
 from helpers.reliance.samples import Sample, positions
@@ -156,6 +157,8 @@ def test_warnings():
     assert "'other class': its images differ from the random ones in class" in said
     with pytest.warns(UserWarning, match="'used': it seems absent"):
         assert "relies" not in set(helpers.audit(network(), **job(inputs=images(12, 5))).table.verdict)
+    with pytest.warns(UserWarning, match=r"'used': it seems absent from all but \d of the inputs"):
+        helpers.audit(network(), **job(inputs=torch.cat([images(1, 3, USED), images(79, 50)])))
 
 
 def pictures_job(**changes):
@@ -330,6 +333,47 @@ def test_the_rule(numbers, detected, absent, verdict):
         Reliance("layer", *numbers, detected, absent), "" if detected else "why", placebo=0.4, bound=0.3
     )
     assert given == verdict and bool(advice) == (verdict == "unclear")
+
+
+def test_layers_that_disagree_are_named_and_their_median_clears_nothing():
+    swin = Reliance("a", 0.01, -0.1, 4.7, True, False, by_layer={"a": 0.01, "b": -0.22, "c": 4.7})
+    verdict, advice = judge(swin, "", placebo=0.05, bound=0.3)
+    assert verdict == "unclear" and "disagree (0.01 at a, -0.22 at b, 4.70 at c)" in advice
+    for falls in [0.2, -0.2], [3, 4.7], [5], []:  # too small to matter, near enough, or nothing to compare
+        assert not disagreement(replace(swin, by_layer=dict(enumerate(falls))), bound=0.3)
+
+
+class SideBranches(nn.Module):
+    """The answer rests on `main`. It passes `side` too, but takes almost nothing from it."""
+
+    def __init__(self):
+        super().__init__()
+        self.main, self.side, self.other = network(), network(), network()
+
+    def forward(self, x):
+        return self.main(x) + 1e-3 * (self.side(x) + self.other(x))
+
+
+@pytest.mark.parametrize("main_auc", [1, 0.8], ids=["detects it as well", "detects it less well"])
+def test_one_layer_with_a_large_fall_prevents_negligible(main_auc, monkeypatch):
+    def auc(detector):
+        return main_auc if detector is learned[0].detectors["main.0"] else 1
+
+    def learn(*arguments):
+        learned.append(real_learn(*arguments))
+        return learned[0]
+
+    learned, real_learn = [], detectors.Learner.learn
+    monkeypatch.setattr(detectors.Learner, "learn", learn)
+    monkeypatch.setattr(detectors.Detector, "auc", property(auc))
+    monkeypatch.setattr("helpers.reliance.audit._is_bypassed", lambda *_: False)
+    texture = torch.eye(12)[USED, :, None, None]  # it covers the picture, so the median is taken
+    given = job(concepts={"texture": images(15, 1) + texture}, inputs=images(12, 7) + texture)
+    report = helpers.audit(SideBranches(), **given, layers=["main.0", "side.0", "other.0"])
+    row = report.table.iloc[0]
+    assert abs(row.reliance) < 0.05 and report.by_layer.reliance.max() == pytest.approx(8, abs=1)
+    assert row.verdict == "unclear" and row.note.count("the layers disagree") == 1
+    assert "The layers disagree" in report.to_html()
 
 
 def test_tcavs_overall_interval_counts_the_inputs():

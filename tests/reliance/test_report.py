@@ -3,13 +3,16 @@
 import json
 import re
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 
 import helpers
 from tests import toys
+from tests.browser import browser  # noqa: F401 (a fixture)
 from tests.reliance.test_audit import pictures_job
 
 pytestmark = pytest.mark.filterwarnings("ignore:Concept", "ignore:The model's accuracy", "ignore:Dropped")
@@ -34,7 +37,61 @@ def page(report):
 def test_the_page_stands_alone_and_keeps_names_as_text(report, page):
     assert report._repr_html_() in page
     assert "&lt;b&gt;$a_b$" in page and "<b>$a_b$" not in page and "<i>grey" not in page
-    assert re.findall(r'(?:src|href)="(.....)', page) == ["data:"] * (1 + 4 + 3)
+    assert re.findall(r'(?:src|href)="(.....)', page) == ["data:"] * (1 + 4 + 4 + 3)
+
+
+def text_of(report, **row):
+    """The page's words, with these values in its row."""
+    html = replace(report, table=report.table.assign(**row)).to_html()
+    return BeautifulSoup(html, "html.parser").get_text(" ")
+
+
+def test_the_page_has_the_random_images_the_counts_and_the_date(report, page):
+    text = text_of(report)
+    assert page.count('alt="random image"') == 4
+    assert f"Audited on {date.fromisoformat(report.provenance['date'])}, with 9 inputs and 70 random images" in text
+    assert f"15 {round(9 * report.table.present.item())} of 9 inputs" in text
+
+
+def test_the_page_has_each_layers_estimate(report):
+    by_layer = pd.DataFrame({"layer": ["a", "b", "c"], "reliance": [-0.001, 4.7, 2], "auc": [1, 0.9, 0.5]})
+    text = text_of(replace(report, by_layer=by_layer.assign(target=1, concept=CONCEPT)))
+    assert "Fall at a Fall at b Fall at c" in text and "inputs 0.00 4.70 not detected" in text
+
+
+def test_reliance_without_changed_answers_is_explained(report):
+    row = {"verdict": "relies", "margin": 18.0, "reliance": 2.0}
+    text = text_of(report, **row, flipped=0.0)
+    assert "0 of the 9 answers. The mean margin goes from 18.00 to 16.00" in text and "does not decide" in text
+    assert "does not decide" not in text_of(report, **row, flipped=1.0)
+
+
+@pytest.mark.parametrize("target", [1, "1"])
+def test_a_class_that_is_given_by_index_is_named(report, target):
+    model = helpers.load_model(toys.cnn(), class_names=["cat", "<dog>", "fox"])
+    named = helpers.audit(model, **pictures_job(target=target), layers="one")
+    assert "relies on for “<dog>” (class 1)" in text_of(named) and named.table.target.item() == target
+    assert "relies on for class 1" in text_of(report)
+
+
+def test_a_concept_that_seems_absent_has_maps_only_where_it_was_found(report):
+    mapped = report._pictures["maps"][0][0]["input"]
+    for found, n_maps in ([], 0), ([mapped], 1):
+        marked = replace(report, by_input=report.by_input.assign(present=report.by_input.input.isin(found)))
+        assert text_of(marked, note="it seems absent from the inputs").count("input, fall") == n_maps
+    assert text_of(report, note="", auc=0.5).count("input, fall") == 0  # nor has one that cannot be detected
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_cautions_are_as_plain_to_see_as_the_findings(report, browser, theme):  # noqa: F811
+    tab = browser.new_page(color_scheme=theme, viewport={"width": 400, "height": 800})
+    tab.set_content(replace(report, table=report.table.assign(note="take care")).to_html())
+    look = "element => [getComputedStyle(element).fontSize, getComputedStyle(element).color]"
+    finding = tab.locator("li").first.evaluate(look)
+    assert finding[1] == {"light": "rgb(34, 34, 34)", "dark": "rgb(230, 230, 230)"}[theme]
+    for words in "Take care.", "calibrated on small marks":
+        assert tab.get_by_text(words).evaluate(look) == finding
+    assert tab.evaluate("document.documentElement.scrollWidth") <= 400
 
 
 def test_two_models_stand_side_by_side(report):
