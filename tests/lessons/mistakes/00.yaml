@@ -14,12 +14,3 @@ purity:
     - |
       v = concept + (scene - random_mean)
       return float(np.dot(v, concept) / np.sqrt(np.dot(v, v) * np.dot(concept, concept)))
-gated_amounts:
-  wrong:
-    - return np.maximum(centred @ w, 0)
-    - return np.where(centred @ w > gate, centred @ w, 0)
-    - return np.where(centred @ w / np.linalg.norm(centred, axis=1) > gate, centred @ w, 0)
-    - return np.where(centred @ w / np.linalg.norm(centred) / np.linalg.norm(w) > gate, centred @ w, 0)
-    - return np.where(abs(centred @ w) / np.linalg.norm(centred, axis=1) / np.linalg.norm(w) > gate, centred @ w, 0)
-  right:
-    - return [x @ w if x @ w > gate * np.sqrt((x @ x) * (w @ w)) else 0 for x in centred]
