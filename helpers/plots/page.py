@@ -31,28 +31,25 @@ _STYLE = """
 """
 # Only for a page of its own: a notebook's theme need not be the system's.
 _DARK = "@media (prefers-color-scheme: dark) { body, body .audit { color: #e6e6e6; background: #1b1b1b } }"
-_INTRODUCTION = (
-    "<h3>Concept audit</h3><p>This page says how much an image classifier's answer rests on some <i>concepts</i>, each "
-    "of which was given by example images. The audit takes a concept out of what the model computes for the "
-    "<i>inputs</i>, the images whose answer is explained. It then measures how far the <i>margin</i> falls, which is "
-    "the lead of that answer's score over the mean of the other scores. Brackets give the plausible range.</p>"
-    '<p class="caution"><b>Read the numbers as rough sizes.</b> The audit was calibrated on small marks, such as '
-    "stamps, and there its range held the truth about four times in five. It understates what covers the picture, "
-    "such as a texture or a background: there the range held one truth in three. Changing the pictures themselves, "
-    "in an <i>edit of the pixels</i>, gives stronger evidence.</p>"
-)
-_METHOD = (
-    "The audit learns what sets a concept's examples apart from <i>random images</i> that lack it. That may be more "
-    "than its name says, unless the examples are <i>pairs</i>: the same images with and without it. The audit errs "
-    "most when the random images come from another collection than the inputs. The concept is taken out of one "
-    "<i>layer</i>, or stage of the model, at a time. <i>Reliance</i> is the mean fall in the margin, at the middle one "
-    "of the layers' estimates, or at the largest for a small mark. Its range, or <i>interval</i>, resamples all the "
-    "images, reaches the largest estimate of the layers that detect it best, and is widened for the method's own "
-    "error. <i>Placebos</i> are sets of random images that are treated as concepts. The model <i>relies</i> on a "
-    "concept whose fall is clearly beyond them and the <i>bound</i>, the most that we agree to ignore. A concept is "
-    "<i>negligible</i> only if it can be detected, the layers agree, and its whole interval lies within the bound. "
-    "Scores are logits. For an output that has no rivals, the margin is that output itself."
-)
+_INTRODUCTION = """<h3>Concept audit</h3>
+<p>This page says how much an image classifier's answer rests on some <i>concepts</i>, each of which was given by
+example images. The <i>inputs</i> are the images whose answer is explained. The audit takes a concept out of what the
+model computes for them, at one <i>layer</i>, or stage, at a time. It then measures how far the <i>margin</i> falls,
+which is the lead of that answer's score over the mean of the other scores. Brackets give the plausible range.</p>
+<p class="caution"><b>Read the numbers as rough sizes.</b> The audit was calibrated on small marks, such as stamps, and
+there its range held the truth about four times in five at best. It understates what covers the picture, such as a
+texture or a background: there the range held one truth in three. Changing the pictures themselves, in an <i>edit of the
+pixels</i>, gives stronger evidence.</p>"""
+_METHOD = """<h3>Method</h3>
+<p>The audit learns what sets a concept's examples apart from <i>random images</i> that lack it, and tests that on
+<i>held-out</i> images. It may learn more than the name says, unless the examples are <i>pairs</i>: the same images with
+and without the concept. It errs most when the random images come from another collection than the inputs.</p>
+<p>The fall is the middle one of the layers' estimates, or the largest for a small mark. Its range, or <i>interval</i>,
+resamples all the images, reaches the largest estimate of the layers that detect the concept best, and is widened for
+the method's own error. Scores are logits. For an output that has no rivals, the margin is that output itself.</p>
+<p><i>Placebos</i> are sets of random images that are treated as concepts. The model <i>relies</i> on a concept whose
+fall is clearly beyond theirs and the <i>bound</i>, the most that we agree to ignore. A concept is <i>negligible</i>
+only if it can be detected, the layers agree, and its whole interval lies within the bound.</p>"""
 
 
 @dataclass(frozen=True)
@@ -90,7 +87,7 @@ def fragment(audits: Sequence[AuditContent]) -> str:
         f'<div style="display: flex; flex-wrap: wrap; gap: 0 2rem">{"".join(columns)}</div>',
         _plot(by_model),
         *(_evidence(in_model[model], audit) + _pictures(audit) for model, audit in by_model.items()),
-        f"<h3>Method</h3><p>{_METHOD}</p>",
+        _METHOD,
         *(_settings(model, audit.provenance) for model, audit in by_model.items()),
     ]
     return printable(f'<div class="audit tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>')
@@ -183,8 +180,8 @@ def _evidence(in_model: str, audit: AuditContent) -> str:
         falls = [cells.get((row.target, row.concept, layer), "") for layer in layers]
         found = f"{round(row.present * row.n_inputs)} of {row.n_inputs} inputs"
         html += _table_row("td", [_class_name(row.target, audit), row.concept, row.n_concept, found, *falls])
-    about = "<p>A concept is found in an input that shows it more clearly than 95% of the random images do.</p>"
-    return f"<h3>The evidence{escape(in_model)}</h3>{about}<table>{html}</table>"
+    about = "A concept is found in an input that shows it more clearly than 19 in 20 of the random images do."
+    return f"<h3>The evidence{escape(in_model)}</h3><p>{about}</p><table>{html}</table>"
 
 
 def _pictures(audit: AuditContent) -> str:
@@ -196,7 +193,7 @@ def _pictures(audit: AuditContent) -> str:
             picture = _overlay(shown["picture"], shown["map"])
             cells.append(_figure(picture, f"input, fall {shown['fall']:z.2f}", name=shown["input"]))
         title = f"<b>{escape(row.concept)}</b> for {escape(_class_name(row.target, audit))}"
-        title += f", at {escape(row.layer)}" if maps else ". There is no find to show on the inputs."
+        title += f", at {escape(row.layer)}" if maps else ". It was not located in the inputs."
         strips += _strip(title, cells)
     about = "<p>Beside each concept's examples are the inputs that it moves most. Orange shows where it was found.</p>"
     return f"{about}{strips}" if strips else ""

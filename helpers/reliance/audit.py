@@ -287,7 +287,7 @@ class _Findings:
         self.maps[target.label, name] = self._maps(inputs, reliance, removal.falls, removal.maps)
 
         cautions = self._notes(target, name, inputs, reliance, n_present=int(present.sum()))
-        notes = dict.fromkeys([*cautions, disagreement(reliance, self.bound), advice, scale_doubt])  # each once
+        notes = dict.fromkeys([*cautions, advice, disagreement(reliance, self.bound), scale_doubt])  # each once
         return {
             **keys,
             "layer": reliance.layer,
