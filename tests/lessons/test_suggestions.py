@@ -2,8 +2,9 @@
 
 import pytest
 
-from helpers.runner.catalog import notebooks
+from helpers.runner.catalog import Notebook, notebooks
 from tests.lessons.running import run_lesson, suggestions
+from tests.runner import toys
 
 
 @pytest.mark.slow
@@ -13,3 +14,9 @@ def test_every_suggestion_runs(notebook, workspace):
     listed = suggestions(notebook)
     settings = {name: value for entry in listed for name, value in entry.get("parameters", {}).items()}
     run_lesson(notebook, "demo", settings, workspace, then=[entry["code"] for entry in listed if "code" in entry])
+
+
+def test_a_suggestion_sees_the_lessons_variables_and_may_fail(workspace):
+    toys.write("toy.ipynb", "set_size: int = 20", "total = 2 * set_size")
+    with pytest.raises(KeyError, match="60"):
+        run_lesson(Notebook(workspace / "toy.ipynb"), "demo", {"set_size": 30}, workspace, then=["{}[total]"])
