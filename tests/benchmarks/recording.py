@@ -19,11 +19,12 @@ LARGE = 1_024_000  # bytes, past which a table is compressed
 
 def record(name, tables, data):
     """A benchmark's tables."""
+    facts = environment()  # before the tables change the checkout
     for key, table in tables.items():
         print(table.to_string(index=False))
         write_csv(RESULTS / name / f"{key}.csv", table.round(6))
     command = " ".join(["python", "-m", sys.modules["__main__"].__spec__.name, *sys.argv[1:]])
-    write_json(RESULTS / name / "record.json", {"command": command, "data": data} | environment())
+    write_json(RESULTS / name / "record.json", {"command": command, "data": data} | facts)
 
 
 def record_run(folder, name, data):
