@@ -25,6 +25,8 @@ from .reliance.audit import audit as audit
 from .reliance.check_erasure import check_erasure as check_erasure
 from .reliance.discover import discover as discover
 from .reliance.erase import erase as erase
+from .reliance.hard import hard_examples as hard_examples
+from .reliance.repair import repair as repair
 from .reliance.report import AuditReport as AuditReport
 from .training.loop import train as train
 from .training.recipe import Recipe as Recipe

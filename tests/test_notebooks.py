@@ -33,7 +33,7 @@ def test_a_notebook_keeps_the_conventions(notebook):
     content = nbformat.read(notebook.path, 4)
     assert "widgets" not in content.metadata
     for cell in content.cells:
-        if "ipywidgets.interact" in cell.source:
+        if "ipywidgets.interact" in cell.source or "skip-execution" in cell.metadata.get("tags", []):
             assert set(cell.metadata.tags) == {"skip-execution", "nbval-ignore-output"}
         elif cell.cell_type == "code":
             assert cell.execution_count, "commit notebooks with their outputs: make notebooks"

@@ -13,7 +13,7 @@ from helpers.data.images import ImageSet, load_images, locate
 from helpers.data.synthetic import SIZE, Rng, landscape, noise, render_scene, to_image
 
 # In each split, how many images a class has on its usual background, and on the other.
-_COUNTS = {"train": (79, 1), "validation": (16, 16), "test": (32, 32)}
+_COUNTS = {"train": (110, 10), "validation": (16, 16), "test": (32, 32)}
 
 
 def load_places(source: StrPath) -> tuple[ImageSet, pd.DataFrame]:

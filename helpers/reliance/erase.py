@@ -1,4 +1,4 @@
-"""Erase concepts from one layer of a model. docs/find-and-fix.md gives the reasons.
+"""Erase concepts from one layer of a model.
 
 A concept's *pattern* is the gap between the mean features of its images and of its negatives. Its *filter* reads how
 much of that pattern an image holds: 0 at the negatives' mean, and 1 at the concept's. The erased layer moves every
@@ -24,6 +24,7 @@ from helpers.base.messages import check_count, check_limit
 from helpers.data.images import Images
 from helpers.data.sampling import Groups, Random, folds_of, load_sets
 from helpers.network import erasure
+from helpers.network.geometry import Geometry
 from helpers.network.hooks import find_layers, unwrapped
 from helpers.network.layers import choose_features, main_output
 from helpers.network.models import Device, DType, Preprocess, independent_copy
@@ -79,6 +80,7 @@ def erase(
     """Return a copy of the model in which a concept is projected out of one layer.
 
     Along the concept's direction, no image then has more of it than another. Run `check_erasure` on the copy.
+    If you have only class folders, in which the concept goes with the class, use `repair`.
 
     concept: its images, or a mapping of name to images for several concepts.
     random: images that lack it, and are otherwise alike, with the same mix of classes. Pairs need none.
@@ -97,8 +99,7 @@ def erase(
         )
     if not (isinstance(share, Real) and 0 <= float(share) <= 1):
         raise ValueError(f"share must be a number from 0 to 1, not {share!r}.")
-    if not isinstance(layer, str | None) or "#" in (layer or ""):  # "relu#2" is the second call of "relu"
-        raise ValueError(f"layer must name one layer that runs once in a pass, not {layer!r}.")
+    check_layer(layer)
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
 
     # Take the features of each concept's images, and of its negatives.
@@ -113,8 +114,8 @@ def erase(
 
     # Fit the projection, and put it on that layer of a copy.
     projection = fit_projection(list(features.values()), share)
-    repaired = independent_copy(model)
-    _attach(repaired, original, projection, samples)
+    fingerprints = np.concatenate([side.fingerprints for sides in samples.values() for side in sides])
+    repaired = erased_copy(model, original, projection, fingerprints)
 
     # Only the layer's means were made equal, so see whether the concept still gets through to the output.
     erased = Probe(repaired, layer, **compute)
@@ -128,6 +129,11 @@ def erase(
     return repaired
 
 
+def check_layer(layer: str | None) -> None:
+    if not isinstance(layer, str | None) or "#" in (layer or ""):  # "relu#2" is the second call of "relu"
+        raise ValueError(f"layer must name one layer that runs once in a pass, not {layer!r}.")
+
+
 def fit_projection(concepts: Sequence[Sides[Features]], share: float, shrinkage: float = SHRINKAGE) -> Projection:
     """The projection that leaves every image with `share` of each concept."""
     positive_means = torch.stack([positives.values.mean(0) for positives, _ in concepts])  # (concepts, width)
@@ -137,7 +143,7 @@ def fit_projection(concepts: Sequence[Sides[Features]], share: float, shrinkage:
     # A filter turns down the directions in which the images of a set vary anyway. Shared negatives count once.
     sets = dict.fromkeys(side for sides in concepts for side in sides)
     deviations = torch.cat([side.values - side.values.mean(0) for side in sets])  # (images, width)
-    directions = _solve_covariance(deviations, patterns.T, shrinkage)  # (width, concepts)
+    directions = solve_covariance(deviations, patterns.T, shrinkage)  # (width, concepts)
 
     # Scale and mix them, so that each filter reads 1 for its own pattern and 0 for the others.
     filters = directions @ torch.linalg.pinv(patterns @ directions, rtol=1e-8)
@@ -148,7 +154,7 @@ def fit_projection(concepts: Sequence[Sides[Features]], share: float, shrinkage:
     return Projection(filters, offsets, patterns)
 
 
-def _solve_covariance(deviations: torch.Tensor, columns: torch.Tensor, shrinkage: float) -> torch.Tensor:
+def solve_covariance(deviations: torch.Tensor, columns: torch.Tensor, shrinkage: float) -> torch.Tensor:
     """The inverse of the shrunk covariance times `columns`, up to a factor."""
     n_images, width = deviations.shape
     mean_variance = max(float(deviations.square().sum()) / width, 1e-30)
@@ -204,16 +210,17 @@ def features_of(probe: Probe, samples: Mapping[str, Sides[Sample]]) -> dict[str,
 
 
 def _pooled(probe: Probe, sample: Sample) -> Features:
-    """The mean over positions. A CLS token or a register is unlike the others, so it stands whole before that mean."""
     [layer] = probe.layers
-    rows = []
-    for _, by_layer in probe.activations(sample.items):
-        geometry = probe.geometry[layer]
-        values = geometry.by_position(by_layer[layer])  # (images, positions, channels)
-        leading_tokens = values[:, : geometry.n_prefix].flatten(1)
-        mean = values[:, geometry.n_prefix :].mean(1)
-        rows.append(torch.cat([leading_tokens, mean], 1))
+    rows = [pool(by_layer[layer], probe.geometry[layer]) for _, by_layer in probe.activations(sample.items)]
     return Features(torch.cat(rows).cpu().double(), sample.keys)
+
+
+def pool(activations: torch.Tensor, geometry: Geometry) -> torch.Tensor:
+    """The mean over positions. A CLS token or a register is unlike the others, so it stands whole before that mean."""
+    values = geometry.by_position(activations)  # (images, positions, channels)
+    leading_tokens = values[:, : geometry.n_prefix].flatten(1)
+    mean = values[:, geometry.n_prefix :].mean(1)
+    return torch.cat([leading_tokens, mean], 1)
 
 
 def _check_separated(name: str, sides: Sides[Features], layer: str) -> None:
@@ -241,16 +248,19 @@ def _check_separated(name: str, sides: Sides[Features], layer: str) -> None:
         )
 
 
-def _attach(repaired: nn.Module, probe: Probe, projection: Projection, samples: Mapping[str, Sides[Sample]]) -> None:
-    """Put the projection on the copy's layer, whose axes the probe has seen. network/erasure.py applies it."""
+def erased_copy(model: nn.Module, probe: Probe, projection: Projection, fingerprints: np.ndarray) -> nn.Module:
+    """A copy with the projection on the probe's layer. network/erasure.py applies it.
+
+    fingerprints: of the images that the projection was fitted on, which `check_erasure` leaves out.
+    """
     [layer] = probe.layers
     geometry = probe.geometry[layer]
     # Where the layer's output has its images and its channels, and how many tokens come before the patches.
     layout = (probe.batch_axes.get(layer) or 0, geometry.channels_last, geometry.n_prefix)
-    # These tell `check_erasure` which images the projection has seen.
-    fingerprints = np.unique(np.concatenate([side.fingerprints for sides in samples.values() for side in sides]))
-    tensors = [*(part.float() for part in projection), torch.from_numpy(fingerprints)]
-    erasure.attach(unwrapped(repaired), find_layers(repaired, [layer])[layer], layout, *tensors)
+    tensors = [*(part.float() for part in projection), torch.from_numpy(np.unique(fingerprints))]
+    copied = independent_copy(model)
+    erasure.attach(unwrapped(copied), find_layers(copied, [layer])[layer], layout, *tensors)
+    return copied
 
 
 def _gap_left(original: Probe, repaired: Probe, images: Sides[Sample]) -> float:
