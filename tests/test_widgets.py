@@ -26,7 +26,6 @@ QUICK = {
     "04": "n_sets, colours = 3, {}",
     "05": "n_discovery, n_sets, n_clusters = 6, 3, 4",
     "08": "heads, n_seeds, n_images, epochs = ['cram'], 1, 60, 4",
-    "11": "vocabulary, n_discovery = [], 20",
 }
 
 

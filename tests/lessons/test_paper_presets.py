@@ -58,7 +58,8 @@ SMALL = {
     "10": SCENES
     | {"n_images": 120, "n_concepts": 3, "n_targets": 2, "n_inputs": 4, "n_sets": 2, "set_size": 6}
     | {"backbone": "vit_tiny_patch16_224.augreg_in21k_ft_in1k"},
-    "11": {"dataset": "synthetic", "n_concepts": 3, "n_discovery": 24, "n_examples": 16, "n_fresh": 8},
+    "11": {"dataset": "synthetic", "backbone": "resnet18.a1_in1k", "penalty": 30, "n_shown": 40, "vocabulary": []}
+    | {"n_concepts": 3, "n_discovery": 24, "n_examples": 16, "n_fresh": 8},
 }
 
 
@@ -86,6 +87,8 @@ def quick_networks(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")  # of sets this small
 @pytest.mark.parametrize("notebook", notebooks(), ids=lambda notebook: notebook.name)
-def test_the_paper_preset_runs(notebook, quick_networks, workspace):
+def test_the_paper_preset_runs(notebook, request, workspace):
+    if notebook.name != "11_find_and_fix":  # `repair` refuses a network that sees only the shortcut
+        request.getfixturevalue("quick_networks")
     run_lesson(notebook, "paper", SMALL[notebook.name[:2]], workspace / "out")
     assert list(workspace.glob("out/tables/*.csv"))

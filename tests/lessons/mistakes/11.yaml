@@ -1,11 +1,3 @@
-reliances:
-  wrong:
-    - return patterns @ weights
-    - return amounts.mean((0, 1))
-    - return amounts.sum(1).mean(0) * (patterns @ weights)
-    - return amounts.mean((0, 1)) * abs(patterns @ weights)
-  right:
-    - return np.einsum("ipk,kc,c->ipk", amounts, patterns, weights).reshape(-1, len(patterns)).mean(0)
 pattern_found:
   wrong:
     - return place

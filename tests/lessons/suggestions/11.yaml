@@ -1,0 +1,1 @@
+- {says: "try `hard.ticked = []`", code: "hard.ticked = []"}
