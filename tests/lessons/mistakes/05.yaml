@@ -1,12 +1,5 @@
-jaccard:
-  wrong:
-    - return (a == b).mean()  # the pixels in neither count as agreement
-    - return (a & b).sum() / (a.sum() + b.sum())  # shared pixels are counted twice
-    - return (a & b).sum() / a.sum()
-  right:
-    - return a[a | b].astype(int) @ b[a | b] / np.count_nonzero(a + b)
-  harmless: [swap a and b]
 grey_share:
+  harmless: [absolute value]
   wrong:
     - return 1 - mask.mean()  # the whole picture, and not the box
     - |
