@@ -39,7 +39,7 @@ SMALL = {
     "04": PHOTOS
     | animals("ladybug", "zebra", n=4)
     | {"other_targets": ["zebra"], "textures": TEXTURES}
-    | {"colours": {"red": "synthetic:red:16"}, "n_fakes": 2, "n_random_cavs": 2},
+    | {"colours": {"red": "synthetic:red:16"}, "n_fakes": 2},
     "05": PHOTOS
     | animals("lionfish", n=10)
     | {"other_targets": [], "n_discovery": 6, "resolutions": [15]}

@@ -13,10 +13,14 @@ CHANGED = {
     "helpers.erase": {"*share=0.5": "*share=None"},
     "02_table1_benchmark": {"baseline_sets: int": "baseline_sets: Union[int, dict[str, int]]"},
 }
+REMOVED = {"04_tcav": ["n_random_cavs: int"]}
 
 
 def released(part):
-    return {name: [CHANGED.get(name, {}).get(x, x) for x in entries] for name, entries in RELEASED[part].items()}
+    return {
+        name: [CHANGED.get(name, {}).get(x, x) for x in entries if x not in REMOVED.get(name, [])]
+        for name, entries in RELEASED[part].items()
+    }
 
 
 def accepts(now, old):

@@ -33,5 +33,4 @@ random: imagenette/train
 n_inputs: 50
 n_sets: 20
 set_size: 60
-n_random_cavs: 10
 store_dir: runs/store  # several GB, and yours to delete

@@ -23,5 +23,4 @@ random: imagenet/random
 n_inputs: 50
 n_sets: 30
 set_size: 60
-n_random_cavs: 20
 store_dir: runs/store  # tens of GB, and yours to delete

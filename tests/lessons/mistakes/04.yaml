@@ -1,4 +1,5 @@
 held_out_accuracy:
+  harmless: [absolute value]
   wrong:
     - |  # the boundary through the origin
       v = concept.mean(0) - random.mean(0)
@@ -28,12 +29,3 @@ t_statistics:
     - return (scores.mean(1) - 0.5) / stats.sem(scores, axis=1, ddof=0)
   right:
     - return [(row.mean() - 0.5) / stats.sem(row) for row in scores]
-relative_scores:
-  wrong:
-    - return (gradients @ means.T > 0).mean(0)
-    - return (gradients @ (means - means.mean(0)).T).mean(0)
-    - return (gradients @ (means - np.roll(means, 1, 0)).T > 0).mean(0)
-    - return (gradients @ (2 * means - means.sum(0)).T > 0).mean(0)
-  right:
-    - return (gradients @ (means - means.mean(0)).T > 0).mean(0)
-    - return [np.mean(gradients @ (own - np.delete(means, i, 0).mean(0)) > 0) for i, own in enumerate(means)]
