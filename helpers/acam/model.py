@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -114,6 +115,13 @@ class ConceptModel(nn.Module):
             raise ValueError("A linear head has no concepts to correct.")
         for name in corrections:
             check_choice("global concept", name, names.global_concepts)
+        absent = [name for name, is_present in corrections.items() if not is_present]
+        if absent and len(absent) == len(names.global_concepts) and isinstance(self.head, AttentionHead):
+            warnings.warn(
+                "Attention must rest on some concept, so the global concepts cannot all be absent. "
+                "This is the model's own answer, without your corrections.",
+                stacklevel=2,
+            )
 
         device = self._gather()
         prepared = self.backbone.preprocess(pictures[0]).to(device)

@@ -106,10 +106,20 @@ def test_corrections(data):
     assert not np.allclose(before.probabilities, after.probabilities)
     one = model.explain(image, {"striped": False}).concepts
     assert one.striped == 0 and one.sum() == pytest.approx(1)
-    np.testing.assert_allclose(model.explain(image, dict.fromkeys(truth, False)).concepts, before.concepts, atol=1e-6)
     assert acam.ConceptModel(backbone(), data, "cbm").explain(image, {"plain": True}).concepts.plain == 1
     with pytest.raises(ValueError, match="Did you mean 'striped'"):
         model.explain(image, {"stripes": True})
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_attention_says_that_its_concepts_cannot_all_be_absent(data):
+    cram, cbm = (acam.ConceptModel(backbone(), data, head) for head in ("cram", "cbm"))
+    image, none = data.images[3], dict.fromkeys(data.vocabulary.global_concepts, False)
+    with pytest.warns(UserWarning, match="cannot all be absent"):
+        unedited = cram.explain(image, none)
+    np.testing.assert_allclose(unedited.concepts, cram.explain(image).concepts, atol=1e-6)
+    assert cram.explain(image, none | {"plain": True}).concepts.plain == pytest.approx(1)
+    assert not cbm.explain(image, none).concepts.any()
 
 
 def test_confirming_what_the_model_believes_changes_nothing(data):
