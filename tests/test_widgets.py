@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 WITH_WIDGETS = [x for x in notebooks() if any("ipywidgets.interact" in source for source in x.sources)]
 PATIENCE = 300_000  # milliseconds
 EDITED = re.compile("present|absent")
+MISTAKES = "print('Mistakes:', [shown.explain(images[row]).prediction != titles([row])[0] for row in offered])"
 QUICK = {
     "04": "n_sets, colours = 3, {}",
     "05": "n_discovery, n_sets, n_clusters = 6, 3, 4",
@@ -59,7 +60,7 @@ def open_in_lab(browser, lab, tmp_path):  # noqa: F811
         page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
         return page
 
-    with browser.new_page(viewport={"width": 1300, "height": 1000}) as page:
+    with browser.new_page(viewport={"width": 1024, "height": 1000}) as page:
         page.set_default_timeout(PATIENCE)
         yield open_in_lab
         page.evaluate("window.jupyterapp?.serviceManager.sessions.shutdownAll()")
@@ -73,6 +74,8 @@ def up_to_its_widget(notebook):
     for cell in content.cells:
         cell.outputs = []
     tagged(content, "parameters")[0].source += "\n" + QUICK.get(notebook.name[:2], "")
+    if notebook.name == "08_acam":
+        content.cells.append(new_code_cell(MISTAKES))
     return content
 
 
@@ -85,6 +88,29 @@ def move_a_control(widget, picture):
     expect(picture).not_to_have_attribute("src", before, timeout=PATIENCE)
 
 
+def read_the_cards(page, widget):
+    """Each caption stands under its picture, though the row wraps, and just the model's mistakes are marked."""
+    cards = widget.locator(".card").all()
+    corners = []
+    for card in cards:
+        picture, caption = card.locator("img").bounding_box(), card.get_by_role("button").bounding_box()
+        assert picture["x"] + picture["width"] / 2 == pytest.approx(caption["x"] + caption["width"] / 2, abs=2)
+        assert 0 <= caption["y"] - picture["y"] - picture["height"] < 15
+        corners.append(picture["y"])
+    assert len(cards) == 6 and len(set(corners)) > 1
+
+    marked = ["classified wrongly" in card.inner_text() for card in cards]
+    assert any(marked) and not all(marked)
+    expect(page.locator(".jp-OutputArea-output", has_text="Mistakes:")).to_contain_text(str(marked), timeout=PATIENCE)
+
+
+def call_every_concept_absent(widget, picture):
+    for button in widget.get_by_role("button", name="absent").all():
+        button.click()
+    expect(widget).to_contain_text("cannot all be absent", timeout=PATIENCE)
+    expect(picture).to_have_count(0)
+
+
 def edit_concepts_and_reset(widget, picture, screenshot):
     def click(name, index=0):
         """Returns the picture that the click brings."""
@@ -95,7 +121,7 @@ def edit_concepts_and_reset(widget, picture, screenshot):
         return picture.get_attribute("src")
 
     untouched, edits = picture.get_attribute("src"), widget.locator("button.mod-active", has_text=EDITED)
-    assert widget.locator("img.widget-image").count() == 6 and not edits.count()
+    assert not edits.count()
 
     assert click("present", 2) != untouched
     expect(edits).to_have_count(1)
@@ -105,7 +131,7 @@ def edit_concepts_and_reset(widget, picture, screenshot):
     expect(edits).to_have_count(0)
 
     edited = click("absent")
-    widget.locator(".widget-toggle-buttons").first.get_by_role("button").nth(1).click()  # another image
+    widget.locator(".card").get_by_role("button").nth(1).click()  # another image
     expect(edits).to_have_count(0, timeout=PATIENCE)
     for earlier in edited, untouched:
         expect(picture).not_to_have_attribute("src", earlier, timeout=PATIENCE)
@@ -120,7 +146,9 @@ def test_a_widget_redraws(notebook, open_in_lab, tmp_path):
     picture = widget.locator(".widget-output img").last
     picture.scroll_into_view_if_needed()
     if notebook.name == "08_acam":
+        read_the_cards(page, widget)
         edit_concepts_and_reset(widget, picture, tmp_path / "edited.png")
+        call_every_concept_absent(widget, picture)
     else:
         move_a_control(widget, picture)
     page.screenshot(path=tmp_path / "widget.png")

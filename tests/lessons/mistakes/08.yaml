@@ -5,6 +5,7 @@ lead_by_patch:
     - return attention @ votes[:, a] / len(attention)  # one logit, and no lead
     - return attention @ (votes[:, a] - votes[:, b]) / len(votes)
     - return (votes[:, a] - votes[:, b])[attention.argmax(1)] / len(attention)  # only the strongest concept
+    - return -np.abs(attention @ (votes[:, a] - votes[:, b])) / len(attention)
   right:
     - |
       parts = np.einsum("pc,ck->pk", attention / attention.shape[0], votes)
@@ -17,3 +18,4 @@ blind_tpr:
     - return marked[marked.any(1), 0].mean()
   right:
     - return max(column.sum() for column in marked.T) / sum(row.any() for row in marked)
+  harmless: [absolute value]
