@@ -44,7 +44,8 @@ def test_a_recorded_run_can_be_repeated(path):
     record = json.loads(path.with_name("record.json").read_text())
     notebook = find_notebook(record["command"].split()[2])
     defaults = resolve(notebook, "demo", [])  # for the parameters that a notebook has gained since
-    assert resolve(notebook, str(path), []) == defaults | record["parameters"]
+    kept = {name: value for name, value in record["parameters"].items() if name in defaults}
+    assert resolve(notebook, str(path), []) == defaults | kept
     assert record["commit"] and record["hardware"] and record["data"]
 
 

@@ -86,6 +86,7 @@ class Claim:
     def shown(self) -> list[Measurement]:
         """Those that count, or else the one on real data that comes nearest to counting."""
         real = [x for x in self.measurements if not x.synthetic]
+        real.sort(key=lambda x: not (x.estimate and x.estimate.has_interval))  # this only breaks ties
         real.sort(key=lambda x: (bool(x.missing), len(x.failed), SETTINGS.index(x.setting)))
         return self.counted or real[:1]
 
