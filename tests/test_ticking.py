@@ -19,7 +19,7 @@ model = torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten(), t
 model = helpers.load_model(model, preprocess=to_tensor, class_names=["red", "<b>$blue$"])
 classes = {
     "red": [Image.new("RGB", (80, 60), (250 - 9 * i, 40, 0)) for i in range(20)],
-    "<b>$blue$": [Image.new("RGB", (60, 80), (0, 40, 250 - 9 * i)) for i in range(20)],
+    "<b>$blue$": [Image.new("RGB", (80, 60), (0, 40, 250 - 9 * i)) for i in range(20)],
 }
 hard = helpers.hard_examples(model, classes, n=12)
 hard.ticked = hard["red"][:1]

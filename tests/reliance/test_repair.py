@@ -197,7 +197,7 @@ def test_a_model_that_knows_only_the_shortcut_is_refused(case):
 
 
 def test_ticks_that_leave_no_hard_image_to_compare_with_get_a_warning(case):
-    ticked = least_typical(case.x, case.labels, 10)  # of 20 that are alike
+    ticked = least_typical(case.x, case.labels, 8)  # of 20 that are alike
     with pytest.warns(UserWarning, match="more than just hard"):
         repaired = helpers.repair(case.model, case.classes, case.x[ticked])
     assert min(case.accuracies(repaired)) > 0.9
