@@ -60,7 +60,7 @@ def open_in_lab(browser, lab, tmp_path):  # noqa: F811
         page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
         return page
 
-    with browser.new_page(viewport={"width": 1024, "height": 1000}) as page:
+    with browser.new_page(viewport={"width": 1300, "height": 1000}) as page:
         page.set_default_timeout(PATIENCE)
         yield open_in_lab
         page.evaluate("window.jupyterapp?.serviceManager.sessions.shutdownAll()")
@@ -141,6 +141,8 @@ def edit_concepts_and_reset(widget, picture, screenshot):
 def test_a_widget_redraws(notebook, open_in_lab, tmp_path):
     nbformat.write(up_to_its_widget(notebook), tmp_path / "lesson.ipynb")
     page = open_in_lab(tmp_path / "lesson.ipynb")
+    if notebook.name == "08_acam":
+        page.set_viewport_size({"width": 1024, "height": 1000})  # too narrow for its cards to stand in one row
     page.evaluate("window.jupyterapp.commands.execute('notebook:run-all-cells')")
     widget = page.locator(".widget-interact")
     picture = widget.locator(".widget-output img").last
