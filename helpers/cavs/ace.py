@@ -24,7 +24,7 @@ from helpers.cavs.segments import Patches, Segment, Size, mean_colour, segment_i
 from helpers.cavs.tcav import tcav
 from helpers.data.images import Images, ImageSet, Item, digest_of, distinct, items_of
 from helpers.data.sampling import Random, check_places, check_size, load_random, overlaps
-from helpers.network.compiled import Compile, Compiled, check_compile, for_store
+from helpers.network.compiled import Compile, Compiled, check_compile, for_sizes, for_store
 from helpers.network.models import Device, DType, Preprocess
 from helpers.network.outputs import TargetSpec, resolve_target
 from helpers.network.probe import Probe
@@ -129,6 +129,7 @@ def ace(
     discovery, scored = _split(images, inputs, n_discovery, seed, notices)
     n_segments = len(discovery) * sum(resolutions)
     check_limit("segments (n_discovery times the sum of the resolutions)", n_segments, "Lower either.")
+    compile = for_sizes(compile, set_size, n_segments, notices)
     size = _input_size(probe, scored[0], target)
     random_sets = _load_random(random, n_sets, set_size, seed, notices)
     all_random = [image for members in random_sets.values() for image in items_of(members)]

@@ -33,7 +33,7 @@ from helpers.cavs.result import TCAVResult, provenance_of
 from helpers.cavs.statistics import Evidence, classic_p, margin_over_inputs
 from helpers.cavs.summary import Summary, summarise
 from helpers.data.sampling import Concepts, Groups, Plan, Random, make_plan
-from helpers.network.compiled import Compile, Compiled, check_compile, for_store
+from helpers.network.compiled import Compile, Compiled, check_compile, for_sizes, for_store
 from helpers.network.models import Device, DType, Preprocess
 from helpers.network.outputs import TargetSpec
 from helpers.network.probe import Layers, Probe
@@ -88,7 +88,7 @@ def tcav(
     memory_gb: gradients, and the activations that baselines need, go to a temporary file past this much.
     path: a folder that keeps the concept and random images' activations, so that later calls skip their passes.
     compile: run those passes in ONNX Runtime, which is faster on a CPU after a few seconds of setting up. True is
-        exact. "int8" rounds them to 8 bits, where a trial on some of the images shows that to be faithful and faster.
+        exact. "int8" rounds them to 8 bits, where the sets are large and a trial shows that to be faithful and faster.
     """
     methods = check_methods(method)
     check_compile(compile)
@@ -115,6 +115,7 @@ def tcav(
     sets = [[plan.images[i] for i in own] for own in members]
     if path is not None:
         compile = for_store(compile, notices)
+    compile = for_sizes(compile, min(map(len, plan.sets)), len(plan.images), notices)
     compiled = Compiled(probe, compile, sets) if compile else None
     source = (compiled or probe) if path is None else Store(path, probe, compiled, sets=sets)
     warn_all(notices)

@@ -37,6 +37,8 @@ MIN_SPEED_UP = 1.1  # of int8 over float32
 EXACT_SHARES = (0, 1 / 9, 1 / 3)  # of the work that stays in float32, tried in turn until the error is low enough
 MIN_SAMPLES = 24  # two thirds of them calibrate int8, and the rest try it
 MAX_SAMPLES = 96
+MIN_SET_SIZE = 20  # in the mean of fewer images, too little of the rounding cancels
+MIN_IMAGES = 100  # in a call, to repay the several passes that each sample takes
 
 _READS = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
 _READS |= {f"__{name}__" for name in ("array", "bool", "int", "float", "index", "contains")}
@@ -59,6 +61,18 @@ def for_store(compile: Compile, notices: list[str]) -> bool:
     if compile == "int8":
         notices.append("compile='int8' is not used, and the network runs in float32: path= keeps exact activations.")
     return bool(compile)
+
+
+def for_sizes(compile: Compile, set_size: int, n_images: int, notices: list[str]) -> Compile:
+    """int8 is faithful only for the means of large sets, and faster only over many images."""
+    if compile != "int8" or (set_size >= MIN_SET_SIZE and n_images >= MIN_IMAGES):
+        return compile
+    if set_size < MIN_SET_SIZE:
+        reason = f"its rounding does not cancel in a set of {set_size} images. It needs {MIN_SET_SIZE} in each."
+    else:
+        reason = f"{n_images} images do not repay its set-up. It needs {MIN_IMAGES}."
+    notices.append(f"compile='int8' is not used, and the network runs in float32: {reason}")
+    return True
 
 
 class Int8Trial(NamedTuple):

@@ -9,7 +9,7 @@ from unittest import mock
 import pandas as pd
 
 import helpers
-from helpers.network.compiled import Compiled
+from helpers.network.compiled import Compiled, Int8Trial
 from tests.benchmarks.recording import record
 from tests.benchmarks.tcav_job import SIZES, ZEBRA, files
 
@@ -28,15 +28,16 @@ def measure(name, layers):
     with mock.patch.object(Compiled, "activations", autospec=True, side_effect=Compiled.activations) as spy:
         rounded = helpers.tcav(*job, set_size=SET_SIZE, compile="int8").table
     source = spy.call_args.args[0]
+    trial = source.trial or Int8Trial(*[float("nan")] * 4)  # it may fall back before any trial
     effect_changes = (rounded.effect - exact.effect).abs()
     row = {
         "model": name,
         "layers": " ".join(layers),
         "compiled": source.in_use,
-        "float32_share": source.trial.exact_share,
-        "error": source.trial.error,
-        "float32_ms": 1000 * source.trial.exact_seconds,
-        "int8_ms": 1000 * source.trial.seconds,
+        "float32_share": trial.exact_share,
+        "error": trial.error,
+        "float32_ms": 1000 * trial.exact_seconds,
+        "int8_ms": 1000 * trial.seconds,
         "score_change": (rounded.score - exact.score).abs().max(),
         "effect_change": effect_changes.max(),
         "relative_effect_change": (effect_changes / exact.effect.abs()).max(),

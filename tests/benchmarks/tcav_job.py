@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 
 MODEL, LAYERS, ZEBRA = "resnet50.a1_in1k", ["layer2", "layer3"], 340
-SIZES = json.loads(os.environ.get("BENCHMARK_SIZES", "[10, 60, 50]"))  # smaller ones try the script out
+SIZES = json.loads(os.environ.get("BENCHMARK_SIZES", "[10, 60, 50]"))  # [3, 20, 4] tries the script out
 
 
 def files(n_sets=SIZES[0], set_size=SIZES[1], n_inputs=SIZES[2]):

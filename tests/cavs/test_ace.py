@@ -57,6 +57,7 @@ def test_the_planted_colour_leads_and_is_placed(negatives):
 @pytest.mark.parametrize("how", [True, "int8"])
 def test_a_compiled_pass_finds_the_same_concepts(how, monkeypatch):
     monkeypatch.setattr("helpers.network.compiled.MIN_SPEED_UP", 0)
+    monkeypatch.setattr("helpers.network.compiled.MIN_SET_SIZE", 10)
     model = likes_red()
     model.see = nn.Sequential(model.see, nn.Conv2d(3, 3, 1, bias=False), nn.Conv2d(3, 3, 1, bias=False))
     for convolution in model.see[1:]:
@@ -66,6 +67,13 @@ def test_a_compiled_pass_finds_the_same_concepts(how, monkeypatch):
     assert settings["compiled"] == settings["clustering_compiled"] == how
     for ours, theirs in zip(fast.table.concept, exact.table.concept, strict=True):
         assert (fast.segments.concept == ours).equals(exact.segments.concept == theirs)
+
+
+def test_small_sets_are_neither_clustered_nor_scored_in_int8():
+    with pytest.warns(UserWarning, match="compile='int8' is not used.*a set of 10 images"):
+        provenance = discover(compile="int8").tcav.provenance
+    assert provenance["settings"]["compiled"] is provenance["settings"]["clustering_compiled"] is True
+    assert sum("int8" in notice for notice in provenance["warnings"]) == 1
 
 
 def test_segments_of_one_image_are_one_unit_of_the_test():

@@ -23,6 +23,13 @@ def always_faster(monkeypatch):
     monkeypatch.setattr(compiled, "MIN_SPEED_UP", 0)
 
 
+@pytest.fixture
+def job(job):
+    """Large enough for int8."""
+    concepts = {"dark": toys.noise(24, 11) - 0.5, "light": toys.noise(24, 12) + 0.5}
+    return job | {"concepts": concepts, "random": toys.noise(80, 13), "n_sets": 4, "set_size": 20}
+
+
 class Residual(nn.Module):
     def __init__(self):
         super().__init__()
@@ -116,6 +123,22 @@ def test_it_falls_back_to_float32_and_says_why(model, layers, speed_up, reason, 
     with pytest.warns(UserWarning, match=f"compile='int8' is not used.*{reason}"):
         result = helpers.tcav(model, **job, compile="int8")
     pd.testing.assert_frame_equal(result.table, helpers.tcav(model, **job).table, atol=1e-3)
+    assert result.provenance["settings"]["compiled"] is True and reason in "".join(result.provenance["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"set_size": 19}, "a set of 19 images"),
+        ({"random": {"large": toys.noise(80, 13), "small": toys.noise(8, 14)}}, "a set of 8 images"),
+        ({"random": {"one": toys.noise(20, 13), "two": toys.noise(20, 14)}}, "88 images do not repay"),
+    ],
+)
+def test_too_few_images_run_in_float32(changes, reason, job):
+    model, job = resnet(), job | {"layers": "2"} | changes
+    with pytest.warns(UserWarning, match=f"compile='int8' is not used.*{reason}"):
+        result = helpers.tcav(model, **job, compile="int8")
+    np.testing.assert_allclose(result.table.effect, helpers.tcav(model, **job).table.effect, atol=1e-4)
     assert result.provenance["settings"]["compiled"] is True and reason in "".join(result.provenance["warnings"])
 
 
