@@ -87,6 +87,7 @@ def test_a_users_text_stays_text(tmp_path):
 def test_the_command_writes_a_table_and_pages_whose_links_lead_to_sections(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_run(Path("runs/mine"), "paper")
+    write_run(Path("runs/one seed"), "paper", n_seeds=1, dataset="mnist")
     assert main(["report", "runs"]) == 0
     table = pd.read_csv("report/scorecard.csv").set_index("claim")
     assert table.loc[CLAIM, ["paper", "verdict", "setting", "value"]].tolist() == ["ACAM", "agrees", "paper", 0.1]
