@@ -199,7 +199,7 @@ def claims(notebook: str, covering: str = "") -> pd.DataFrame:
     chosen = table[(table.notebook == notebook) & table.section.str.startswith(covering)]
     if chosen.empty:
         raise ValueError(f"The scorecard has no claim of notebook {notebook!r} in a section that starts {covering!r}.")
-    shown = chosen.set_index("claim")[["where", "published", "ours", "setting", "verdict", "lacks"]]
+    shown = chosen.set_index("claim")[["where", "quantity", "published", "ours", "setting", "verdict", "lacks"]]
     return shown.rename(columns={"published": "paper"})
 
 

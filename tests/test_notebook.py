@@ -92,14 +92,14 @@ def test_a_folder_with_the_users_own_files_is_refused(tmp_path, name):
 def test_a_notebooks_claims_come_from_the_scorecard(tmp_path, monkeypatch):
     (tmp_path / "docs").mkdir()
     (tmp_path / "docs/scorecard.csv").write_text(
-        "paper,claim,notebook,section,where,published,ours,setting,verdict,lacks\n"
-        "FastCAV,a,04,Textures (Figure 3),Figure 3,0.50,0.40,paper,agrees,\n"
-        "FastCAV,b,04,Colours,Figure 11,NA,,,not run,photos\n"
-        "ACAM,c,08,Textures,Table 1,1,1,paper,agrees,\n"
+        "paper,claim,notebook,section,where,quantity,published,ours,setting,verdict,lacks\n"
+        "FastCAV,a,04,Textures (Figure 3),Figure 3,Score,0.50,0.40,paper,agrees,\n"
+        "FastCAV,b,04,Colours,Figure 11,Score,NA,,,not run,photos\n"
+        "ACAM,c,08,Textures,Table 1,Gain,1,1,paper,agrees,\n"
     )
     monkeypatch.setattr(notebook, "PROJECT", tmp_path)
     assert notebook.claims("04").paper.to_dict() == {"a": "0.50", "b": "NA"}
     expected = {"where": "Figure 3", "paper": "0.50", "ours": "0.40", "setting": "paper", "verdict": "agrees"}
-    assert notebook.claims("04", "Textures").to_dict("index") == {"a": expected | {"lacks": ""}}
+    assert notebook.claims("04", "Textures").to_dict("index") == {"a": expected | {"quantity": "Score", "lacks": ""}}
     with pytest.raises(ValueError, match="no claim"):
         notebook.claims("04", "Texturs")

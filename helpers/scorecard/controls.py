@@ -178,7 +178,7 @@ def backbone_is_tuned(run: RunTables) -> bool:
     A frozen one cannot adapt to the head, which may hide a gain. It also leaves ACAM's pyramid as the only part that
     learns from pixels, which may make one. Tuning the last blocks counts.
     """
-    return run.setting("fine_tune") or run.notebook == "08" and run.setting("tuned_blocks") > 0
+    return run.setting("fine_tune") or run.parameters.get("tuned_blocks", 0) > 0
 
 
 def images_are_paired(run: RunTables) -> bool:
