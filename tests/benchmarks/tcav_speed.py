@@ -1,6 +1,6 @@
 """TCAV against Captum, from image files. Each contender has a process, and so a peak memory, of its own.
 
-python -m tests.benchmarks.tcav_speed [runs of Captum in bfloat16] [runs of the store's questions]
+python -m tests.benchmarks.tcav_speed [runs] [runs of Captum in bfloat16] [runs of the store's questions]
 
 The contenders take turns, three times unless fewer are given. To resume after a failure, set BENCHMARK_PARTS to a
 folder, which keeps each finished run.
@@ -46,12 +46,12 @@ def changes(found, exact):
     return row
 
 
-def main(n_bfloat16_runs=N_RUNS, n_store_runs=N_RUNS):
-    n_runs = dict.fromkeys(["int8", "compiled", "conceptbook", "captum"], N_RUNS)
+def main(n_turns=N_RUNS, n_bfloat16_runs=N_RUNS, n_store_runs=N_RUNS):
+    n_runs = dict.fromkeys(["int8", "compiled", "conceptbook", "captum"], n_turns)
     n_runs |= {"captum_bfloat16": n_bfloat16_runs} | dict.fromkeys(STORE_QUESTIONS, n_store_runs)
     runs, stages = [], []
     with tempfile.TemporaryDirectory() as scratch:
-        for turn in range(N_RUNS):
+        for turn in range(n_turns):
             folder = Path(os.environ.get("BENCHMARK_PARTS", scratch), f"turn{turn}")
             folder.mkdir(parents=True, exist_ok=True)
             found = {contender: measure(contender, folder) for contender, n in n_runs.items() if turn < n}
