@@ -93,8 +93,10 @@ def load_concepts(source: Mapping[str, Images] | StrPath, kind: str = "concept")
     """Named sets, from a mapping of name to images or from one folder of subfolders. `kind` is for messages."""
     if isinstance(source, str | os.PathLike):
         source = _subfolders(locate(source), kind)
-    if not isinstance(source, Mapping) or not source:
+    if not isinstance(source, Mapping):
         raise ValueError(f"Each {kind} needs a name. Give a folder of subfolders, or a mapping of name to images.")
+    if not source:
+        raise ValueError(f"Give at least one {kind}, in a folder of subfolders or a mapping of name to images.")
     things = {"concept": "concepts", "random set": "random sets"}.get(kind, "classes")
     check_limit(things, len(source), f"Each entry or subfolder is taken as one {kind}.")
     named = {readable(str(name)): images for name, images in source.items()}
