@@ -1,0 +1,76 @@
+# One training, with all 47 textures, 5 colours and 8 objects. Yellow has 23 images, which sets the size of every set.
+model: resnet10t
+class_images: imagenette/train
+validation: imagenette/val
+concepts:
+  banded: dtd47/images/banded
+  blotchy: dtd47/images/blotchy
+  braided: dtd47/images/braided
+  bubbly: dtd47/images/bubbly
+  bumpy: dtd47/images/bumpy
+  chequered: dtd47/images/chequered
+  cobwebbed: dtd47/images/cobwebbed
+  cracked: dtd47/images/cracked
+  crosshatched: dtd47/images/crosshatched
+  crystalline: dtd47/images/crystalline
+  dotted: dtd47/images/dotted
+  fibrous: dtd47/images/fibrous
+  flecked: dtd47/images/flecked
+  freckled: dtd47/images/freckled
+  frilly: dtd47/images/frilly
+  gauzy: dtd47/images/gauzy
+  grid: dtd47/images/grid
+  grooved: dtd47/images/grooved
+  honeycombed: dtd47/images/honeycombed
+  interlaced: dtd47/images/interlaced
+  knitted: dtd47/images/knitted
+  lacelike: dtd47/images/lacelike
+  lined: dtd47/images/lined
+  marbled: dtd47/images/marbled
+  matted: dtd47/images/matted
+  meshed: dtd47/images/meshed
+  paisley: dtd47/images/paisley
+  perforated: dtd47/images/perforated
+  pitted: dtd47/images/pitted
+  pleated: dtd47/images/pleated
+  polka-dotted: dtd47/images/polka-dotted
+  porous: dtd47/images/porous
+  potholed: dtd47/images/potholed
+  scaly: dtd47/images/scaly
+  smeared: dtd47/images/smeared
+  spiralled: dtd47/images/spiralled
+  sprinkled: dtd47/images/sprinkled
+  stained: dtd47/images/stained
+  stratified: dtd47/images/stratified
+  striped: dtd47/images/striped
+  studded: dtd47/images/studded
+  swirly: dtd47/images/swirly
+  veined: dtd47/images/veined
+  waffled: dtd47/images/waffled
+  woven: dtd47/images/woven
+  wrinkled: dtd47/images/wrinkled
+  zigzagged: dtd47/images/zigzagged
+  red: colours/red
+  purple: colours/purple
+  orange: colours/orange
+  green: colours/green
+  yellow: colours/yellow
+  banana: photos/banana
+  dalmatian: photos/dalmatian
+  fire engine: photos/fire_engine
+  ladybug: photos/ladybug
+  leopard: photos/leopard
+  lion: photos/lion
+  police car: photos/police_car
+  strawberry: photos/strawberry
+random: imagenet/random
+n_random: 400
+n_sets: 30
+set_size: 18
+resize: 90
+image_size: 72
+epochs: 36
+step_epochs: 15
+batch_size: 32
+learning_rate: 0.025
+weight_decay: 0.003  # thirty times the paper's, since a training with so few steps would otherwise feel none
