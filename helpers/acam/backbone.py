@@ -120,10 +120,13 @@ class Backbone(nn.Module):
                 members.append(name)
         return [name for name in members if not any(other.startswith(f"{name}.") for other in members)]
 
+    def _first_of_last_blocks(self, n_blocks: int) -> str:
+        check_count("n_blocks", n_blocks, 1, self.n_blocks)
+        return self._blocks()[-n_blocks]
+
     def _before_last_blocks(self, n_blocks: int) -> list[nn.Parameter]:
         """The weights that stay frozen when only the last so many blocks are tuned."""
-        check_count("n_blocks", n_blocks, 1, self.n_blocks)
-        first_tuned = self._blocks()[-n_blocks]
+        first_tuned = self._first_of_last_blocks(n_blocks)
         earlier = []
         for name, weight in self.named_parameters():
             if name.startswith(f"{first_tuned}."):

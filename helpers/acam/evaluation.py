@@ -2,14 +2,17 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import nn
 from torch.nn.functional import one_hot
 
 from helpers.acam.annotations import BACKGROUND, ConceptData
 from helpers.acam.feed import Feed, Tokens
+from helpers.acam.last_blocks import LastBlocks
 from helpers.acam.model import ConceptModel
 from helpers.base.messages import check_count, progress
 from helpers.network.hooks import evaluating
@@ -26,9 +29,10 @@ def evaluate(
 
     docs/acam.md defines the figures. Those that a head or a data set lacks are NaN. `.attrs["predictions"]` holds each
     image's predicted class, and `.attrs["images"]` its counts, for `compare`. The model runs on the device where it is.
+    Given `Tokens` that were made with `n_blocks`, only those blocks of its backbone run, and they may have been tuned.
     """
     check_count("batch_size", batch_size)
-    feed = Feed(model, data, split)
+    feed = Feed(model, data, split, from_blocks=True)
     if not len(feed):
         raise ValueError(f"The {split!r} split is empty.")
     counts = _count(model, feed, batch_size)
@@ -66,12 +70,18 @@ def _count(model: ConceptModel, feed: Feed, batch_size: int) -> dict[str, np.nda
     """Run the model on every image, and count what it gets right in each."""
     has_masks = model.vocabulary.spatial_concepts[-1:] == (BACKGROUND,)
     batches = Batches(feed, batch_size, seed=0, workers=0, device=model._gather())
+    to_tokens: Callable[[torch.Tensor], torch.Tensor] = nn.Identity()
+    if not feed.tokens:
+        to_tokens = model.backbone
+    elif feed.n_blocks:
+        to_tokens = LastBlocks(model.backbone, feed.n_blocks)
+
     parts = defaultdict(list)
     with evaluating(model), progress("Evaluating", len(feed)) as bar:
         for inputs, targets in batches.in_order():
-            if not feed.tokens:
-                inputs = (model.backbone(inputs), inputs)
-            output = model.head(inputs)
+            given, images = inputs if feed.tokens else (inputs, inputs)
+            tokens = model.head.fuse(to_tokens(given), images)
+            output = model.head.classify(tokens)
             prediction = output["logits"].argmax(1)
             right = prediction == targets["label"]
             counts = {"prediction": prediction, "images": torch.ones_like(right), "right": right, "wrong": ~right}
@@ -80,7 +90,7 @@ def _count(model: ConceptModel, feed: Feed, batch_size: int) -> dict[str, np.nda
                 # Classify again with the true global concepts, where an image has any.
                 truth = targets["global"]
                 corrections = torch.where(truth.any(1, keepdim=True), truth, math.nan)
-                corrected = model.head(inputs, corrections)["logits"].argmax(1)
+                corrected = model.head.classify(tokens, corrections)["logits"].argmax(1)
                 counts["right_if_corrected"] = corrected == targets["label"]
                 counts["repaired"] = counts["right_if_corrected"] & ~right
                 counts |= _global_counts(output["global"], truth > 0)

@@ -14,9 +14,11 @@ from helpers.acam.annotations import ConceptData
 from helpers.acam.backbone import Backbone
 from helpers.acam.feed import Feed, Targets, Tokens
 from helpers.acam.heads import HeadOutput
+from helpers.acam.last_blocks import FromBlockInputs
 from helpers.acam.lookalikes import warn_of_lookalikes
 from helpers.acam.model import ConceptModel
 from helpers.base.files import StrPath
+from helpers.base.messages import check_count
 from helpers.network.models import Device, independent_copy
 from helpers.training.loop import accuracy, train
 from helpers.training.recipe import Recipe
@@ -43,7 +45,8 @@ def fit(
     the backbone is fine-tuned too, with random crops, flips and rotations. `concept_weight` is the paper's lambda.
     Before training, a warning names any classes that the concepts cannot tell apart.
 
-    n_blocks: fine-tune only the backbone's last so many blocks.
+    n_blocks: fine-tune only the backbone's last so many blocks. Given `Tokens` that were made with `n_blocks` too,
+        the earlier blocks do not run again, and there is no augmentation.
     converge: replace the recipe's schedule by one for a linear head or a bottleneck on `Tokens`. It keeps a steady
         rate until the validation score has not risen for 20 epochs, or for at most 25 times the recipe's epochs. The
         score is then the mean logarithm of the true class's probability, since the accuracy of few images stalls early.
@@ -52,18 +55,20 @@ def fit(
     """
     if not 0 <= concept_weight < math.inf:
         raise ValueError(f"concept_weight must be zero or more, and finite, not {concept_weight}.")
+    if n_blocks is not None:
+        check_count("n_blocks", n_blocks, 1, model.backbone.n_blocks)
     if isinstance(data, Tokens):
-        if n_blocks is not None:
-            raise ValueError("Tokens come from a frozen backbone. To fine-tune n_blocks, give the data itself.")
-        network = model.head
+        if n_blocks and n_blocks > data.n_blocks:
+            raise ValueError(
+                f"These tokens were made with n_blocks={data.n_blocks}. To fine-tune {n_blocks}, make them with "
+                f"n_blocks={n_blocks}, or give the data itself."
+            )
         workers = 0  # tokens on disk are one open file, which processes cannot share
-    else:
-        # Other models may share the backbone that was given.
-        model.backbone = cast(Backbone, independent_copy(model.backbone))
-        network = model
 
-    training = Feed(model, data, "train", augment=True)
-    validation = Feed(model, data, "validate")
+    from_blocks = n_blocks is not None
+    training = Feed(model, data, "train", augment=True, from_blocks=from_blocks)
+    validation = Feed(model, data, "validate", from_blocks=from_blocks)
+    network = _network_to_train(model, data, n_blocks)
     is_linear = model.settings["head"] == "linear"
     if not is_linear:
         warn_of_lookalikes(training.data)
@@ -96,6 +101,15 @@ def fit(
     model._gather()
     history.attrs["converged"] = bool(history.epoch.max() < recipe.epochs)
     return history
+
+
+def _network_to_train(model: ConceptModel, data: ConceptData | Tokens, n_blocks: int | None) -> nn.Module:
+    """The part of the model that takes what these data hold."""
+    if isinstance(data, Tokens) and n_blocks is None:
+        return model.head
+    # Other models may share the backbone that was given.
+    model.backbone = cast(Backbone, independent_copy(model.backbone))
+    return FromBlockInputs(model, data.n_blocks) if isinstance(data, Tokens) else model
 
 
 def loss(output: HeadOutput, targets: Targets, concept_weight: float = 1.0) -> torch.Tensor:

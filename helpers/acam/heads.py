@@ -21,7 +21,21 @@ HeadInputs = tuple[torch.Tensor, torch.Tensor]  # tokens (n, 1 + patches, width)
 HeadOutput = dict[str, torch.Tensor]
 
 
-class AttentionHead(nn.Module):
+class Head(nn.Module):
+    """It works in two steps, so that a corrected answer need not repeat the first, which holds the costly pyramid."""
+
+    def forward(self, inputs: HeadInputs, corrections: torch.Tensor | None = None) -> HeadOutput:
+        return self.classify(self.fuse(*inputs), corrections)
+
+    def fuse(self, tokens: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
+        """The tokens, with whatever the head adds to them from the images."""
+        return tokens
+
+    def classify(self, tokens: torch.Tensor, corrections: torch.Tensor | None = None) -> HeadOutput:
+        raise NotImplementedError
+
+
+class AttentionHead(Head):
     """ACAM and its ablations: CRAM's two streams, after the pyramid is fused in or not.
 
     Two variants are ours. "acam_single" is a control with ACAM's parameters and one scale. The "anywhere" heads have a
@@ -52,9 +66,15 @@ class AttentionHead(nn.Module):
             self.fusion = PlainFusion(width, psi=psi) if kind == "cram_mse" else DMSF(width, psi=psi, n_heads=n_heads)
         self.anywhere = stream(names.spatial_concepts) if kind.endswith("anywhere") else None
 
-    def forward(self, inputs: HeadInputs, corrections: torch.Tensor | None = None) -> HeadOutput:
-        tokens, images = inputs
-        tokens = self.after(self._fuse(self.before(tokens), images))
+    def fuse(self, tokens: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
+        """The tokens, normalised, with the pyramid's detail in those of the patches."""
+        tokens = self.before(tokens)
+        if not self.pyramid:
+            return self.after(self.norm(tokens))
+        patches = self.fusion(tokens[:, 1:], self.maps(images), self.grid)
+        return self.after(torch.cat([self.norm(tokens[:, :1]), patches], dim=1))
+
+    def classify(self, tokens: torch.Tensor, corrections: torch.Tensor | None = None) -> HeadOutput:
         picture = tokens[:, :1]
         patches = tokens[:, 1:]
 
@@ -78,13 +98,6 @@ class AttentionHead(nn.Module):
             parts.append(self.anywhere.contributions(attention))
         contributions = torch.cat(parts, dim=1)
         return {"logits": contributions.sum(1), "contributions": contributions} | output
-
-    def _fuse(self, tokens: torch.Tensor, images: torch.Tensor) -> torch.Tensor:
-        """The tokens, normalised, with the pyramid's detail in those of the patches."""
-        if not self.pyramid:
-            return self.norm(tokens)
-        patches = self.fusion(tokens[:, 1:], self.maps(images), self.grid)
-        return torch.cat([self.norm(tokens[:, :1]), patches], dim=1)
 
     def maps(self, images: torch.Tensor) -> list[torch.Tensor]:
         assert self.pyramid
@@ -112,7 +125,7 @@ def _corrected(attention: torch.Tensor, corrections: torch.Tensor) -> torch.Tens
     return corrected * share_of_each_head
 
 
-class BottleneckHead(nn.Module):
+class BottleneckHead(Head):
     """A joint concept bottleneck. It has no maps, so a spatial concept is present if it is anywhere."""
 
     def __init__(self, width: int, names: Vocabulary) -> None:
@@ -123,8 +136,7 @@ class BottleneckHead(nn.Module):
         self.out = nn.Linear(n_concepts, len(names.classes), bias=False)
         nn.init.zeros_(self.out.weight)  # with few concepts, random votes are large, and take long to unlearn
 
-    def forward(self, inputs: HeadInputs, corrections: torch.Tensor | None = None) -> HeadOutput:
-        tokens, _ = inputs
+    def classify(self, tokens: torch.Tensor, corrections: torch.Tensor | None = None) -> HeadOutput:
         scores = self.concepts(tokens[:, 0])  # (n, concepts)
         whole, spatial = scores.sigmoid().tensor_split([self.n_global], dim=1)
         if corrections is not None:
@@ -136,7 +148,7 @@ class BottleneckHead(nn.Module):
         return output
 
 
-class LinearHead(nn.Module):
+class LinearHead(Head):
     """A linear probe on the whole picture's token, with no concepts."""
 
     def __init__(self, width: int, names: Vocabulary) -> None:
@@ -144,6 +156,5 @@ class LinearHead(nn.Module):
         self.out = nn.Linear(width, len(names.classes))
         nn.init.zeros_(self.out.weight)
 
-    def forward(self, inputs: HeadInputs, corrections: torch.Tensor | None = None) -> HeadOutput:
-        tokens, _ = inputs
+    def classify(self, tokens: torch.Tensor, corrections: torch.Tensor | None = None) -> HeadOutput:
         return {"logits": self.out(tokens[:, 0])}

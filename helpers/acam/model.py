@@ -18,7 +18,7 @@ from torch import nn
 
 from helpers.acam.annotations import ConceptData, Vocabulary
 from helpers.acam.backbone import Backbone, Colours
-from helpers.acam.heads import HEADS, AttentionHead, BottleneckHead, HeadOutput, LinearHead
+from helpers.acam.heads import HEADS, AttentionHead, BottleneckHead, Head, HeadOutput, LinearHead
 from helpers.acam.modules import MAX_SIDE, check_votes
 from helpers.base.files import StrPath, check_format
 from helpers.base.messages import check_choice, check_count, check_file
@@ -93,7 +93,7 @@ class ConceptModel(nn.Module):
         }
         with seeded(seed):
             if head == "linear":
-                self.head: nn.Module = LinearHead(backbone.width, names)
+                self.head: Head = LinearHead(backbone.width, names)
             elif head == "cbm":
                 self.head = BottleneckHead(backbone.width, names)
             else:
