@@ -419,33 +419,37 @@ claims:
       paper: grows
 
   ACAM:  # the paper's gains are those of ViT-Large
-    - &accuracy
-      claim: ACAM classifies CUB better than CRAM
-      covers: [Table 1, Figure 1, Figure 2, Figure 3]
-      notebook: "08"
-      section: Heads, recorded (Table 1)
-      when: {dataset: [cub]}
-      needs: a run on that data set
-      function: gain
-      given: {column: accuracy, over: [cram]}
-      quantity: Gain in accuracy
-      measure: ACAM's accuracy less CRAM's
-      interval: seeds and test images
-      controls: [a_head_learns, backbone_is_tuned, pyramid_is_whole, images_are_paired]
-      written: 2026-12-29T05:23:18Z
-      combine: mean
-      paper: 0.01
-      rule: {above: 0}
-    - &places
-      <<: *accuracy
-      claim: ACAM places CUB's concepts better than CRAM
-      covers: [Table 1, Figure 6, Figure 11, Figure 12]
-      note: The paper gives no formula for Px. TPR, so the definition is ours.
-      given: {column: px_tpr, over: [cram]}
-      quantity: Gain in Px. TPR
-      measure: ACAM's Px. TPR less CRAM's
-      controls: &placed [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole, images_are_paired]
-      paper: 0.037
+    - <<: &accuracy  # later claims share what is indented here, and not the two keys after it
+        claim: ACAM classifies CUB better than CRAM
+        covers: [Table 1, Figure 1, Figure 2, Figure 3]
+        notebook: "08"
+        section: Heads, recorded (Table 1)
+        when: {dataset: [cub]}
+        needs: a run on that data set
+        function: gain
+        given: {column: accuracy, over: [cram]}
+        quantity: Gain in accuracy
+        measure: ACAM's accuracy less CRAM's
+        interval: seeds and test images
+        controls: [a_head_learns, backbone_is_tuned, pyramid_is_whole, images_are_paired]
+        written: 2026-12-29T05:23:18Z
+        combine: mean
+        paper: 0.01
+        rule: {above: 0}
+      also: "09"
+      written: 2026-12-31T21:44:45Z
+    - <<: &places
+        <<: *accuracy
+        claim: ACAM places CUB's concepts better than CRAM
+        covers: [Table 1, Figure 6, Figure 11, Figure 12]
+        note: The paper gives no formula for Px. TPR, so the definition is ours.
+        given: {column: px_tpr, over: [cram]}
+        quantity: Gain in Px. TPR
+        measure: ACAM's Px. TPR less CRAM's
+        controls: &placed [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole, images_are_paired]
+        paper: 0.037
+      also: "09"
+      written: 2026-12-31T21:44:45Z
     - <<: *places
       claim: Several scales place CUB's concepts better than one
       covers: [Table 1]
@@ -462,7 +466,8 @@ claims:
       note: &bottleneck >-
         Our bottleneck reads every concept, and corrections reach its global ones. The paper's may read only those.
       about: ViT-Large
-      written: 2026-12-29T10:32:15Z
+      also: "09"
+      written: 2026-12-31T21:44:45Z
       given: {column: accuracy, over: [cbm]}
       measure: ACAM's accuracy less the bottleneck's
       controls: &converged
@@ -548,8 +553,9 @@ claims:
       needs: a run of notebook 09 on CUB
       function: largest_fall_under_a_view
       quantity: Largest fall
-      measure: the largest fall in Px. TPR
+      measure: the largest fall in Px. TPR, paired by image
       interval: test images
+      written: 2026-12-31T21:44:45Z
       controls: &maps [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole]
       paper: consistent
       rule: {below: 0.05}

@@ -243,9 +243,12 @@ def _least_gain(run: RunTables, column: str, steps: list[tuple[str, str]]) -> Es
         return None
     if not run.has("by_image") or len(by_seed) < 2:
         return least([mean_of(by_seed[after] - by_seed[before], len(steps)) for before, after in steps])
-    level = 1 - 0.05 / len(steps)
-    gains = [compare(run.table("by_image"), after, before, column, level=level) for before, after in steps]
-    return least([Estimate(x.gain) if x.isna().any() else Estimate(x.gain, x.low, x.high) for x in gains])
+    return least([_paired_gain(run.table("by_image"), after, before, column, len(steps)) for before, after in steps])
+
+
+def _paired_gain(images: pd.DataFrame, head: str, baseline: str, column: str, n_tests: int) -> Estimate:
+    found = compare(images, head, baseline, column, level=1 - 0.05 / n_tests)
+    return Estimate(found.gain) if found.isna().any() else Estimate(found.gain, found.low, found.high)
 
 
 def parameter_share(run: RunTables) -> Estimate | None:
@@ -293,12 +296,8 @@ def _least_of_single_seeds(run: RunTables, column: str, gains: pd.Series) -> Est
 
 
 def largest_fall_under_a_view(run: RunTables) -> Estimate:
-    """An image's cells go together, so the interval counts each test image as one trial."""
-    rates = run.only(head="acam").table("robustness", "view", "px_tpr").set_index("view").px_tpr
-    n_images = run.heads("n_test").n_test.min()
-    plain = rates.pop("as it is")
-    falls = []
-    for rate in rates:
-        error = math.hypot(share_error(plain, n_images), share_error(rate, n_images))
-        falls.append(around(plain - rate, error, n_tests=len(rates)))
-    return greatest(falls)
+    """Every view shows the same test images, so each is paired with the untouched one, as two heads are."""
+    images = run.only(head="acam").table("robustness_by_image", "view", "seed", "image", "right", "hits", "marked")
+    views = [view for view in images.view.unique() if view != "as it is"]
+    by_view = images.rename(columns={"view": "head"})
+    return greatest([_paired_gain(by_view, "as it is", view, "px_tpr", len(views)) for view in views])

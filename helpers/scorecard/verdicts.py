@@ -130,7 +130,7 @@ class Claim:
     def can_contradict(self) -> bool:
         """What the paper says of one network or data set, a run on another cannot contradict."""
         about = self.entry.get("about")
-        return not about or all(_plain(about) in _plain(f"{x.model} {x.data}") for x in self.counted)
+        return not about or all(_plain(about) in _plain(f"{_main_model(x.model)} {x.data}") for x in self.counted)
 
     @property
     def verdict(self) -> str:
@@ -219,7 +219,7 @@ def _measure_run(entry: Entry, run: RunTables) -> Iterator[Measurement]:
     else:
         by_model = {", ".join(_values(models)): run}
     for model, own in by_model.items():
-        is_own = any(_plain(network) in _plain(model.split(",")[0]) for network in entry["networks"])
+        is_own = any(_plain(network) in _plain(_main_model(model)) for network in entry["networks"])
         yield from _measure(entry, Measurement(own, model, data, synthetic, OWN_NETWORK if is_own else STAND_IN))
 
 
@@ -249,6 +249,11 @@ def _by_model(measurements: list[Measurement]) -> list[list[Estimate]]:
         if x.estimate:
             groups[x.model, x.run.parameters.get("dataset"), x.run.parameters.get("source")].append(x.estimate)
     return list(groups.values())
+
+
+def _main_model(models: str) -> str:
+    """Of several backbones, notebook 09 compares its heads on the first."""
+    return models.split(",")[0]
 
 
 def _values(value: str | list[str] | dict[str, str] | None) -> list[str]:

@@ -201,15 +201,23 @@ def test_measures_of_the_ablations(run):
         attention_heads={"n_heads": [4, 16], "accuracy": [0.8, 0.9]},
         psi={"psi": [0.1, 1, 2, 10], "accuracy": [0.7, 0.9, 1, 0.85]},
         backbones={"backbone": list("aabb"), "head": ["cram", "acam"] * 2, "accuracy": [0.5, 0.9, 0.8, 0.7]},
-        robustness=rows(
-            "view head px_tpr", ("as it is", "acam", 0.5), ("x", "acam", 0.3), ("y", "acam", 0.6), ("x", "cram", 0)
-        ),
     )
     assert ends(measures.lead_of_sixteen_heads(own)) == stats.t.interval(0.95, 1, 0.1, 0.08)
     assert measures.lead_of_moderate_psi(own).value == pytest.approx(0.05)
     assert measures.smallest_gain_over_backbones(own, "accuracy").value == pytest.approx(-0.1)
-    assert measures.largest_fall_under_a_view(own).value == pytest.approx(0.2)
     assert measures.parameter_share(own).value == 0.07
+
+
+def test_a_fall_under_a_view_is_paired_by_image(run):
+    with pytest.raises(Lacking, match="the table robustness_by_image.csv"):
+        measures.largest_fall_under_a_view(run("09"))
+    rng = np.random.default_rng(0)
+    plain = rng.integers(3, 10, 50)
+    falls = {"as it is": 0, "turned": rng.integers(0, 3, 50), "flipped": rng.integers(-1, 2, 50)}
+    images = pd.concat(pd.DataFrame({"view": view, "image": range(50), "hits": plain - x}) for view, x in falls.items())
+    images = images.assign(head="acam", seed=0, right=1, marked=10)
+    own = run("09", robustness_by_image=pd.concat([images, images.assign(head="cram", hits=0)]))
+    assert ends(measures.largest_fall_under_a_view(own)) == student(falls["turned"] / 10, 0.975)  # for two views
 
 
 def timings(backbone):

@@ -56,6 +56,46 @@ def test_verdicts_follow_the_tables(tmp_path, runs, verdict, setting, lacks):
     assert len(claim.lacks) == bool(lacks) and "".join(claim.lacks).startswith(lacks)
 
 
+def ablation(folder, **flags):
+    """A run of notebook 09 with no variants, in which ACAM beats CRAM, and loses to the bottleneck."""
+    n_right = {"linear": 60, "cbm": 95, "cram": 70, "cram_mse": 75, "acam": 80}
+    trained = pd.DataFrame({"head": list(n_right), "n": n_right.values()}).merge(
+        pd.DataFrame({"seed": [0, 1]}), "cross"
+    )
+    images = trained.merge(pd.DataFrame({"image": range(100)}), "cross")
+    right = (images.image < images.n).astype(int)
+    write_csv(folder / "by_image.csv", images.assign(right=right, hits=right, marked=1, repaired=0))
+    modules = trained.eval("accuracy = n / 100").eval("px_tpr = accuracy")
+    modules = modules.assign(px_tpr_chance=0.1, errors_repaired=0, converged=True, n_test=100)
+    modules = modules.assign(backbone="vit", psi=1.0, n_heads=16)
+    write_csv(folder / "modules.csv", modules)
+    write_csv(folder / "backbones.csv", modules.query("seed == 0 and head in ('cram', 'acam')"))
+    for name in ("attention_heads", "psi"):
+        write_csv(folder / f"{name}.csv", modules.query("seed == 0 and head == 'acam'"))
+    preset = str(PROJECT / "data/results/ablations_tuned/parameters.yaml")
+    return judge([RunTables("run", "09", resolve(find_notebook("09"), preset, flags.items()), folder)])
+
+
+def test_an_ablation_without_variants_bears_on_the_heads_alone(tmp_path):
+    claims = ablation(tmp_path)
+    for words in (CLAIM, "places CUB's concepts better than CRAM"):
+        [found] = find(claims, words).counted
+        assert find(claims, words).verdict == "agrees" and found.data == "cub, cub200"
+        assert found.estimate.value == pytest.approx(0.1)
+    for words in ("Sixteen", "moderate weight", "ACAM beats CRAM on every", "maps beat CRAM's on every"):
+        assert not find(claims, words).measurements
+    assert find(ablation(tmp_path, tuned_blocks=0), CLAIM).lacks == ["a fine-tuned backbone"]
+    counting = [claim.entry["claim"] for claim in claims if claim.entry.get("also") == "09"]
+    assert len(counting) == 3 and all("CUB" in claim for claim in counting)
+
+
+@pytest.mark.parametrize(
+    ("backbones", "verdict"), [("vit_large,vit_base", "differs"), ("vit_base,vit_large", "undecided")]
+)
+def test_only_an_ablations_first_backbone_can_contradict(tmp_path, backbones, verdict):
+    assert find(ablation(tmp_path, backbones=backbones), "than a concept bottleneck").verdict == verdict
+
+
 def made_up(entry, *results):
     run = RunTables("run", "04", {}, Path())
     found = [Measurement(run, model, "photos", estimate=Estimate((a + b) / 2, a, b)) for model, a, b in results]
