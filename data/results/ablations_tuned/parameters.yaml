@@ -2,7 +2,7 @@
 # The birds, their parts and the split are CUB's, but the backgrounds are not CUB's.
 dataset: cub
 source: cub200
-n_classes: 50
+n_classes: 40
 n_images: null
 backbones: [vit_small_patch16_224.augreg_in21k_ft_in1k]
 image_size: 112
