@@ -125,9 +125,13 @@ def predict(
 # Choose a few layers of any network: the ends of its last stages, or blocks from its middle.
 
 
-def choose_layers(model: nn.Module, example: Sequence[Item], **compute: Any) -> list[str]:
-    """Up to three. A transformer's last blocks are left out, since by then the answer has left the patches."""
+def choose_layers(model: nn.Module, example: Sequence[Item], *, with_last: bool = False, **compute: Any) -> list[str]:
+    """Up to three. A transformer's last blocks are left out, since by then the answer has left the patches.
+
+    with_last: add the last layer that has positions, if it is not among them.
+    """
     probe, sizes = _survey(model, example, compute)
+    last = list(sizes)[-1:] if with_last else []
     names = probe.layers
     if not sizes:  # no layer has positions, and the last is the output
         return [name for name in names[:-1] if probe.geometry[name].shape[-1] <= 8192][-3:] or names
@@ -138,7 +142,8 @@ def choose_layers(model: nn.Module, example: Sequence[Item], **compute: Any) -> 
     if n_blocks < 4:
         return list(sizes)[-3:]
     blocks = [name for name in sizes if type(probe.module(name)) is kind]
-    return list(dict.fromkeys(blocks[round(twelfths * n_blocks / 12) - 1] for twelfths in (5, 7, 9)))
+    middle = [blocks[round(twelfths * n_blocks / 12) - 1] for twelfths in (5, 7, 9)]
+    return list(dict.fromkeys(middle + last))
 
 
 def choose_features(model: nn.Module, example: Sequence[Item], **compute: Any) -> str:

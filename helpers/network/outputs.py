@@ -141,22 +141,31 @@ class Target:
 
     def margin(self, output: Output) -> torch.Tensor:
         """The logit less the mean of the others: adding one number to all the logits changes no answer."""
-        if self.function or _stands_alone(output):
+        if self.function or stands_alone(output):
             return self.value(output)
         logit = self._logit(output)
         mean_of_others = (output.logits.sum(1) - logit) / (output.logits.shape[1] - 1)
         return logit - mean_of_others
 
+    def lead(self, output: Output) -> torch.Tensor | None:
+        """The logit less its best rival's, or the logit itself where it stands alone. The class is chosen above 0."""
+        if self.index is None:
+            return None
+        if stands_alone(output):
+            return self._logit(output)
+        rivals = [i for i in range(output.logits.shape[1]) if i != self.index]
+        return self._logit(output) - output.logits[:, rivals].amax(1)
+
     def answer(self, output: Output) -> torch.Tensor | None:
         """The class that the model chose or, where this one stands alone, whether it did."""
-        return self.correct(output) if self.function or _stands_alone(output) else output.logits.argmax(1)
+        return self.correct(output) if self.function or stands_alone(output) else output.logits.argmax(1)
 
     def correct(self, output: Output) -> torch.Tensor | None:
         """Whether the model chose this class. A lone logit, or one of several sigmoids, does by being positive."""
         if self.index is None:
             return None
         logit = self._logit(output)
-        return logit > 0 if _stands_alone(output) else output.logits.argmax(1) == self.index
+        return logit > 0 if stands_alone(output) else output.logits.argmax(1) == self.index
 
     def _logit(self, output: Output) -> torch.Tensor:
         assert self.index is not None
@@ -174,7 +183,7 @@ class Target:
         return logits[:, self.index]
 
 
-def _stands_alone(output: Output) -> bool:
+def stands_alone(output: Output) -> bool:
     return output.logits.shape[1] == 1 or output.squash == "sigmoid"
 
 

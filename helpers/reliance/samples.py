@@ -10,7 +10,7 @@ from scipy import stats
 
 from helpers.base.randomness import Stream
 from helpers.data.images import ImageSet, Item
-from helpers.data.sampling import Groups, folds_of, group_keys
+from helpers.data.sampling import Groups, group_keys
 from helpers.network.feeding import Batch
 from helpers.network.geometry import Geometry
 from helpers.network.probe import Probe
@@ -66,13 +66,6 @@ class Sample:
         place_in_group = np.arange(len(self)) - np.searchsorted(sorted_keys, sorted_keys)
         order = by_group[np.argsort(place_in_group, kind="stable")]
         return self[order[:n]]
-
-    def split(self, n_held_out: int, n_fitting: int) -> tuple["Sample", "Sample"]:
-        """The held-out images and the rest. A third of the groups are held out, or as few as `n_held_out` needs."""
-        folds = folds_of(self.keys, max(3, len(self) // n_held_out))
-        held_out = self[np.flatnonzero(folds == 0)]
-        fitting = self[np.flatnonzero(folds != 0)]
-        return held_out.at_most(n_held_out), fitting.at_most(n_fitting)
 
     def weights(self) -> torch.Tensor:
         """(1 + resamples, images): ones, and then a Bayesian bootstrap. A group has the same weights in every set."""

@@ -14,13 +14,11 @@ from torch import nn
 
 import helpers
 from helpers.data.images import items_of
-from helpers.network.geometry import Geometry
 from helpers.network.layers import choose_layers
 from helpers.reliance import detectors
-from helpers.reliance.audit import disagreement, judge
-from helpers.reliance.detectors import Moments
-from helpers.reliance.removal import Reliance, median_index
-from helpers.reliance.samples import Sample, positions
+from helpers.reliance.detectors import Ridge
+from helpers.reliance.samples import Sample
+from helpers.reliance.verdicts import Reliance, disagreement, judge
 from tests import toys
 
 pytestmark = pytest.mark.filterwarnings("ignore:Concept", "ignore:The model's accuracy", "ignore:With only")

@@ -1,0 +1,112 @@
+"""All that the audit needs of an image, from one forward pass: its pooled activations, and the model's answer."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from helpers.data.images import Item
+from helpers.network.feeding import Batch
+from helpers.network.geometry import Geometry
+from helpers.network.outputs import Output, Target
+from helpers.network.probe import LOGITS, Probe, check_finite
+from helpers.network.store import Store
+from helpers.reliance.samples import positions
+
+FLOOR = 0.3  # a share of the mean spread that is added to each feature's, or else a nearly dead one would count most
+
+Features = Mapping[str, np.ndarray]  # by layer: (images, features)
+
+
+class Answers(NamedTuple):
+    """For one target, a value an image. A target function has no classes, so there the last three are NaN."""
+
+    margins: np.ndarray
+    label_margins: np.ndarray  # what the margins would be if the outputs were separate labels
+    leads: np.ndarray  # over the best rival
+    correct: np.ndarray  # whether the model chose the target
+    chosen: np.ndarray  # what it chose
+
+
+@dataclass(frozen=True)
+class Summaries:
+    features: Features  # with the layers in the network's order
+    answers: Mapping[Target, Answers]
+
+
+def summarise(probe: Probe, items: Sequence[Item], targets: Sequence[Target], store: Store | None = None) -> Summaries:
+    """A store keeps logits, and so cannot serve a target function, which reads the model's own output."""
+
+    def run(batch: Batch) -> tuple[dict[str, torch.Tensor], Output]:
+        pooled: dict[str, torch.Tensor] = {}
+        output = probe.output(batch, lambda layer, values: pooled.update({layer: pool(values, probe.geometry[layer])}))
+        return pooled, output
+
+    def recall(by_layer: dict[str, torch.Tensor], squash: str | None) -> tuple[dict[str, torch.Tensor], Output]:
+        pooled = {layer: pool(by_layer[layer], geometry) for layer, geometry in probe.geometry.items()}
+        return pooled, Output(by_layer[LOGITS], len(by_layer[LOGITS]), squash)
+
+    batches = probe.each(run, items, "Activations")
+    if store and not any(target.function for target in targets):
+        [(_, (_, trial))] = probe.each(run, items[:1], "Checking the model")
+        batches = ((start, recall(by_layer, trial.squash)) for start, by_layer in store.activations(items))
+
+    features = defaultdict(list)
+    answers = defaultdict(list)
+    for start, (pooled, output) in batches:
+        for layer, rows in pooled.items():
+            check_finite("activations", items[start:], layer, rows.sum(1))
+            features[layer].append(rows.cpu().numpy())
+        for target in targets:
+            columns = _answers(target, output)
+            check_finite("outputs", items[start:], "output", columns[0])
+            answers[target].append(columns.cpu().numpy().astype(float))
+    return Summaries(
+        features={layer: np.concatenate(parts) for layer, parts in features.items()},
+        answers={target: Answers(*np.concatenate(parts, axis=1)) for target, parts in answers.items()},
+    )
+
+
+def pool(values: torch.Tensor, geometry: Geometry) -> torch.Tensor:
+    """Each channel's mean, its maximum and any CLS token. A small mark is lost in a mean, and shows in a maximum."""
+    by_position = positions(values, geometry)  # (images, positions, channels)
+    parts = [by_position.mean(1), by_position.amax(1)]
+    if geometry.n_prefix:
+        parts.append(geometry.by_position(values)[:, 0].float())
+    return torch.cat(parts, dim=1)
+
+
+def _answers(target: Target, output: Output) -> torch.Tensor:
+    """(fields of `Answers`, images)"""
+    margins = target.margin(output).detach()
+    # Bare logits may be separate labels, each decided by itself. A final softmax or sigmoid leaves no doubt.
+    label_margins = margins if output.squash else target.value(output).detach()
+    columns = [margins, label_margins, target.lead(output), target.correct(output), target.answer(output)]
+    unknown = torch.full_like(margins, torch.nan, dtype=torch.float32)
+    return torch.stack([unknown if column is None else column.float() for column in columns])
+
+
+class Standard:
+    """Puts features on the random images' scale, so that those have mean zero, and variance 1 in each whole layer."""
+
+    def __init__(self, random: Features) -> None:
+        self.means = {layer: rows.mean(0, dtype=float) for layer, rows in random.items()}
+        self.scales = {}
+        for layer, rows in random.items():
+            spreads = rows.std(0, dtype=float)
+            if not spreads.any():
+                raise ValueError(f"Layer {layer!r} is the same for all the random images. Choose another.")
+            scales = spreads + FLOOR * spreads.mean()
+            self.scales[layer] = scales * np.linalg.norm(spreads / scales)
+
+    def __call__(self, features: Features) -> Features:
+        return {layer: (rows - self.means[layer]) / self.scales[layer] for layer, rows in features.items()}
+
+    def by_position(self, layer: str, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """From (images, positions, channels) to how far each position raises a sum of standard features."""
+        n_channels = values.shape[2]
+        of_mean, of_maximum, *_ = (weights / self.scales[layer]).reshape(-1, n_channels)
+        return (values - self.means[layer][:n_channels]) @ (of_mean + of_maximum)
