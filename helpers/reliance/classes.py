@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
+from scipy import optimize
 from torch import nn
 
 from helpers.base.digests import differences
@@ -37,21 +39,34 @@ class TrainingSet:
     labels: np.ndarray  # each image's class, as its place in `names`
 
     def rows_of(self, images: Images) -> np.ndarray:
-        """Where these images are in the set. They are found by name, or else by content."""
-        if isinstance(images, ImageSet | list | tuple) and not len(images):
-            return np.array([], int)
-        by_name = {item.name: row for row, item in enumerate(self.items)}
-        are_unique = len(by_name) == len(self.items)
-        if are_unique and isinstance(images, list) and all(isinstance(x, str) and x in by_name for x in images):
-            return np.array([by_name[name] for name in images])
+        """Where these images are in the set. They are found by name, by content, or else by their file."""
+        if isinstance(images, list | tuple | np.ndarray | pd.Series) and all(isinstance(x, str) for x in images):
+            by_name = {item.name: row for row, item in enumerate(self.items)}
+            rows = [by_name[name] for name in images if name in by_name]
+            others = [name for name in images if name not in by_name]
+            return np.array(rows + self._find(others), int)
+        return np.array(self._find(images), int)
 
+    def _find(self, images: Images) -> list[int]:
+        if isinstance(images, ImageSet | list) and not len(images):
+            return []
         by_digest = {item.digest: row for row, item in enumerate(self.items)}
         given = items_of(images, "the ticked images")
-        if strangers := [item for item in given if item.digest not in by_digest]:
-            raise ValueError(
-                f"{len(strangers)} of the ticked images are in none of the classes, such as {strangers[0]}."
-            )
-        return np.array([by_digest[item.digest] for item in given], int)
+        rows = [by_digest[item.digest] for item in given if item.digest in by_digest]
+        others = [item for item in given if item.digest not in by_digest]
+        if not others:
+            return rows
+
+        # A file has another digest than the picture that was opened from it.
+        by_file = {item.path.resolve(): row for row, item in enumerate(self.items) if item.path}
+        for item in others:
+            if item.path is None or item.path.resolve() not in by_file:
+                raise ValueError(
+                    f"A ticked image is in none of the classes: {item}. Give the ticks by their paths or names, or in "
+                    "the same form as the classes."
+                )
+            rows.append(by_file[item.path.resolve()])
+        return rows
 
 
 def load_classes(model: nn.Module, classes: Classes, notices: list[str]) -> TrainingSet:
@@ -71,6 +86,12 @@ def load_classes(model: nn.Module, classes: Classes, notices: list[str]) -> Trai
     for name, count in zip(names, np.bincount(labels, minlength=len(names)), strict=True):
         if count < MIN_IMAGES:
             raise ValueError(f"Class {name!r} has {count} distinct images. Give at least {MIN_IMAGES}, and better all.")
+
+    # Ticks are saved by name, and sets that were loaded from memory may all have the same names.
+    if len({item.name for item in items}) < len(items):
+        for item in items:
+            if item.path is None:
+                item.name = f"{item.name} of class {names[label_of[item]]!r}"
     return TrainingSet(names, np.array(outputs), items, labels)
 
 
@@ -110,6 +131,27 @@ def run(probe: Probe, training: TrainingSet, earlier: Pass | None = None) -> Pas
         features.append(pool(by_layer[layer], probe.geometry[layer]).float().cpu())
         logits.append(_by_class(by_layer[LOGITS]))
     return Pass(torch.cat(features), torch.cat(logits), key)
+
+
+def order_problem(training: TrainingSet, logits: torch.Tensor) -> str | None:
+    """What to tell the user, if the model's answers fit the classes in another order."""
+    n_classes = len(training.names)
+    answers = logits[:, training.outputs].argmax(1).numpy()
+    counts = np.zeros((n_classes, n_classes))  # (true class, answer)
+    np.add.at(counts, (training.labels, answers), 1)
+    shares = counts / counts.sum(1, keepdims=True)
+
+    # A weak class may be taken for a strong one. In a wrong order, two or more classes take each other's places.
+    own, matched = optimize.linear_sum_assignment(shares, maximize=True)
+    misplaced = own[(matched != own) & (shares[own, matched] > 0.5)]
+    if len(misplaced) < 2:
+        return None
+    first = misplaced[0]
+    return (
+        f"The model takes most images of {len(misplaced)} classes for another class. Class {training.names[first]!r} "
+        f"is given as output {training.outputs[first]}, but fits output {training.outputs[matched[first]]}. Check that "
+        "the classes' indices, or the model's class_names, are in the order of its outputs."
+    )
 
 
 def logits_of(probe: Probe, items: Sequence[Item]) -> torch.Tensor:

@@ -4,6 +4,7 @@ The FastCAV between two classes is the difference of their mean features. So sim
 goes with the class, and the images that it finds least typical are often those that lack the shortcut.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from torch import nn
 from helpers.base.messages import check_count, warn_all
 from helpers.data.images import Images, ImageSet
 from helpers.network.models import Device, DType, Preprocess
-from helpers.reliance.classes import Classes, Pass, TrainingSet, load_classes, probe_for, run, thumbnail
+from helpers.reliance.classes import Classes, Pass, TrainingSet, load_classes, order_problem, probe_for, run, thumbnail
 
 MAX_SHOWN = 2000
 
@@ -47,6 +48,8 @@ def hard_examples(
     training = load_classes(model, classes, notices)
     warn_all(notices)
     seen = run(probe_for(model, training, layer, compute), training)
+    if problem := order_problem(training, seen.logits):  # `repair` will refuse it, so say it before the ticking
+        warnings.warn(problem, stacklevel=2)
     return HardExamples(training, seen, least_typical(seen.features, training.labels, n))
 
 

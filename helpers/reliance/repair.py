@@ -14,10 +14,19 @@ from helpers.data.images import Images
 from helpers.data.sampling import Groups
 from helpers.network.models import Device, DType, Preprocess
 from helpers.network.probe import Probe
-from helpers.reliance.classes import Classes, TrainingSet, load_classes, logits_of, probe_for, run, thumbnail
+from helpers.reliance.classes import (
+    Classes,
+    TrainingSet,
+    load_classes,
+    logits_of,
+    order_problem,
+    probe_for,
+    run,
+    thumbnail,
+)
 from helpers.reliance.counterexamples import MIN_TICKS, MIN_UNTICKED, Erasure, Examples, Fit, fit_repair
 from helpers.reliance.erase import erased_copy
-from helpers.reliance.hard import Ticked
+from helpers.reliance.hard import HardExamples, Ticked
 from helpers.reliance.samples import Sample
 
 N_CHECKED = 12  # ticked images, and as many others, on which the copy's logits are checked
@@ -65,6 +74,8 @@ def repair(
     """
     # Check the images and the ticks before the long pass.
     check_count("seed", seed, 0)
+    if isinstance(ticked, HardExamples):
+        raise TypeError("This is the whole result of hard_examples. Tick some of its pictures, and give its .ticked.")
     compute: dict[str, Any] = {"device": device, "dtype": dtype, "batch_size": batch_size, "preprocess": preprocess}
     notices: list[str] = []
     training = load_classes(model, classes, notices)
@@ -85,6 +96,8 @@ def repair(
             f"The model is right on only {before:.0%} of the unticked images. Check that its class_names are in the "
             "order of its outputs, and that the preprocessing is the one that it was trained with."
         )
+    if problem := order_problem(training, seen.logits):
+        raise ValueError(problem)
     fit = fit_repair(examples)
 
     def with_erasure(erasure: Erasure) -> nn.Module:

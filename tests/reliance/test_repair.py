@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -10,6 +11,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import helpers
+from helpers.reliance.classes import load_classes
 from helpers.reliance.counterexamples import Examples, fit_repair
 from helpers.reliance.hard import least_typical, typicality
 from tests import toys
@@ -178,6 +180,67 @@ def test_ticks_that_show_no_shortcut_are_refused(case):
             helpers.repair(case.model, case.classes, ticked)
     with pytest.raises(ValueError, match="right on only .* class_names"):
         helpers.repair(case.model, {0: case.classes[1], 1: case.classes[0]}, case.x[case.is_odd])
+
+
+@pytest.mark.parametrize(
+    ("order", "message"),
+    [
+        ([0, 1, 2, 4, 3], "2 classes .* Class 3 .* fits output 4"),
+        ([1, 2, 0, 3, 4], "3 classes .* Class 0 .* fits output 1"),
+    ],
+)
+def test_some_classes_in_the_wrong_order_are_named(order, message):
+    case = Case([0, -1, -1, -1, -1], range(5))
+    classes = {k: case.classes[true] for k, true in enumerate(order)}
+    with pytest.warns(UserWarning, match=message):
+        helpers.hard_examples(case.model, classes)
+    with pytest.raises(ValueError, match=message):
+        helpers.repair(case.model, classes, case.x[case.is_odd])
+
+
+def test_a_class_that_the_model_never_answers_is_no_wrong_order():
+    case = Case([0, -1, -1, -1, -1], range(5))
+    with torch.no_grad():  # every image of class 4 is taken for class 3
+        case.model[1].weight[3, 4] = case.model[1].weight[4, 4]
+        case.model[1].bias[4] = -100
+    assert (case.model(case.classes[4]).argmax(1) == 3).float().mean() > 0.9
+    assert case.accuracies(case.repair())[1] > 0.7
+
+
+@pytest.mark.parametrize("form", [list, tuple, np.array, pd.Series])
+def test_saved_names_repeat_the_ticks_of_sets_with_the_same_names(case, form):
+    classes = {k: helpers.data.load_images(x) for k, x in case.classes.items()}
+    assert classes[0].names == classes[1].names
+    first = helpers.hard_examples(case.model, classes)
+    first.ticked = case.x[case.is_odd]
+    again = helpers.hard_examples(case.model, classes)
+    again.ticked = form(first.ticked.names)
+    torch.testing.assert_close(torch.stack(list(again.ticked)), case.x[case.is_odd])
+
+
+def test_ticks_that_cannot_be_used_are_named(case):
+    hard = helpers.hard_examples(case.model, case.classes)
+    with pytest.raises(FileNotFoundError, match="^gone.png"):
+        hard.ticked = [*hard[0].names, "gone.png"]
+    with pytest.raises(TypeError, match="give its .ticked"):
+        helpers.repair(case.model, case.classes, hard)
+
+
+def test_a_tick_is_found_whether_or_not_its_file_was_opened(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = [tmp_path / f"{i}.png" for i in range(22)]
+    for i, path in enumerate(paths):
+        Image.new("RGB", (1, 1), (i, 0, 0)).save(path)
+    pictures = [Image.open(path) for path in paths]
+    for picture in pictures:
+        picture.load()
+
+    for images in paths, pictures:
+        training = load_classes(nn.Identity(), {0: images[:10], 1: images[10:20]}, [])
+        for ticks in [paths[3], paths[12]], [pictures[3], pictures[12]], ["./3.png", str(paths[12])]:
+            assert sorted(training.rows_of(ticks)) == [3, 12]
+        with pytest.raises(ValueError, match="in none of the classes: .*21.png"):
+            training.rows_of([paths[3], paths[21]])
 
 
 def test_images_that_are_only_hard_are_refused(case):
