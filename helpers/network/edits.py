@@ -1,8 +1,8 @@
 """Change one layer's output, and see what the model answers. Only the rest of the network runs again."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from itertools import chain
 from typing import Any
 from unittest.mock import patch
@@ -24,12 +24,11 @@ Edit = Callable[[torch.Tensor, Geometry], torch.Tensor]  # from a layer's output
 
 def target_values(probe: Probe, layer: str, target: Target, items: Sequence[Item], edits: Sequence[Edit]) -> np.ndarray:
     """(1 + edits, inputs): the target as it is, and after each edit."""
-    editor = Editor(probe)
+    editor = _Editor(probe, layer)
 
     def step(batch: Batch) -> torch.Tensor:
-        with editor.recording(batch):
-            plain = probe.output(batch)
-        outputs = chain([plain], editor.outputs(batch, plain, layer, edits))
+        plain = editor.record(batch)
+        outputs = chain([plain], (editor.output(batch, edit) for edit in edits))
         return torch.stack([target.value(output).detach() for output in outputs]).cpu().double()
 
     values = torch.cat([part for _, part in probe.each(step, items, f"Editing {layer}")], 1)
@@ -37,43 +36,41 @@ def target_values(probe: Probe, layer: str, target: Target, items: Sequence[Item
     return values.numpy()
 
 
-class Editor:
+class _Editor:
     """Modules that finish before a layer cannot depend on it, so they hand back what they gave the first time."""
 
-    def __init__(self, probe: Probe) -> None:
+    def __init__(self, probe: Probe, layer: str) -> None:
         self._probe = probe
-        self._earlier: dict[str, dict[str, nn.Module]] = {}  # by layer
-        self._checked: set[str] = set()
+        self._layer = layer
+        self._has_begun = False
+        self._earlier: dict[str, nn.Module] = {}
         self._replays: dict[str, _Replay] = {}
 
-    @contextmanager
-    def recording(self, batch: Batch) -> Iterator[None]:
-        """Within the block, make one pass of `batch` with no edit."""
-        self._earlier = self._earlier or self._finishing_earlier(batch[:2])
+    def record(self, batch: Batch) -> Output:
+        """The output with no edit."""
+        if not self._has_begun:
+            self._earlier = self._finishing_earlier(batch[:2])
         self._replays = {}
-        modules = {name: module for own in self._earlier.values() for name, module in own.items()}
-        with hooked(modules, lambda name, output: self._replays.update({name: _Replay(output)})):
-            yield
+        with hooked(self._earlier, lambda name, output: self._replays.update({name: _Replay(output)})):
+            plain = self._probe.output(batch)
+        if not self._has_begun and not self._repeats(batch, plain):
+            self._earlier = {}  # a module has some effect besides its output
+        self._has_begun = True
+        return plain
 
-    def outputs(self, batch: Batch, plain: Output, layer: str, edits: Iterable[Edit]) -> Iterator[Output]:
-        """The output after each edit, for the batch that was recorded last and gave `plain`."""
-        if layer not in self._checked and not self._repeats(batch, plain, layer):
-            self._earlier[layer] = {}  # a module has some effect besides its output
-        self._checked.add(layer)
-        for edit in edits:
-            yield self._edited(batch, layer, edit)
+    def output(self, batch: Batch, edit: Edit) -> Output:
+        """The output after an edit, for the batch that was recorded last."""
 
-    def _edited(self, batch: Batch, layer: str, edit: Edit) -> Output:
         def visit(name: str, values: torch.Tensor) -> torch.Tensor | None:
-            return edit(values, self._probe.geometry[layer]).to(values.dtype) if name == layer else None
+            return edit(values, self._probe.geometry[name]).to(values.dtype) if name == self._layer else None
 
         with ExitStack() as stack:
-            for name, module in self._earlier[layer].items():
+            for name, module in self._earlier.items():
                 stack.enter_context(patch.object(module, "forward", self._replays[name]))
             return self._probe.output(batch, visit)
 
-    def _finishing_earlier(self, batch: Batch) -> dict[str, dict[str, nn.Module]]:
-        """The outermost modules that run once, finish no later than each layer, and hide no watched layer."""
+    def _finishing_earlier(self, batch: Batch) -> dict[str, nn.Module]:
+        """The outermost modules that run once, finish no later than the layer, and hide no watched layer."""
         probe = self._probe
         order: list[str] = []  # the modules, as they finish
         ends: dict[str, int] = {}  # for each layer, how many have finished by then
@@ -84,17 +81,16 @@ class Editor:
         calls = Counter(order)
         watched = [probe.module(layer) for layer in probe.layers]
         hiding = {name for name, x in modules.items() if any(y in watched for y in x.modules() if y is not x)}
-        earlier: dict[str, dict[str, nn.Module]] = {layer: {} for layer in probe.layers}
-        for layer, own in earlier.items():
-            for name in reversed(order[: ends[layer]]):
-                is_inside_another = name.startswith(tuple(f"{outer}." for outer in own))
-                if calls[name] == 1 and name not in hiding and not is_inside_another:
-                    own[name] = modules[name]
+        earlier: dict[str, nn.Module] = {}
+        for name in reversed(order[: ends[self._layer]]):
+            is_inside_another = name.startswith(tuple(f"{outer}." for outer in earlier))
+            if calls[name] == 1 and name not in hiding and not is_inside_another:
+                earlier[name] = modules[name]
         return earlier
 
-    def _repeats(self, batch: Batch, plain: Output, layer: str) -> bool:
+    def _repeats(self, batch: Batch, plain: Output) -> bool:
         try:
-            again = self._edited(batch, layer, lambda values, geometry: values)
+            again = self.output(batch, lambda values, geometry: values)
         except Exception as error:
             if is_out_of_memory(error):
                 raise

@@ -49,10 +49,6 @@ class Geometry:
             return values.reshape(len(values), -1, self.shape[-1])
         return values.flatten(2).transpose(1, 2)
 
-    def from_positions(self, values: torch.Tensor) -> torch.Tensor:
-        """The reverse of `by_position`."""
-        return (values if self.channels_last else values.transpose(1, 2)).reshape(len(values), *self.shape)
-
     def pool(self, values: torch.Tensor, pool: str | None) -> torch.Tensor:
         """A contiguous copy in float32 or better, which no later in-place operation can reach."""
         dtype = torch.promote_types(values.dtype, torch.float32)
