@@ -78,37 +78,70 @@ def ablation(table: pd.DataFrame) -> Figure:
 
 
 def reliance(table: pd.DataFrame) -> Figure:
-    """An audit's table, in a panel for each target. For several audits, join their tables with a column `model`."""
+    """An audit's table, in a panel for each target. For several audits, join their tables with a column `model`.
+
+    An arrow shows where an interval has no end.
+    """
     models = list(table.model.unique()) if "model" in table else [None]
     markers = dict(zip(models, cycle("oDs^v")))
     targets = list(dict.fromkeys(table.target))
     n_concepts = table.concept.nunique()
     height = 0.7 + 0.2 * (1 + len(models)) * n_concepts * (1 if n_concepts < 8 else 0.6)
     figure, axes = _panels(len(targets), 1, (5.5, max(height, 1.8)), sharex=True)
+    limits = _reliance_limits(table)
 
     for ax, target in zip(axes.flat, targets, strict=True):
         part = table[table.target == target]
         concepts = list(part.concept.unique())
-        ax.axvspan(-part.placebo.max(), part.placebo.max(), color="0.87", lw=0)
         ax.axvline(0, color="0.3", lw=1)
         for row in part.itertuples():
             model = getattr(row, "model", None)
-            colour = VERDICT_COLOURS[row.verdict]
             y = concepts.index(row.concept) + 0.7 * ((models.index(model) + 0.5) / len(models) - 0.5)
-            ax.hlines(y, row.reliance_low, row.reliance_high, colour)
-            ax.plot(row.reliance, y, markers[model], color=colour)
+            _reliance_line(ax, row, y, markers[model], limits)
         ax.set_yticks(range(len(concepts)), map(literal, concepts))
-        ax.set(title=literal(target), ylim=(len(concepts) - 0.5, -0.5))
+        ax.set(title=literal(target), xlim=limits, ylim=(len(concepts) - 0.5, -0.5))
     axes[-1, 0].set_xlabel("fall in the margin without the concept, and its interval")
 
     drawn = table[table.reliance.notna()]
-    extra: dict[str, Any] = {"placebos": Patch(color="0.87")} if (table.placebo > 0).any() else {}
+    n_open_ends = set(np.isinf(drawn[["reliance_low", "reliance_high"]]).sum(axis=1))
+    extra = {}
+    if 1 in n_open_ends:
+        extra["may be\nfar more"] = Line2D([], [], marker=">", color="0.2")
+        extra["rough guess"] = Line2D([], [], marker="o", ls="", color="0.2", mfc="w")
+    if 2 in n_open_ends:
+        extra["cannot be\nmeasured"] = Line2D([], [], ls=":", color="0.2")
     if len(models) > 1:
         for model in drawn.model.unique():
             extra[literal(model)] = Line2D([], [], marker=markers[model], ls="", color="0.2")
     verdicts = {verdict: colour for verdict, colour in VERDICT_COLOURS.items() if verdict in set(drawn.verdict)}
     legend(figure, verdicts, extra)
     return figure
+
+
+def _reliance_limits(table: pd.DataFrame) -> tuple[float, float]:
+    """The ends of the axis, which holds zero and all that is known, and has room for the arrows."""
+    is_measured = np.isfinite(table.reliance_low) | np.isfinite(table.reliance_high)
+    values = table.loc[is_measured, ["reliance", "reliance_low", "reliance_high"]].to_numpy(float)
+    known = np.append(values[np.isfinite(values)], 0)
+    span = np.ptp(known) or 1.0
+    room_left = 0.25 if np.isinf(table.reliance_low).any() else 0.05
+    room_right = 0.25 if np.isinf(table.reliance_high).any() else 0.05
+    return known.min() - room_left * span, known.max() + room_right * span
+
+
+def _reliance_line(ax: Axes, row: Any, y: float, marker: str, limits: tuple[float, float]) -> None:
+    """One row's interval. Its estimate is hollow if one end is open, and is left out if both are."""
+    colour = VERDICT_COLOURS[row.verdict]
+    ends = [row.reliance_low, row.reliance_high]
+    is_open = np.isinf(ends)
+    left, right = np.clip(ends, *limits)
+    ax.hlines(y, left, right, colour, linestyles="dotted" if is_open.all() else "solid")
+    if is_open[0]:
+        ax.plot(left, y, "<", color=colour, clip_on=False, zorder=3)
+    if is_open[1]:
+        ax.plot(right, y, ">", color=colour, clip_on=False, zorder=3)
+    if not is_open.all():
+        ax.plot(row.reliance, y, marker, color=colour, mfc="w" if is_open.any() else colour)
 
 
 def _score_bar(ax: Axes, row: Any, x: float, width: float, colour: Any) -> None:

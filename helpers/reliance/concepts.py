@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -16,11 +15,12 @@ from helpers.reliance.verdicts import Found, Reliance, estimate, lower_bound
 
 N_PLACEBOS = 3
 PLACEBO_SIZE = 30
-SAME_AMOUNT = 0.7
-N_COMPARED = 16  # inputs
+SAME_AMOUNT = 0.7  # two concepts are nearly the same if each one's examples hold this much of the other
+LACKING = 0.5  # the inputs lack a concept whose mean amount is below this
+N_COMPARED = 16  # inputs that are compared with other images
 N_NEIGHBOURS = 3
-MIN_LIKENESS = 0.7
-CLOSER = 1.1
+MIN_CLOSENESS = 0.7  # from which other images are like the inputs
+CLOSER = 1.1  # by this factor, one set is closer to the inputs than another
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,16 @@ class Concept:
 class Reading:
     """What the detectors find in one target's inputs."""
 
+    target: Target
     inputs: Images
     amounts: Mapping[str, np.ndarray]  # by concept
-    bare: np.ndarray  # the inputs' last features with every concept taken out, which leaves their content
-    is_calibrated: bool  # whether the random images are like those
-    is_confounded: bool  # whether they are not, while most concepts' examples are like the inputs
+    likeness: np.ndarray  # (inputs, random images), of the inputs' content
+    is_calibrated: bool  # whether the random images are like the inputs
+    is_confounded: bool  # whether they are not, while most concepts' examples are
+
+    @property
+    def answers(self) -> Answers:
+        return self.inputs.answers[self.target]
 
 
 class Learned:
@@ -67,10 +72,12 @@ class Learned:
     def __init__(self, examples: Mapping[str, Images], twins: Mapping[str, Images], random: Images) -> None:
         self.random = random
         self._content = Content(random.last, random.sample.keys)
-        self._negatives = [random, *twins.values()]
+        negatives = [random, *twins.values()]
+        self._negatives = np.concatenate([images.last for images in negatives])
 
-        sets = [*examples.values(), *self._negatives]
-        numbers = [*range(len(examples)), *[-1] * len(self._negatives)]
+        # One fit gives every concept's detector. It is made on all the layers together, and on each alone.
+        sets = [*examples.values(), *negatives]
+        numbers = [*range(len(examples)), *[-1] * len(negatives)]
         concept_of = np.repeat(numbers, [len(images.sample) for images in sets])
         groups = np.concatenate([images.sample.keys for images in sets])
         features = {layer: np.concatenate([images.features[layer] for images in sets]) for layer in random.features}
@@ -85,53 +92,67 @@ class Learned:
                 pattern = Pattern.of(own.last, random.last, own.sample.n_groups)
             detectors = {layer: fitted[i] for layer, fitted in by_layer.items()}
             self.by_name[name] = Concept(own, twins.get(name), together[i], detectors, pattern)
+        self.similar = _similar(list(examples), together)
 
-        # Two concepts are nearly the same if each is found in the other's examples.
-        names = list(examples)
-        found = np.stack([detector.is_detected * detector.in_concepts for detector in together])
-        are_alike = np.minimum(found, found.T) >= SAME_AMOUNT
-        np.fill_diagonal(are_alike, False)
-        self.similar = {
-            name: [names[i] for i in np.flatnonzero(row)] for name, row in zip(names, are_alike, strict=True)
+    def read(self, target: Target, inputs: Images) -> Reading:
+        amounts = {name: concept.detector.amounts(inputs.features) for name, concept in self.by_name.items()}
+        content = self._without_concepts(inputs, amounts)
+
+        # How close are the inputs to the negatives, and to each concept's examples?
+        groups = inputs.sample.keys
+        to_negatives = closeness(inputs.last, groups, self._negatives)
+        most = len(self._negatives) // 2  # a larger set has closer neighbours by its size alone
+        to_examples = {
+            name: closeness(inputs.last, groups, concept.examples.last[:most]) for name, concept in self.by_name.items()
         }
 
-    def read(self, inputs: Images) -> Reading:
-        amounts = {name: concept.detector.amounts(inputs.features) for name, concept in self.by_name.items()}
-        bare = inputs.last.copy()
+        # Examples of a concept that the inputs lack have no reason to resemble them more than random images do.
+        to_lacking = [to_examples[name] for name in amounts if amounts[name].mean() < LACKING]
+        lacking_are_closer = bool(to_lacking and np.median(to_lacking) > CLOSER * to_negatives)
+        negatives_are_close = closeness(content, groups, self._negatives) >= MIN_CLOSENESS
+        examples_are_close = bool(np.median(list(to_examples.values())) >= MIN_CLOSENESS)
+        return Reading(
+            target=target,
+            inputs=inputs,
+            amounts=amounts,
+            likeness=self._content.likeness(content),
+            is_calibrated=negatives_are_close and not lacking_are_closer,
+            is_confounded=lacking_are_closer or (examples_are_close and not negatives_are_close),
+        )
+
+    def _without_concepts(self, inputs: Images, amounts: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The inputs' last features with every detected concept taken out, which leaves their content."""
+        content = inputs.last.copy()
         for name, concept in self.by_name.items():
             if concept.detector.is_detected:
-                bare -= np.outer(amounts[name], concept.pattern.vector) / (1 + len(self.similar[name]))
+                n_alike = 1 + len(self.similar[name])  # which would each take out the same thing
+                content -= np.outer(amounts[name], concept.pattern.vector) / n_alike
+        return content
 
-        # Examples of a concept that the inputs lack have no reason to resemble them more than random images do.
-        negatives = np.concatenate([images.last for images in self._negatives])
-        to_inputs = partial(likeness, inputs.last, inputs.sample.keys)
-        most = len(negatives) // 2  # a larger set has closer neighbours by its size alone
-        to_examples = np.array([to_inputs(concept.examples.last[:most]) for concept in self.by_name.values()])
-        of_lacking = to_examples[[own.mean() < 0.5 for own in amounts.values()]]
-        is_confounded = len(of_lacking) > 0 and np.median(of_lacking) > CLOSER * to_inputs(negatives)
+    def reliance(self, name: str, reading: Reading, as_labels: bool = False) -> Reliance:
+        """With `as_labels`, the outputs are taken for separate labels, and not for rival classes."""
 
-        is_calibrated = not is_confounded and likeness(bare, inputs.sample.keys, negatives) >= MIN_LIKENESS
-        is_confounded |= not is_calibrated and np.median(to_examples) >= MIN_LIKENESS
-        return Reading(inputs, amounts, bare, is_calibrated, bool(is_confounded))
+        def margins_of(images: Images) -> np.ndarray:
+            answers = images.answers[reading.target]
+            return answers.label_margins if as_labels else answers.margins
 
-    def reliance(self, name: str, target: Target, reading: Reading, of: str = "margins") -> Reliance:
-        """`of` names the field of `Answers` that is explained."""
         concept = self.by_name[name]
-        examples = concept.examples
-        inputs = reading.inputs
-        margins = getattr(examples.answers[target], of)
-        random_margins = getattr(self.random.answers[target], of)
-        n_groups = examples.sample.n_groups
+        margins = margins_of(concept.examples)
+        random_margins = margins_of(self.random)
+        n_groups = concept.examples.sample.n_groups
 
-        contents = self._content.predict(examples.last - concept.pattern.vector, random_margins)
+        # The concept's effect, from its examples.
+        likeness = self._content.likeness(concept.examples.last - concept.pattern.vector)
+        contents = self._content.predict(likeness, random_margins)
         if concept.twins:
-            effect = paired_effect(margins, getattr(concept.twins.answers[target], of), contents, n_groups)
+            effect = paired_effect(margins, margins_of(concept.twins), contents, n_groups)
         else:
             effect = unpaired_effect(margins, contents, n_groups, random_margins, self._content, concept.pattern.share)
 
-        found = Found(reading.amounts[name], concept.detector, inputs.sample.keys, n_groups)
+        # That effect, times its amount in each input.
+        found = Found(reading.amounts[name], concept.detector, reading.inputs.sample.keys, n_groups)
         if reading.is_calibrated:
-            return estimate(found, effect, self._content.predict(reading.bare, random_margins))
+            return estimate(found, effect, self._content.predict(reading.likeness, random_margins))
         return lower_bound(found, effect, is_confounded=reading.is_confounded and not concept.twins)
 
     def placebo(self, target: Target, seed: int) -> float:
@@ -145,7 +166,15 @@ class Learned:
         return float(max(gaps))
 
 
-def likeness(inputs: np.ndarray, groups: np.ndarray, others: np.ndarray) -> float:
+def _similar(names: list[str], detectors: list[Detector]) -> dict[str, list[str]]:
+    """For each concept, the others that are nearly the same: each is found in the other's examples."""
+    found = np.stack([detector.is_detected * detector.in_concepts for detector in detectors])  # (detectors, concepts)
+    are_alike = np.minimum(found, found.T) >= SAME_AMOUNT
+    np.fill_diagonal(are_alike, False)
+    return {name: [names[i] for i in np.flatnonzero(row)] for name, row in zip(names, are_alike, strict=True)}
+
+
+def closeness(inputs: np.ndarray, groups: np.ndarray, others: np.ndarray) -> float:
     """How close the inputs are to their neighbours among other images, over how close they are to each other."""
     _, rows = np.unique(groups, return_index=True)
     some = inputs[rows[:N_COMPARED]]

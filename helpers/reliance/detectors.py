@@ -22,20 +22,20 @@ class Ridge:
     """Kernel ridge regression. With more features than images, it is cheapest in terms of the images."""
 
     def __init__(self, kernel: np.ndarray, penalty: float, groups: np.ndarray) -> None:
-        self.inverse = np.linalg.inv(kernel + penalty * np.eye(len(kernel)))
+        self._inverse = np.linalg.inv(kernel + penalty * np.eye(len(kernel)))
         names, sizes = np.unique(groups, return_counts=True)
         self._large_groups = [np.flatnonzero(groups == name) for name in names[sizes > 1]]
 
     def weights(self, values: np.ndarray) -> np.ndarray:
         """One for each fitted image. A new image's prediction is its kernel with those images, times these."""
-        return self.inverse @ values
+        return self._inverse @ values
 
     def held_out(self, values: np.ndarray) -> np.ndarray:
         """Each image's prediction by a fit that lacks its group. That has a closed form, so nothing is fitted again."""
         weights = self.weights(values)
-        residuals = (weights.T / self.inverse.diagonal()).T
+        residuals = (weights.T / self._inverse.diagonal()).T
         for rows in self._large_groups:
-            residuals[rows] = np.linalg.solve(self.inverse[np.ix_(rows, rows)], weights[rows])
+            residuals[rows] = np.linalg.solve(self._inverse[np.ix_(rows, rows)], weights[rows])
         return values - residuals
 
 

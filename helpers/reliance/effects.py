@@ -44,14 +44,15 @@ class Content:
     def __init__(self, random: np.ndarray, groups: np.ndarray) -> None:
         self.random = random  # (images, features)
         self.n_groups = len(set(groups.tolist()))
-        self._ridge = Ridge(self._likeness(random), PENALTY, groups)
+        self._ridge = Ridge(self.likeness(random), PENALTY, groups)
 
-    def _likeness(self, features: np.ndarray) -> np.ndarray:
+    def likeness(self, features: np.ndarray) -> np.ndarray:
         """(images, random images). It goes by angle, since a concept that covers the content makes it fainter."""
         return np.exp(SHARPNESS * (cosines(features, self.random) - 1))
 
-    def predict(self, features: np.ndarray, random_margins: np.ndarray) -> np.ndarray:
-        return self._likeness(features) @ self._ridge.weights(random_margins - random_margins.mean())
+    def predict(self, likeness: np.ndarray, random_margins: np.ndarray) -> np.ndarray:
+        """Each image's margin less the random images' mean, from its `likeness` to them."""
+        return likeness @ self._ridge.weights(random_margins - random_margins.mean())
 
     def spread(self, random_margins: np.ndarray) -> float:
         """The part of the random images' standard deviation that their content accounts for."""

@@ -29,7 +29,6 @@ THUMBNAIL_SIDE = 128
 # How the warnings begin that are known to name no image. Those about a concept are in the table's notes as well.
 CONCEPT_WARNINGS = ("Concept '", 'Concept "', "Concepts '", 'Concepts "')
 MODEL_WARNINGS = ("With only ", "The positions of ", "The model's accuracy ")
-SEEMS_ABSENT = "it seems absent"  # how that note begins
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +51,11 @@ class AuditReport:
     _pictures: dict[str, Any] = field(repr=False)
 
     def maps(self, concept: str, target: str | int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Up to three inputs that the concept moves most, as small pictures, and its maps, for `plots.heat_maps`.
+        """Up to three inputs, as small pictures, and the concept's maps of them, for `plots.heat_maps`.
 
-        A map is 1 where the whole pattern was found. Both are empty if the layer has no grid. The default `target`
-        is the table's first.
+        Of the inputs in which the concept is present, they are those that it moves most. A map's peak is its input's
+        amount of the concept, from 0 to 1. Both are empty if it is present in none, or if the layer has no grid. The
+        default `target` is the table's first.
         """
         target = self.table.target.iloc[0] if target is None else target
         check_choice("concept", concept, self.table.concept.unique())
@@ -98,7 +98,7 @@ class AuditReport:
         from helpers.plots.page import AuditContent
 
         warnings = [text for text in self.provenance["warnings"] if not text.startswith(CONCEPT_WARNINGS)]
-        maps = [self._telling(*pair) for pair in zip(self.table.itertuples(), self._pictures["maps"], strict=True)]
+        maps = self._maps_of_finds()
         if not names:
             maps = [[shown | {"input": ""} for shown in row] for row in maps]
             nameless = [text for text in warnings if text.startswith(MODEL_WARNINGS)]
@@ -109,7 +109,7 @@ class AuditReport:
                 )
             warnings = nameless
         return AuditContent(
-            table=self.table,
+            table=self.table.assign(detects=self.table.auc >= MIN_AUC),
             edits=self.edits,
             by_layer=self.by_layer.assign(detects=self.by_layer.auc >= MIN_AUC),
             provenance=self.provenance,
@@ -119,15 +119,15 @@ class AuditReport:
             maps=maps if pictures else [],
         )
 
-    def _telling(self, row: Any, maps: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """The maps that show a find. Every picture holds a trace of every concept, which would look like one."""
-        if row.auc < MIN_AUC:
-            return []
-        if SEEMS_ABSENT not in row.note:
-            return maps
-        inputs = self.by_input[(self.by_input.target == row.target) & (self.by_input.concept == row.concept)]
-        found = set(inputs.input[inputs.present])
-        return [shown for shown in maps if shown["input"] in found]
+    def _maps_of_finds(self) -> list[list[dict[str, Any]]]:
+        """Every picture holds a trace of every concept, whose map would look like a find. Older files have those."""
+        present = self.by_input[self.by_input.present]
+        found = set(zip(present.target, present.concept, present.input, strict=True))
+        finds = []
+        for row, maps in zip(self.table.itertuples(), self._pictures["maps"], strict=True):
+            is_detected = row.auc >= MIN_AUC
+            finds.append([one for one in maps if is_detected and (row.target, row.concept, one["input"]) in found])
+        return finds
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
         """Write one JSON file, which holds the inputs' names and small copies of some of the images.

@@ -38,7 +38,7 @@ class Summaries:
 
 
 def summarise(probe: Probe, items: Sequence[Item], targets: Sequence[Target], store: Store | None = None) -> Summaries:
-    """A store keeps logits, and so cannot serve a target function, which reads the model's own output."""
+    """Give no store with a target function, which reads the model's own output, since a store keeps only logits."""
 
     def run(batch: Batch) -> tuple[dict[str, torch.Tensor], Output]:
         pooled: dict[str, torch.Tensor] = {}
@@ -50,7 +50,7 @@ def summarise(probe: Probe, items: Sequence[Item], targets: Sequence[Target], st
         return pooled, Output(by_layer[LOGITS], len(by_layer[LOGITS]), squash)
 
     batches = probe.each(run, items, "Activations")
-    if store and not any(target.function for target in targets):
+    if store:
         [(_, (_, trial))] = probe.each(run, items[:1], "Checking the model")
         batches = ((start, recall(by_layer, trial.squash)) for start, by_layer in store.activations(items))
 
@@ -61,9 +61,12 @@ def summarise(probe: Probe, items: Sequence[Item], targets: Sequence[Target], st
             check_finite("activations", items[start:], layer, rows.sum(1))
             features[layer].append(rows.cpu().numpy())
         for target in targets:
-            columns = _answers(target, output)
-            check_finite("outputs", items[start:], "output", columns[0])
-            answers[target].append(columns.cpu().numpy().astype(float))
+            columns = _answers(target, output).cpu().numpy().astype(float)
+            is_finite = np.isfinite(columns[0])
+            if not is_finite.all():
+                item = items[start + int(is_finite.argmin())]
+                raise ValueError(f"The margin of {target.label!r} is NaN or infinite for {item}.")
+            answers[target].append(columns)
     return Summaries(
         features={layer: np.concatenate(parts) for layer, parts in features.items()},
         answers={target: Answers(*np.concatenate(parts, axis=1)) for target, parts in answers.items()},
@@ -81,6 +84,8 @@ def pool(values: torch.Tensor, geometry: Geometry) -> torch.Tensor:
 
 def _answers(target: Target, output: Output) -> torch.Tensor:
     """(fields of `Answers`, images)"""
+    if not target.function:  # in half precision, the sum of the logits would be rounded, or overflow
+        output = Output(output.logits.float(), output.n, output.squash)
     margins = target.margin(output).detach()
     # Bare logits may be separate labels, each decided by itself. A final softmax or sigmoid leaves no doubt.
     label_margins = margins if output.squash else target.value(output).detach()

@@ -11,6 +11,7 @@ from helpers.reliance.detectors import Detector
 from helpers.reliance.effects import Effect
 from helpers.reliance.samples import MIN_GROUPS, auc
 
+DEFAULT_BOUND = 0.3
 METHOD_ERROR = 0.2  # of the estimate: inputs need not respond to a concept just as its examples do
 FAINT = 0.7  # below this amount, what the inputs show may be something else that resembles the concept
 
@@ -18,14 +19,15 @@ LABELS_DOUBT = (
     "it moves the other logits along with this one, which the margin does not show: end the model in nn.Sigmoid() "
     "if they are separate labels, or in nn.Softmax(1) if they are rivals"
 )
-AT_LEAST = (
-    "the random images are unlike the inputs, so the size cannot be calibrated and the interval has only one end: "
-    "examples and random images from the inputs' own collection would give the other"
+UNCALIBRATED = (
+    "the random images are unlike the inputs, so the size can at best be given as a minimum: take the examples and the "
+    "random images from the inputs' own collection"
 )
 FAINTER = (
     "the inputs show it more faintly than its examples do, or show only something like it: give examples that look "
     "as it does in the inputs, or edit the pixels"
 )
+TOO_WIDE = "the interval reaches past the bound, but not clearly: add examples, or give pairs"
 CONFOUNDED = "its examples resemble the inputs in more than the concept, and the random images do not: use some that do"
 
 
@@ -62,7 +64,7 @@ class Reliance:
     low: float
     high: float
     is_absent: bool = False  # from the inputs
-    doubt: str = ""  # why the interval was stretched to zero
+    doubt: str = ""  # why the interval was stretched to zero, or has no ends
 
     @property
     def fall(self) -> float:
@@ -73,8 +75,8 @@ def estimate(found: Found, effect: Effect, contents: np.ndarray) -> Reliance:
     """Each input's fall is its amount of the concept, times the concept's effect on its content."""
     effects = effect.on(contents)
     falls = found.amounts * effects
-    margin = _margin_of_error(found, effect, contents)
-    ends = [falls.mean() - margin, falls.mean() + margin]
+    error = _margin_of_error(found, effect, contents)
+    ends = [falls.mean() - error, falls.mean() + error]
     if found.is_faint:  # it may be something else, or all of the concept in a form that the examples lack
         ends += [0.0, np.mean(found.is_present * effects)]
     return Reliance(falls, effects, min(ends), max(ends), found.is_absent, FAINTER if found.is_faint else "")
@@ -90,8 +92,8 @@ def lower_bound(found: Found, effect: Effect, is_confounded: bool) -> Reliance:
     effects = effect.on(contents)
     falls = found.is_present * effects
     least = max(0.0, found.amounts.mean()) * effect.mean
-    margin = _margin_of_error(found, effect, contents)
-    ends = [least - margin, least + margin, falls.mean(), math.copysign(math.inf, effect.mean)]
+    error = _margin_of_error(found, effect, contents)
+    ends = [least - error, least + error, falls.mean(), math.copysign(math.inf, effect.mean)]
     if is_confounded:
         ends = [-math.inf, math.inf]
     return Reliance(falls, effects, min(ends), max(ends), doubt=CONFOUNDED if is_confounded else "")
@@ -122,7 +124,8 @@ def _margin_of_error(found: Found, effect: Effect, contents: np.ndarray) -> floa
 def doubt_about_detection(detector: Detector, n_groups: int) -> str:
     """Why there can be no verdict at all, or "" if there can."""
     if n_groups < MIN_GROUPS:
-        return f"its images are of only {n_groups} groups, and {MIN_GROUPS} are needed: add some"
+        groups = "one group" if n_groups == 1 else f"{n_groups} groups"
+        return f"its images are of only {groups}, and {MIN_GROUPS} are needed: add some"
     if not detector.is_detected:
         advice = "add images from more sources, or use random images that lack it"
         return f"no layer tells its held-out images from the random ones: {advice}"
@@ -166,7 +169,7 @@ def judge(reliance: Reliance, label_fall: float, doubt: str, bound: float) -> tu
 
     end_nearest_zero = reliance.low if reliance.fall > 0 else -reliance.high
     if abs(reliance.fall) < bound or end_nearest_zero <= bound / 2:
-        return "unclear", "the interval reaches past the bound, but not clearly: add examples, or give pairs"
+        return "unclear", UNCALIBRATED if math.isinf(reliance.high - reliance.low) else TOO_WIDE
     if label_fall * np.sign(reliance.fall) <= -bound:  # its own logit goes the other way
         return "unclear", LABELS_DOUBT
     return ("relies" if reliance.fall > 0 else "opposes"), ""

@@ -20,7 +20,7 @@ def table(**changes):
     """Two concepts, with the columns of `tcav`, `ablate` and `audit` at once."""
     columns = {"target": "t", "concept": ["a", "b"], "layer": "one", "method": "fastcav", "score": 0.7, "score_std": 0}
     columns |= {"p_classic": 0.01, "significant": True, "random_low": -0.1, "random_high": 0.1}
-    columns |= {"placebo": 0.1, "verdict": ["relies", "unclear"]}
+    columns |= {"verdict": ["relies", "unclear"]}
     for name in ("effect", "change", "reliance"):
         columns |= {name: 1.0, f"{name}_low": 0.5, f"{name}_high": 1.5}
     return pd.DataFrame(columns | changes)
@@ -37,9 +37,15 @@ def table(**changes):
         (plots.effects, {"effect": np.nan, "significant": False}, []),
         (plots.ablation, {}, ["a", "b", "random CAVs"]),
         (plots.ablation, {"random_low": np.nan, "random_high": np.nan}, ["a", "b"]),
-        (plots.reliance, {}, ["relies", "unclear", "placebos"]),
-        (plots.reliance, {"placebo": 0, "reliance": [1, np.nan]}, ["relies"]),
-        (plots.reliance, {"model": ["old", "new"], "reliance": [1, np.nan]}, ["relies", "placebos", "old"]),
+        (plots.reliance, {}, ["relies", "unclear"]),
+        (plots.reliance, {"reliance": [1, np.nan]}, ["relies"]),
+        (plots.reliance, {"model": ["old", "new"], "reliance": [1, np.nan]}, ["relies", "old"]),
+        (plots.reliance, {"reliance_high": np.inf}, ["relies", "unclear", "may be\nfar more", "rough guess"]),
+        (
+            plots.reliance,
+            {"reliance_low": -np.inf, "reliance_high": np.inf},
+            ["relies", "unclear", "cannot be\nmeasured"],
+        ),
     ],
 )
 def test_a_legend_names_only_what_is_drawn(plot, changes, named):

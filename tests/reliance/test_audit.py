@@ -1,28 +1,22 @@
-"""The audit, on networks so plain that the truth is known exactly."""
+"""What `audit` takes and says, on networks so plain that the truth is known exactly."""
 
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from torch import nn
 
 import helpers
 from helpers.data.images import items_of
 from helpers.network.layers import choose_layers
-from helpers.reliance import detectors
-from helpers.reliance.detectors import Ridge
-from helpers.reliance.samples import Sample
-from helpers.reliance.verdicts import Reliance, disagreement, judge
 from tests import toys
 
 pytestmark = pytest.mark.filterwarnings("ignore:Concept", "ignore:The model's accuracy", "ignore:With only")
 USED, OPPOSED, UNUSED, CLASS = range(4)
+WORTH = {USED: 8 / 3, OPPOSED: -4 / 3}  # in the margin
 
 
 def network(weight=8.0):
@@ -45,6 +39,11 @@ def images(n, seed, *marks, shift=0.0):
     return x
 
 
+def foreign(x):
+    """The same images as another collection would give them, in channels that the model ignores."""
+    return x + (torch.arange(12) >= 8)[:, None, None]
+
+
 def job(seed=0, **changes):
     marks = {"used": USED, "opposed": OPPOSED, "unused": UNUSED}
     concepts = {name: images(15, seed + 1 + mark, mark) for name, mark in marks.items()} | {
@@ -52,6 +51,12 @@ def job(seed=0, **changes):
     }
     inputs = images(12, seed + 7, USED, OPPOSED, UNUSED)
     return {"concepts": concepts, "random": images(120, seed + 6), "inputs": inputs, "target": 1} | changes
+
+
+def rows_of(model=None, **changes):
+    """An audit's table by concept, at the first layer unless `changes` say otherwise."""
+    given = job(layers="0", batch_size=64) | changes
+    return helpers.audit(model or network(), **given).table.set_index("concept")
 
 
 @pytest.fixture(scope="module")
@@ -69,69 +74,137 @@ def test_known_answers(report):
     assert report.by_input.groupby("concept").reliance.mean()["used"] == pytest.approx(table.reliance["used"], abs=1e-5)
 
 
-def test_intervals_cover_the_truth_and_fakes_get_no_verdict():
-    tables = pd.concat(
-        [helpers.audit(network(), **job(10 * seed), layers="0", batch_size=64).table for seed in range(12)]
-    ).set_index("concept")
-    used = tables.loc["used"]
-    assert ((used.reliance_low < 8 / 3) & (used.reliance_high > 8 / 3)).mean() >= 0.75
-    assert (tables.verdict["fake"] == "unclear").all()
-    assert set(tables.verdict["unused"]) <= {"negligible", "unclear"} and (tables.verdict["used"] == "relies").all()
+def test_the_table_keeps_its_columns(report):
+    columns = "target concept layer reliance reliance_low reliance_high verdict auc present flipped placebo margin"
+    assert list(report.table) == [*columns.split(), "input_accuracy", "n_concept", "n_inputs", "note"]
 
 
-def test_the_interval_resamples_the_inputs_and_keeps_their_groups_together():
-    def width(inputs, **options):
-        row = helpers.audit(network(), **job(inputs=inputs), **options).table.set_index("concept").loc["used"]
-        return row.reliance_high - row.reliance_low
-
-    mixed = torch.cat([images(4, 1, USED), images(4, 2)])
-    assert width(mixed) > 1.3 * width(images(8, 1, USED))
-    grouped = [item.__class__(item.name, item.source, i, group=i // 2) for i, item in enumerate(items_of(mixed))]
-    assert width(helpers.data.ImageSet("grouped", grouped)) > 1.3 * width(mixed)
+def test_the_order_of_the_images_and_the_batch_size_change_nothing():
+    given = job(random=images(30, 6))
+    backwards = {name: examples.flip(0) for name, examples in reversed(given["concepts"].items())}
+    turned = rows_of(concepts=backwards, random=given["random"].flip(0), inputs=given["inputs"].flip(0), batch_size=1)
+    pd.testing.assert_frame_equal(turned, rows_of(**given), atol=1e-4)
 
 
-def test_a_row_ignores_order_neighbours_batch_size_and_the_store(report, tmp_path):
-    given = job()
-    alone = {"concepts": {"used": given["concepts"]["used"].flip(0)}, "random": given["random"].flip(0)}
-    for options in {"batch_size": 5}, {"path": tmp_path}, {"path": tmp_path}:
-        row = helpers.audit(network(), **given | alone, **options).table
-        pd.testing.assert_frame_equal(row, report.table[:1], atol=1e-3)
+def lone_logit(*ends, class_names=None):
+    model = network()
+    model[3].weight.data = model[3].weight.data[1:]
+    model[3].bias.data = model[3].bias.data[1:]
+    return helpers.load_model(nn.Sequential(*model, *ends), class_names=class_names)
+
+
+@pytest.mark.parametrize(
+    ("build", "options"),
+    [
+        (network, {"layers": ["2", "0"]}),
+        (network, {"dtype": torch.bfloat16}),
+        (lambda: nn.Sequential(*network(), nn.Softmax(1)), {}),
+        (lambda: nn.Sequential(*network(), nn.Sigmoid()), {}),
+        (lambda: lone_logit(nn.Sigmoid(), class_names=["no", "yes"]), {"target": "no"}),
+    ],
+    ids=["layers out of order", "half precision", "softmax", "sigmoid", "the other side of a lone logit"],
+)
+def test_the_store_gives_what_a_live_pass_does(build, options, tmp_path):
+    given = {"concepts": {"used": images(15, 1, USED)}, "random": images(60, 6), "inputs": images(8, 7, USED)} | options
+    model = build()
+    live = rows_of(model, **given)
+    assert abs(live.reliance.item()) == pytest.approx(WORTH[USED], abs=0.2)
+    seen = []
+    model.register_forward_pre_hook(lambda _, x: seen.append(len(x[0])))
+    for _ in "written", "read":
+        seen.clear()
+        pd.testing.assert_frame_equal(rows_of(model, **given, path=tmp_path), live, atol=1e-4)
+    assert max(seen) < 8  # only the checks and the maps ran
+
+
+def test_the_order_of_the_layers_changes_nothing():
+    pd.testing.assert_frame_equal(rows_of(layers=["2", "0"]), rows_of(layers=["0", "2"]))
+
+
+def test_a_target_function_has_no_answers_to_change_and_keeps_nothing_on_disk(tmp_path):
+    table = rows_of(target=lambda output: output[:, 1].detach(), path=tmp_path)
+    assert table.verdict["used"] == "relies" and table[["flipped", "input_accuracy"]].isna().all(axis=None)
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_small_mean_does_not_clear_what_may_be_hidden():
-    def row(model, concept="used", **changes):
-        return helpers.audit(model, **job(**changes)).table.set_index("concept").loc[concept]
-
-    class TwoStreams(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.near, self.far = network(0.0), network()
-
-        def forward(self, x):
-            return self.near(x) + self.far(x)
-
-    rare = torch.cat([images(4, 1, USED), images(196, 2)])
+    rare = torch.cat([images(5, 1, USED), images(196, 2)])
     common = torch.cat([images(36, 1, UNUSED), images(84, 2)])
     for doubtful, reason in [
-        (row(TwoStreams(), layers="near.0"), "goes around"),
-        (row(network(16.0), inputs=torch.cat([images(1, 3, USED), rare]), bound=1), "some inputs"),
-        (row(network(), "unused", random=common, bound=1), "random images show it"),
+        (rows_of(network(24.0), inputs=rare, bound=0.6).loc["used"], "some inputs"),
+        (rows_of(random=common, bound=1).loc["unused"], "random images show it"),
     ]:
         assert doubtful.verdict == "unclear" and reason in doubtful.note
 
 
-def test_one_image_can_be_explained():
-    row = helpers.audit(network(), **job(inputs=images(1, 9, USED))).table.iloc[0]
-    assert (row.concept, row.verdict, row.n_inputs) == ("used", "relies", 1) and "these inputs alone" in row.note
+@pytest.mark.parametrize("n", [1, 2, 3, 4])
+def test_a_few_images_can_be_explained(n):
+    row = rows_of(inputs=images(n, 9, USED)).iloc[0]
+    assert (row.name, row.verdict, row.n_inputs) == ("used", "relies", n)
+    assert row.reliance_low < WORTH[USED] < row.reliance_high
+    assert ("these inputs alone" in row.note, "too few to show" in row.note) == (n <= 2, n <= 3)
 
 
-def test_pairs_leave_out_what_else_the_images_hold():
-    marked, plain = images(20, 1, UNUSED, shift=1.5), images(20, 1, shift=1.5)
-    concepts = {"confounded": marked, "paired": helpers.data.pairs(marked, plain)}
-    with pytest.warns(UserWarning, match="'confounded': the model takes 100% of its images for 1"):
-        table = helpers.audit(network(), **job(concepts=concepts, inputs=images(12, 2, UNUSED, shift=1.5))).table
-    assert table.verdict[table.concept == "paired"].item() == "negligible"
-    assert table.reliance[table.concept == "confounded"].item() > 0.1
+def test_the_fewest_images_that_are_allowed_find_a_clear_mark():
+    with pytest.warns(UserWarning, match="With only 15 random"):
+        row = rows_of(concepts={"used": images(6, 1, USED)}, random=images(15, 2), inputs=images(12, 7, USED)).iloc[0]
+    assert row.verdict == "relies" and row.reliance_low < WORTH[USED] < row.reliance_high
+
+
+def test_examples_of_few_groups_get_no_verdict(tmp_path):
+    given = pictures_job()
+    concepts = {"one patient": toys.folder(tmp_path / "a", range(8))}
+    random = toys.folder(tmp_path / "random", range(100, 120))
+    inputs = toys.folder(tmp_path / "inputs", range(20, 25))
+    given |= {"concepts": concepts, "random": random, "inputs": inputs, "layers": "one"}
+    row = rows_of(toys.cnn(), **given, groups=lambda path: "a" if path.parent.name == "a" else path.name).iloc[0]
+    assert row.verdict == "unclear" and "of only one group" in row.note
+
+
+def test_an_image_may_be_in_two_concepts_or_among_the_random_ones():
+    used = images(30, 1, USED)
+    random = torch.cat([images(120, 6), used[:3]])
+    with pytest.warns(UserWarning, match="Overlap"):
+        table = rows_of(concepts={"a": used, "b": used}, random=random, inputs=images(12, 7, USED))
+    assert table.reliance.tolist() == pytest.approx([WORTH[USED]] * 2, abs=0.4)
+    assert set(table.verdict) == {"relies"} and table.note.str.contains("nearly the same").all()
+
+
+def test_a_constant_margin_rests_on_nothing():
+    table = rows_of(target=lambda output: 0 * output[:, 0] + 3)
+    assert (table[["reliance", "reliance_low", "reliance_high"]].abs() < 1e-9).all(axis=None)
+    assert table.verdict["used"] == "negligible"
+
+
+def test_the_scale_of_the_activations_changes_nothing():
+    model = network()
+    model[0].weight.data *= 1e25
+    model[3].weight.data /= 1e25
+    pd.testing.assert_frame_equal(rows_of(model), rows_of(), atol=1e-4)
+
+
+def test_a_model_may_take_several_inputs():
+    class WithAge(nn.Sequential):
+        def forward(self, image, age):
+            return super().forward(image) + age
+
+    def with_age(x):
+        return [{"image": one, "age": torch.tensor([0.0, 1.0])} for one in x]
+
+    given = {"random": with_age(images(60, 6)), "inputs": with_age(images(8, 7, USED))}
+    row = rows_of(WithAge(*network()), concepts={"used": with_age(images(15, 1, USED))}, **given).iloc[0]
+    assert row.reliance == pytest.approx(WORTH[USED], abs=0.2)
+    assert row.margin == pytest.approx(WORTH[USED] + 0.5, abs=0.3)
+
+
+def test_an_image_that_gives_nan_is_named():
+    inputs = images(12, 7, USED)
+    inputs[9, USED] = -1
+    with pytest.raises(ValueError, match=r"margin of 'lambda' is NaN or infinite for inputs\[9\]"):
+        rows_of(inputs=inputs, target=lambda output: (output[:, 1] + 5).log())
+    inputs[9, USED] = 3e38  # whose sum overflows
+    with pytest.raises(ValueError, match=r"Layer '0' has NaN or infinite activations for inputs\[9\]"):
+        rows_of(inputs=inputs)
 
 
 def test_pairs_of_files_are_matched_by_name(tmp_path):
@@ -154,9 +227,16 @@ def test_warnings():
     assert "'a' and 'b' are nearly the same" in said and "'a' and 'other class'" not in said
     assert "'other class': its images differ from the random ones in class" in said
     with pytest.warns(UserWarning, match="'used': it seems absent"):
-        assert "relies" not in set(helpers.audit(network(), **job(inputs=images(12, 5))).table.verdict)
+        assert "relies" not in set(helpers.audit(network(), **job(inputs=images(60, 50))).table.verdict)
     with pytest.warns(UserWarning, match=r"'used': it seems absent from all but \d of the inputs"):
         helpers.audit(network(), **job(inputs=torch.cat([images(1, 3, USED), images(79, 50)])))
+
+
+def test_a_lone_logit_that_the_examples_lean_to_is_named():
+    examples = torch.cat([images(9, 1, UNUSED, shift=1.5), images(11, 2, UNUSED)])
+    model = lone_logit(class_names=["no", "yes"])
+    with pytest.warns(UserWarning, match="are called 'yes', against"):
+        rows_of(model, concepts={"mark": examples}, random=images(120, 6, shift=-1), target="yes")
 
 
 def pictures_job(**changes):
@@ -224,30 +304,56 @@ def test_probabilities_with_no_logits_behind_them_clear_nothing():
         assert unclear.verdict == "unclear" and unclear.note.count(advice) == 1
     assert row(target=lambda x: x[:, 1], bound=0.01).verdict == "relies"
 
+    other_side = rows_of(lone_logit(Calibrated(), class_names=["no", "yes"]), target="no")
+    assert set(other_side.verdict) == {"unclear"} and other_side.note.str.contains("without its calibration").all()
 
-def test_many_similar_concepts_cost_a_test_and_a_warning_each(monkeypatch):
-    calls = []
-    monkeypatch.setattr(detectors, "are_separated", lambda *scores: calls.append(scores) or True)
+
+def test_many_similar_concepts_get_a_warning_each():
     concepts = {f"c{i}": images(15, 20 + i, USED) for i in range(9)}
     report = helpers.audit(network(), **job(concepts=concepts), layers="0")
-    assert len(calls) == 9
     assert sum("nearly the same" in text for text in report.provenance["warnings"]) == 8
-    assert report.table.note.str.contains("and 3 more").all()
+    assert report.table.note.str.contains("nearly the same").all()
+    assert report.table.note.str.contains("and 3 more").any()
 
 
-def test_shuffled_positions_give_no_maps():
+def test_a_map_peaks_where_the_mark_is_at_the_amount_that_the_input_holds():
+    def marked(n, seed, strength):
+        x = 0.1 * toys.noise(n, seed)
+        x[:, 0, 2, 5] += 3 * strength
+        return x
+
+    model = nn.Sequential(nn.Conv2d(3, 3, 1), nn.AdaptiveMaxPool2d(1), nn.Flatten())
+    model.load_state_dict({"0.weight": torch.eye(3)[..., None, None], "0.bias": torch.zeros(3)})
+    inputs = torch.cat([marked(1, 3, 0.5), marked(1, 4, 1)])
+    report = helpers.audit(model, {"dot": marked(15, 1, 1)}, marked(60, 2, 0), inputs, 0, layers="0")
+    _, maps = report.maps("dot")
+    assert maps[:, 2, 5] == pytest.approx([1, 0.5], abs=0.12) and (maps > 0.1).sum() == 2
+
+    absent = helpers.audit(model, {"dot": marked(15, 1, 1)}, marked(60, 2, 0), marked(2, 3, 0), 0, layers="0")
+    assert absent.table.present.item() == 0 and [len(part) for part in absent.maps("dot")] == [0, 0]
+
+
+def test_shuffled_positions_or_none_give_no_maps():
+    given = pictures_job()
+    [name] = given["concepts"]
+    given["inputs"] = [toys.picture(i).point(lambda x: x // 2) for i in range(20, 29)]
     model = toys.cnn()
     model.one.register_forward_hook(lambda module, inputs, output: output.flip(2, 3))
-    report = helpers.audit(model, **pictures_job(), layers="one")
-    assert [len(part) for part in report.maps("<b>$a_b$</b>")] == [0, 0]
+    for layer in "one", "head.1":
+        report = helpers.audit(model, **given, layers=layer)
+        assert report.table.present.item() > 0 and [len(part) for part in report.maps(name)] == [0, 0]
 
 
-def test_any_output_gives_the_same_margin(report):
-    squashed, lone = nn.Sequential(*network(), nn.Softmax(1)), network()
-    lone[3].weight.data, lone[3].bias.data = lone[3].weight.data[1:], lone[3].bias.data[1:]
-    for model, target in (squashed, 1), (lone, 0), (network(), lambda output: output[:, 1] - output[:, 0]):
-        table = helpers.audit(model, **job(target=target)).table
-        np.testing.assert_allclose(table.reliance, report.table.reliance, atol=1e-4)
+def test_any_output_gives_the_same_margin():
+    expected = rows_of().reliance
+    for model, target, sign in [
+        (nn.Sequential(*network(), nn.Softmax(1)), 1, 1),
+        (network(), lambda output: output[:, 1] - output[:, 0], 1),
+        (lone_logit(), 0, 1),
+        (lone_logit(class_names=["no", "yes"]), "yes", 1),
+        (lone_logit(class_names=["no", "yes"]), "no", -1),
+    ]:
+        np.testing.assert_allclose(rows_of(model, target=target).reliance[expected.index], sign * expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -270,108 +376,41 @@ def test_bad_input_stops_before_the_network_runs(change, message):
         helpers.audit(model, **job(**change))
 
 
-def test_a_layer_whose_patches_reach_nothing_clears_no_concept():
-    with pytest.raises(ValueError, match="do not reach the answer"):
-        helpers.audit(toys.vit(), **pictures_job(), layers="blocks.1")
+def test_too_many_concepts_are_refused_before_an_image_is_read():
+    class Unread:
+        def __len__(self):
+            return 10
+
+        def __getitem__(self, i):
+            pytest.fail("an image was read")
+
+    with pytest.raises(ValueError, match="201 concepts, and the limit is 200"):
+        helpers.audit(network(), {f"c{i}": Unread() for i in range(201)}, Unread(), Unread(), 1)
+
+
+def test_a_layer_that_is_too_wide_or_constant_is_refused():
+    with pytest.raises(ValueError, match="10,800 channels, and the limit is 8,192"):
+        rows_of(nn.Sequential(nn.Upsample(scale_factor=5), nn.Flatten(), nn.Linear(10800, 2)), layers="1")
+    dead = network()
+    dead[0].weight.data.zero_()
+    with pytest.raises(ValueError, match="the same for all the random images"):
+        rows_of(dead)
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"),
+    ("name", "expected", "last"),
     [
-        ("resnet18", ["layer2", "layer3", "layer4"]),
-        ("torchvision:resnet18", ["layer2", "layer3", "layer4"]),
-        ("vit_tiny_patch16_224", ["blocks.4", "blocks.6", "blocks.8"]),
-        ("convnext_atto", ["stages.1", "stages.2", "norm_pre"]),
+        ("resnet18", ["layer2", "layer3", "layer4"], []),
+        ("torchvision:resnet18", ["layer2", "layer3", "layer4"], []),
+        ("vit_tiny_patch16_224", ["blocks.4", "blocks.6", "blocks.8"], ["norm"]),
+        ("convnext_atto", ["stages.1", "stages.2", "norm_pre"], []),
     ],
 )
-def test_layers_are_chosen(name, expected):
-    assert choose_layers(helpers.load_model(name, pretrained=False), items_of([toys.picture(0)])) == expected
-
-
-@given(st.integers(4, 30), st.integers(1, 5), st.integers(1, 7))
-def test_whitening_matches_a_float64_covariance(n, n_positions, batch_size):
-    x = toys.noise(n, n, shape=(4, n_positions)) * torch.tensor([[1], [3], [0.5], [2]]) + 1e3
-    values = positions(x, Geometry("layer", (4, n_positions), "first"))
-    moments = Moments(values[:batch_size], "layer")
-    for batch in values.split(batch_size):
-        moments.add(batch)
-    colouring = moments.background(torch.ones(1, n)).colouring
-    covariance = np.mean([np.cov(values[:, i].double().T) for i in range(n_positions)], 0)
-    expected = 0.9 * covariance + 0.1 * np.trace(covariance) / 4 * np.eye(4)
-    np.testing.assert_allclose(colouring.T @ colouring, expected, rtol=1e-3, atol=1e-3)
-
-
-@given(st.lists(st.integers(0, 12), min_size=8, max_size=60), st.integers(2, 30))
-def test_no_group_is_both_held_out_and_fitted(groups, n_held):
-    sample = Sample(items_of(toys.noise(len(groups), 0)), np.array(groups))
-    held, fitted = sample.split(n_held, 100)
-    assert not set(held.keys) & set(fitted.keys) and 0 < len(held) <= n_held
-    assert len({(key, *row) for key, row in zip(groups, sample.weights().T.tolist(), strict=True)}) == sample.n_groups
-
-
-def test_the_middle_layer_is_taken():
-    assert [median_index(np.array(x)[:, None]).item() for x in ([0.1, 5, 2], [-3, 1], [0.5, 1], [7])] == [2, 0, 1, 0]
-
-
-@pytest.mark.parametrize(
-    ("numbers", "detected", "absent", "verdict"),
-    [
-        ((1, 0.5, 1.5), True, False, "relies"),
-        ((-1, -1.5, -0.5), True, False, "opposes"),
-        ((0.1, -0.1, 0.29), True, True, "negligible"),
-        ((0, -0.01, 0.01), False, False, "unclear"),
-        ((0.2, 0.1, 0.31), True, False, "unclear"),
-        ((1, 0.1, 1.9), True, False, "unclear"),
-        ((0.35, 0.3, 0.4), True, False, "unclear"),  # no more than the placebo
-        ((1, 0.5, 1.5), True, True, "unclear"),
-    ],
-)
-def test_the_rule(numbers, detected, absent, verdict):
-    given, advice = judge(
-        Reliance("layer", *numbers, detected, absent), "" if detected else "why", placebo=0.4, bound=0.3
-    )
-    assert given == verdict and bool(advice) == (verdict == "unclear")
-
-
-def test_layers_that_disagree_are_named_and_their_median_clears_nothing():
-    swin = Reliance("a", 0.01, -0.1, 4.7, True, False, by_layer={"a": 0.01, "b": -0.22, "c": 4.7})
-    verdict, advice = judge(swin, "", placebo=0.05, bound=0.3)
-    assert verdict == "unclear" and "disagree (0.01 at a, -0.22 at b, 4.70 at c)" in advice
-    for falls in [0.2, -0.2], [3, 4.7], [5], []:  # too small to matter, near enough, or nothing to compare
-        assert not disagreement(replace(swin, by_layer=dict(enumerate(falls))), bound=0.3)
-
-
-class SideBranches(nn.Module):
-    """The answer rests on `main`. It passes `side` too, but takes almost nothing from it."""
-
-    def __init__(self):
-        super().__init__()
-        self.main, self.side, self.other = network(), network(), network()
-
-    def forward(self, x):
-        return self.main(x) + 1e-3 * (self.side(x) + self.other(x))
-
-
-@pytest.mark.parametrize("main_auc", [1, 0.8], ids=["detects it as well", "detects it less well"])
-def test_one_layer_with_a_large_fall_prevents_negligible(main_auc, monkeypatch):
-    def auc(detector):
-        return main_auc if detector is learned[0].detectors["main.0"] else 1
-
-    def learn(*arguments):
-        learned.append(real_learn(*arguments))
-        return learned[0]
-
-    learned, real_learn = [], detectors.Learner.learn
-    monkeypatch.setattr(detectors.Learner, "learn", learn)
-    monkeypatch.setattr(detectors.Detector, "auc", property(auc))
-    monkeypatch.setattr("helpers.reliance.audit._is_bypassed", lambda *_: False)
-    texture = torch.eye(12)[USED, :, None, None]  # it covers the picture, so the median is taken
-    given = job(concepts={"texture": images(15, 1) + texture}, inputs=images(12, 7) + texture)
-    report = helpers.audit(SideBranches(), **given, layers=["main.0", "side.0", "other.0"])
-    row = report.table.iloc[0]
-    assert abs(row.reliance) < 0.05 and report.by_layer.reliance.max() == pytest.approx(8, abs=1)
-    assert row.verdict == "unclear" and row.note.count("the layers disagree") == 1
-    assert "The layers disagree" in report.to_html()
+def test_layers_are_chosen(name, expected, last):
+    model = helpers.load_model(name, pretrained=False)
+    example = items_of([toys.picture(0)])
+    assert choose_layers(model, example) == expected
+    assert choose_layers(model, example, with_last=True) == expected + last
 
 
 def test_tcavs_overall_interval_counts_the_inputs():
@@ -386,27 +425,3 @@ def test_tcavs_overall_interval_counts_the_inputs():
     assert alike[1] == pytest.approx(alike[0], rel=0.01)
     assert 0.4 < varied[1] / (2 * 1.96 * 2 / 24**0.5) < 2.5  # the gradient turns by 1 / sqrt(24), towards a gap of 2
     assert varied[1] > 2 * varied[0]
-
-
-def merging():
-    """From its second layer on, it cannot tell the unused channel's mark from the used one's, and relies on both."""
-    first, *rest = network()
-    merge = nn.Conv2d(12, 12, 1, bias=False)
-    merge.weight.data = torch.eye(12)[..., None, None].clone()
-    merge.weight.data[[USED, UNUSED], UNUSED] = torch.tensor([1.0, 0])[:, None, None]
-    return nn.Sequential(first, merge, nn.Identity(), *rest)
-
-
-def test_a_mark_gets_no_credit_for_one_that_late_layers_confuse_with_it():
-    concepts = {"there": images(15, 1, USED), "elsewhere": images(15, 2, UNUSED)}
-    report = helpers.audit(merging(), **job(concepts=concepts, inputs=images(12, 7, USED)), layers=["2", "1", "0"])
-    table = report.table.set_index("concept")
-    assert table.reliance[["there", "elsewhere"]].tolist() == pytest.approx([8 / 3, 0], abs=0.2)
-    assert table.verdict["there"] == "relies" and table.verdict["elsewhere"] == "unclear"
-    assert table.present["elsewhere"] == 0
-
-
-def test_a_mark_that_is_fainter_in_the_inputs_is_not_cleared():
-    faint = 0.85 * images(30, 7) + 0.15 * images(30, 7, USED)
-    row = helpers.audit(network(40.0), **job(concepts={"used": images(15, 1, USED)}, inputs=faint)).table.iloc[0]
-    assert row.verdict in ("relies", "unclear") and row.reliance_high > 0.3

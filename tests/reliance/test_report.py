@@ -1,10 +1,13 @@
 """An audit's file and its page."""
 
 import json
+import math
 import re
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,7 +16,7 @@ from bs4 import BeautifulSoup
 import helpers
 from tests import toys
 from tests.browser import browser  # noqa: F401 (a fixture)
-from tests.reliance.test_audit import pictures_job
+from tests.reliance.test_audit import foreign, job, network, pictures_job
 
 pytestmark = pytest.mark.filterwarnings("ignore:Concept", "ignore:The model's accuracy", "ignore:Dropped")
 CONCEPT = "<b>$a_b$</b>"
@@ -21,12 +24,18 @@ CONCEPT = "<b>$a_b$</b>"
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    """Its inputs are named for a patient, and one of them is a copy, which a warning names."""
+    """Its inputs show the concept, and are named for a patient, and one of them is a copy, which a warning names."""
     folder = tmp_path_factory.mktemp("inputs")
     for i, seed in enumerate([*range(20, 29), 20]):
-        toys.picture(seed).save(folder / f"Ada_Patient_{i}.png")
+        toys.picture(seed).point(lambda x: x // 2).save(folder / f"Ada_Patient_{i}.png")
     edits = {"<i>grey": lambda image: image.convert("L")}
     return helpers.audit(toys.cnn(), **pictures_job(inputs=folder), edits=edits)
+
+
+@pytest.fixture(scope="module")
+def one_sided():
+    """Its random images are unlike its inputs."""
+    return helpers.audit(network(), **job(inputs=foreign(job()["inputs"])), layers="0")
 
 
 @pytest.fixture(scope="module")
@@ -42,8 +51,11 @@ def test_the_page_stands_alone_and_keeps_names_as_text(report, page):
 
 def text_of(report, **row):
     """The page's words, with these values in its row."""
-    html = replace(report, table=report.table.assign(**row)).to_html()
-    return BeautifulSoup(html, "html.parser").get_text(" ")
+    return words(replace(report, table=report.table.assign(**row)).to_html())
+
+
+def words(html):
+    return " ".join(BeautifulSoup(html, "html.parser").get_text(" ").split())
 
 
 def test_the_page_has_the_random_images_the_counts_and_the_date(report, page):
@@ -66,6 +78,63 @@ def test_reliance_without_changed_answers_is_explained(report):
     assert "does not decide" not in text_of(report, **row, flipped=1.0)
 
 
+@pytest.mark.parametrize(
+    ("verdict", "low", "high", "sentence"),
+    [
+        ("relies", 0.56, math.inf, "Without it the margin falls by at least 0.56"),
+        ("opposes", -math.inf, -0.56, "Without it the margin rises by at least 0.56"),
+        ("unclear", -0.2, math.inf, "Without it the margin may not fall at all"),
+        ("unclear", -math.inf, math.inf, "cannot be measured with these images"),
+    ],
+)
+def test_an_open_interval_says_only_what_is_known(report, verdict, low, high, sentence):
+    text = text_of(report, verdict=verdict, reliance=7.77, reliance_low=low, reliance_high=high, flipped=0.0)
+    assert sentence in text and not re.search(r"\binf\b|7\.77|of the 9 answers|input, fall", text)
+    assert not re.search(r"of 9 inputs -?\d\.\d\d (?!\(a rough guess)", text)  # nor in the table of layers
+
+
+def test_an_undetected_concept_has_no_size(report):
+    text = text_of(report, verdict="unclear", reliance=7.77, auc=0.5)
+    assert "It was not detected" in text and "7.77" not in text and "of 9 inputs" not in text
+
+
+def test_a_note_that_every_concept_has_stands_once(one_sided):
+    text = text_of(one_sided)
+    assert text.count("so the size can at best") == 1
+    assert "For every concept below: The random images are unlike the inputs" in text
+    assert text.index("We cannot tell whether fake") < text.index("No layer tells its held-out images")
+
+
+def test_an_open_end_is_an_arrow_at_the_edge_of_the_plot():
+    ends = {"reliance_low": [1, -math.inf, -math.inf, 0.5], "reliance_high": [math.inf, -1, math.inf, 1.5]}
+    rows = {"target": "t", "concept": list("abcd"), "reliance": [2, -2, 50, 1], "verdict": "unclear"}
+    figure = helpers.plots.reliance(pd.DataFrame(rows | ends))
+    [ax] = figure.axes
+    left, right = ax.get_xlim()
+    drawn = {(line.get_marker(), *line.get_xydata()[0]) for line in ax.lines if line.get_marker() != "None"}
+    plt.close(figure)
+    arrows = {(">", right, 0), ("<", left, 1), ("<", left, 2), (">", right, 2)}
+    assert drawn == arrows | {("o", 2, 0), ("o", -2, 1), ("o", 1, 3)} and -4 < left < -2 and 2 < right < 4
+
+
+def test_an_open_end_survives_the_file(one_sided, tmp_path):
+    one_sided.save(tmp_path / "audit.json")
+    table = helpers.AuditReport.load(tmp_path / "audit.json").table
+    pd.testing.assert_frame_equal(table, one_sided.table)
+    assert (table.reliance_low.min(), table.reliance_high.max()) == (-math.inf, math.inf)
+
+
+def test_an_audit_by_the_earlier_method_says_so(report, page):
+    earlier = helpers.AuditReport.load(Path(__file__).parents[1] / "promises/stored/audit_v1.json")
+    notice = "An earlier method made the audit of Sequential"
+    current = ["Each size is an estimate", "its amount times that effect"]
+    alone = words(earlier.to_html())
+    assert notice in alone and "Run the audit again" in alone and not any(part in alone for part in current)
+    assert notice not in words(page) and all(part in words(page) for part in current)
+    both = words(report.to_html(beside=earlier))
+    assert both.count(notice) == 1 and f"{notice} (second)" in both and all(part in both for part in current)
+
+
 @pytest.mark.parametrize("target", [1, "1"])
 def test_a_class_that_is_given_by_index_is_named(report, target):
     model = helpers.load_model(toys.cnn(), class_names=["cat", "<dog>", "fox"])
@@ -74,12 +143,12 @@ def test_a_class_that_is_given_by_index_is_named(report, target):
     assert "relies on for class 1" in text_of(report)
 
 
-def test_a_concept_that_seems_absent_has_maps_only_where_it_was_found(report):
+def test_the_page_has_maps_only_where_the_concept_was_found(report):
     mapped = report._pictures["maps"][0][0]["input"]
     for found, n_maps in ([], 0), ([mapped], 1):
         marked = replace(report, by_input=report.by_input.assign(present=report.by_input.input.isin(found)))
-        assert text_of(marked, note="it seems absent from the inputs").count("input, fall") == n_maps
-    assert text_of(report, note="", auc=0.5).count("input, fall") == 0  # nor has one that cannot be detected
+        assert text_of(marked).count("input, fall") == n_maps
+    assert text_of(report, auc=0.5).count("input, fall") == 0  # nor has one that cannot be detected
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])
@@ -89,8 +158,8 @@ def test_cautions_are_as_plain_to_see_as_the_findings(report, browser, theme):  
     look = "element => [getComputedStyle(element).fontSize, getComputedStyle(element).color]"
     finding = tab.locator("li").first.evaluate(look)
     assert finding[1] == {"light": "rgb(34, 34, 34)", "dark": "rgb(230, 230, 230)"}[theme]
-    for words in "Take care.", "calibrated on small marks":
-        assert tab.get_by_text(words).evaluate(look) == finding
+    for part in "Take care.", "never really taken out":
+        assert tab.get_by_text(part).evaluate(look) == finding
     assert tab.evaluate("document.documentElement.scrollWidth") <= 400
 
 
