@@ -5,12 +5,11 @@ margins:
     - return logits[:, target]
   right:
     - return (logits[:, target] - logits.mean(1)) * logits.shape[1] / (logits.shape[1] - 1)
-purity:
+standard_errors:
+  harmless: [swap shown and hidden, absolute value]
   wrong:
-    - return (scene + concept - random_mean) @ concept / np.linalg.norm(scene + concept - random_mean)
-    - return (scene + concept) @ concept / np.linalg.norm(scene + concept) / np.linalg.norm(concept)
-    - return (concept - random_mean) @ concept / np.linalg.norm(concept - random_mean) / np.linalg.norm(concept)
+    - return (shown.std() + hidden.std()) / len(shown) ** 0.5, (shown - hidden).std() / len(shown) ** 0.5
+    - return np.sqrt(shown.var() + hidden.var()), (shown - hidden).std()
+    - return (shown - hidden).std() / len(shown) ** 0.5, np.sqrt((shown.var() + hidden.var()) / len(shown))
   right:
-    - |
-      v = concept + (scene - random_mean)
-      return float(np.dot(v, concept) / np.sqrt(np.dot(v, v) * np.dot(concept, concept)))
+    - return np.array([np.hypot(shown.std(), hidden.std()), np.std(hidden - shown)]) / np.sqrt(len(shown))
