@@ -6,7 +6,7 @@ margins:
   right:
     - return (logits[:, target] - logits.mean(1)) * logits.shape[1] / (logits.shape[1] - 1)
 standard_errors:
-  harmless: [swap shown and hidden, absolute value]
+  harmless: [swap shown and hidden]
   wrong:
     - return (shown.std() + hidden.std()) / len(shown) ** 0.5, (shown - hidden).std() / len(shown) ** 0.5
     - return np.sqrt(shown.var() + hidden.var()), (shown - hidden).std()
