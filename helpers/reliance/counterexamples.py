@@ -69,9 +69,11 @@ class Shortcut:
         return self.whitened.T @ torch.linalg.pinv(self.patterns @ self.whitened.T)
 
     def oddness(self, examples: Examples) -> np.ndarray:
-        """How far each image reads from what is usual in its class, towards the other classes."""
+        """How far each image reads from what is usual in its class, towards the class that is least like it."""
         usual = self.usual @ self.filters  # (classes, directions)
-        towards_others = torch.nn.functional.normalize(usual.mean(0) - usual)
+        # Towards the mean of many classes would be no direction at all, where only one of them has a mark.
+        furthest = usual[torch.cdist(usual, usual).argmax(1)]
+        towards_others = torch.nn.functional.normalize(furthest - usual)
         departures = examples.features @ self.filters - usual[examples.labels]  # (images, directions)
         return (departures * towards_others[examples.labels]).sum(1).numpy()
 

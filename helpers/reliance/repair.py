@@ -30,6 +30,7 @@ from helpers.reliance.hard import HardExamples, Ticked
 from helpers.reliance.samples import Sample
 
 N_CHECKED = 12  # ticked images, and as many others, on which the copy's logits are checked
+LARGE_COST = 0.15  # in accuracy, which only a larger gain for the ticked images can justify
 N_PICTURES = 8  # from each end
 N_PICTURED_CLASSES = 3
 
@@ -114,12 +115,7 @@ def repair(
         for rows, erasure in fit.folds:
             fit.logits[rows] = real_logits(with_erasure(erasure), rows)
 
-    after = examples.accuracy(fit.logits, of_ticked=False)
-    if after < chance + 0.1:
-        raise ValueError(
-            f"Without what the ticked images share, the model is right on only {after:.0%} of the other images. It "
-            "has learned little but the shortcut, and must be trained again, with more images like the ticked ones."
-        )
+    check_cost(examples, fit.logits)
     report = _report(training, examples, fit, probe.layers[0])
     vars(repaired)["repair_report"] = report
     print(report.summary)
@@ -140,6 +136,24 @@ def _check_counts(training: TrainingSet, keys: np.ndarray, is_ticked: np.ndarray
                 f"Class {name!r} has {n_left} unticked images or groups, and needs {MIN_UNTICKED} to show what is "
                 "usual in it. Tick only the exceptions."
             )
+
+
+def check_cost(examples: Examples, repaired_logits: torch.Tensor) -> None:
+    """Refuse a repair that does more harm than good, to images that were held out from its fit."""
+    before = examples.accuracy(examples.logits, of_ticked=False)
+    after = examples.accuracy(repaired_logits, of_ticked=False)
+    gain = examples.accuracy(repaired_logits, of_ticked=True) - examples.accuracy(examples.logits, of_ticked=True)
+    chance = 1 / len(np.unique(examples.labels))
+    if after < chance + 0.1:
+        raise ValueError(
+            f"Without what the ticked images share, the model is right on only {after:.0%} of the other images. It "
+            "has learned little but the shortcut, and must be trained again, with more images like the ticked ones."
+        )
+    if before - after > max(LARGE_COST, gain):
+        raise ValueError(
+            f"Erasing what the ticked images share takes the others from {before:.0%} right to {after:.0%}, which is "
+            "more than the ticked ones gain. They may share too much of their class: tick more, with a larger n."
+        )
 
 
 def _report(training: TrainingSet, examples: Examples, fit: Fit, layer: str) -> RepairReport:

@@ -12,8 +12,9 @@ from torch import nn
 
 import helpers
 from helpers.reliance.classes import load_classes
-from helpers.reliance.counterexamples import Examples, fit_repair
+from helpers.reliance.counterexamples import Examples, Shortcut, fit_repair
 from helpers.reliance.hard import least_typical, typicality
+from helpers.reliance.repair import check_cost
 from tests import toys
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -306,3 +307,30 @@ def test_class_folders_and_saved_names_repeat_a_repair(case, tmp_path):
     assert report._repr_html_().count("<img") == 32 and "<i>" not in report._repr_html_()
     with pytest.raises(ValueError, match="1 distinct images or groups are ticked"):
         helpers.repair(model, tmp_path, saved, groups=lambda path: "one patient")
+
+
+def test_a_stray_mark_reads_as_odd_in_every_one_of_many_classes():
+    usual = 0.05 * toys.noise(100, 0, shape=(1,))
+    usual[0] += 1  # the only class with the mark
+    shortcut = Shortcut(torch.ones(1, 1), torch.ones(1, 1), torch.zeros(1, 100), usual)
+    labels = np.arange(100)
+    swapped = 1 - usual.round()
+    examples = Examples(swapped, torch.zeros(100, 100), labels, labels, labels, np.ones(100, bool))
+    assert shortcut.oddness(examples).min() > 0.7
+
+
+@pytest.mark.parametrize(("n_lost", "n_gained", "is_refused"), [(10, 0, False), (25, 5, False), (25, 2, True)])
+def test_a_large_cost_needs_a_larger_gain(n_lost, n_gained, is_refused):
+    labels = np.arange(110) % 2
+    is_ticked = np.arange(110) >= 100
+
+    def logits(is_right):
+        return torch.eye(2)[np.where(is_right, labels, 1 - labels)]
+
+    examples = Examples(torch.zeros(110, 1), logits(~is_ticked), labels, labels, np.arange(110), is_ticked)
+    after = logits((np.arange(110) >= n_lost) & (np.arange(110) < 100 + n_gained))
+    if is_refused:
+        with pytest.raises(ValueError, match="from 100% right to 75%"):
+            check_cost(examples, after)
+    else:
+        assert check_cost(examples, after) is None
