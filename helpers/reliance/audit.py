@@ -6,7 +6,7 @@ findings (findings.py).
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import date
 from numbers import Real
 from typing import Any
@@ -23,7 +23,7 @@ from helpers.data.images import digest_of, distinct, load_concepts
 from helpers.data.sampling import Concepts, Groups, Random, load_sets
 from helpers.network.layers import choose_layers
 from helpers.network.models import Device, DType, Preprocess
-from helpers.network.outputs import Target, TargetSpec
+from helpers.network.outputs import TargetSpec
 from helpers.network.probe import Layers, Probe
 from helpers.network.store import Store
 from helpers.reliance.concepts import Images, Learned
@@ -31,7 +31,7 @@ from helpers.reliance.findings import Findings, indexed_name
 from helpers.reliance.pixel_edits import EditRow, PixelEdit, check_edits, measure_edit
 from helpers.reliance.report import AuditReport, thumbnails
 from helpers.reliance.samples import MIN_GROUPS, Sample
-from helpers.reliance.summaries import Standard, summarise
+from helpers.reliance.summaries import Standard, Summaries, summarise
 from helpers.reliance.verdicts import DEFAULT_BOUND
 
 MIN_CONCEPT = 6
@@ -114,27 +114,28 @@ def audit(
         n_images += sum(map(len, [*samples.values(), *twin_samples.values()]))
         store = Store(path, probe.with_logits(), n_images=n_images)
     of_random = summarise(probe, random_sample.items, targets, store)
-    standard = Standard(of_random.features)
-
-    def measured(sample: Sample, targets: Sequence[Target]) -> Images:
-        summaries = summarise(probe, sample.items, targets, store)
-        return Images(sample, standard(summaries.features), summaries.answers)
-
-    examples = {}
-    twins = {}
+    of_examples = {}
+    of_twins = {}
     with progress("Concepts", len(samples), "concept") as bar:
         for name, sample in samples.items():
-            examples[name] = measured(sample, targets)
+            of_examples[name] = summarise(probe, sample.items, targets, store)
             if name in twin_samples:
-                twins[name] = measured(twin_samples[name], targets)
+                of_twins[name] = summarise(probe, twin_samples[name].items, targets, store)
             bar.update()
-    learned = Learned(examples, twins, Images(random_sample, standard(of_random.features), of_random.answers))
+    standard = Standard(of_random.features, [own.features for own in of_examples.values()])
+
+    def images(sample: Sample, summaries: Summaries) -> Images:
+        return Images(sample, standard(summaries.features), summaries.answers)
+
+    examples = {name: images(samples[name], own) for name, own in of_examples.items()}
+    twins = {name: images(twin_samples[name], own) for name, own in of_twins.items()}
+    learned = Learned(examples, twins, images(random_sample, of_random))
 
     # 4. Estimate each concept's part in each target's margin, and judge it.
     findings = Findings(probe, standard, learned, trial, float(bound), seed)
     edit_rows = []
     for one, items in by_target.items():
-        own = measured(Sample.of(items, groups, seed), [one])
+        own = images(Sample.of(items, groups, seed), summarise(probe, items, [one], store))
         findings.add(one, own)
         edit_rows += [measure_edit(probe, one, own.sample, own.answers[one], *edit) for edit in edits.items()]
     new_notices = list(dict.fromkeys(findings.notices))

@@ -11,7 +11,7 @@ from helpers.reliance.detectors import Detector, fit_detectors
 from helpers.reliance.effects import Content, Pattern, cosines, paired_effect, unpaired_effect
 from helpers.reliance.samples import Sample
 from helpers.reliance.summaries import Answers, Features
-from helpers.reliance.verdicts import Found, Reliance, estimate, lower_bound
+from helpers.reliance.verdicts import Found, Reliance, estimate, is_faint, lower_bound
 
 N_PLACEBOS = 3
 PLACEBO_SIZE = 30
@@ -58,8 +58,8 @@ class Reading:
     inputs: Images
     amounts: Mapping[str, np.ndarray]  # by concept
     likeness: np.ndarray  # (inputs, random images), of the inputs' content
-    is_calibrated: bool  # whether the random images are like the inputs
-    is_confounded: bool  # whether they are not, while most concepts' examples are
+    is_calibrated: bool  # whether the known images are like the inputs
+    is_confounded: bool  # whether the examples share the inputs' collection, and the random images do not
 
     @property
     def answers(self) -> Answers:
@@ -77,12 +77,17 @@ class Learned:
 
         # One fit gives every concept's detector. It is made on all the layers together, and on each alone.
         sets = [*examples.values(), *negatives]
-        numbers = [*range(len(examples)), *[-1] * len(negatives)]
-        concept_of = np.repeat(numbers, [len(images.sample) for images in sets])
+        set_of = np.repeat(np.arange(len(sets)), [len(images.sample) for images in sets])
+        is_example = set_of[:, None] == np.arange(len(examples))  # (images, concepts)
+        # An amount is counted from the images that the effect is counted from: the twins, or else the random ones.
+        baselines = [twins.get(name, random) for name in examples]
+        is_zero = np.array([[images is baseline for baseline in baselines] for images in sets])[set_of]
         groups = np.concatenate([images.sample.keys for images in sets])
         features = {layer: np.concatenate([images.features[layer] for images in sets]) for layer in random.features}
-        together = fit_detectors(features, concept_of, groups)
-        by_layer = {layer: fit_detectors({layer: rows}, concept_of, groups) for layer, rows in features.items()}
+        together = fit_detectors(features, is_example, is_zero, groups)
+        by_layer = {
+            layer: fit_detectors({layer: rows}, is_example, is_zero, groups) for layer, rows in features.items()
+        }
 
         self.by_name = {}
         for i, (name, own) in enumerate(examples.items()):
@@ -95,7 +100,10 @@ class Learned:
         self.similar = _similar(list(examples), together)
 
     def read(self, target: Target, inputs: Images) -> Reading:
-        amounts = {name: concept.detector.amounts(inputs.features) for name, concept in self.by_name.items()}
+        amounts = {}
+        for name, concept in self.by_name.items():
+            read = concept.detector.amounts(inputs.features)
+            amounts[name] = read - min(read.mean(), 0)  # on average, inputs cannot hold less than none
         content = self._without_concepts(inputs, amounts)
 
         # How close are the inputs to the negatives, and to each concept's examples?
@@ -106,18 +114,20 @@ class Learned:
             name: closeness(inputs.last, groups, concept.examples.last[:most]) for name, concept in self.by_name.items()
         }
 
-        # Examples of a concept that the inputs lack have no reason to resemble them more than random images do.
+        # Examples of concepts that the inputs lack have no reason to resemble them more than random images do.
         to_lacking = [to_examples[name] for name in amounts if amounts[name].mean() < LACKING]
-        lacking_are_closer = bool(to_lacking and np.median(to_lacking) > CLOSER * to_negatives)
-        negatives_are_close = closeness(content, groups, self._negatives) >= MIN_CLOSENESS
-        examples_are_close = bool(np.median(list(to_examples.values())) >= MIN_CLOSENESS)
+        is_confounded = len(to_lacking) >= 2 and min(to_lacking) > CLOSER * to_negatives
+
+        # An effect carries over to inputs that are like the negatives, or like the examples of what they show in full.
+        closenesses = [to_examples[name] for name in amounts if not is_faint(amounts[name])]
+        closenesses.append(closeness(content, groups, self._negatives))
         return Reading(
             target=target,
             inputs=inputs,
             amounts=amounts,
             likeness=self._content.likeness(content),
-            is_calibrated=negatives_are_close and not lacking_are_closer,
-            is_confounded=lacking_are_closer or (examples_are_close and not negatives_are_close),
+            is_calibrated=max(closenesses) >= MIN_CLOSENESS and not is_confounded,
+            is_confounded=is_confounded,
         )
 
     def _without_concepts(self, inputs: Images, amounts: Mapping[str, np.ndarray]) -> np.ndarray:

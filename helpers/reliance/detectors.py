@@ -69,15 +69,17 @@ class Detector:
         return amounts > np.quantile(self.negative_amounts, 1 - FALSE_ALARMS)
 
 
-def fit_detectors(images: Features, concept_of: np.ndarray, groups: np.ndarray) -> list[Detector]:
-    """One for each concept, from one fit. `concept_of` numbers each image's concept, and is -1 for a negative."""
-    is_example = concept_of[:, None] == np.arange(concept_of.max() + 1)  # (images, concepts)
-    is_negative = concept_of < 0
+def fit_detectors(images: Features, is_example: np.ndarray, is_zero: np.ndarray, groups: np.ndarray) -> list[Detector]:
+    """One for each concept, from one fit.
+
+    is_example, is_zero: (images, concepts). The images whose mean amount is to be 1, and those whose is to be 0.
+    """
+    is_negative = ~is_example.any(1)
     kernel = sum(rows @ rows.T for rows in images.values()) + INTERCEPT
     ridge = Ridge(kernel, SHRINKAGE * len(images), groups)
 
     held_out = ridge.held_out(is_example.astype(float))  # (images, concepts)
-    zeros = held_out[is_negative].mean(0)
+    zeros = held_out.mean(0, where=is_zero)
     gaps = held_out.mean(0, where=is_example) - zeros
     # A set that the fit cannot tell from the negatives has no scale of its own, and would get a huge one.
     units = np.maximum(gaps, held_out[is_negative].std(0) + 1e-9)
@@ -91,7 +93,7 @@ def fit_detectors(images: Features, concept_of: np.ndarray, groups: np.ndarray) 
         Detector(
             filters={layer: rows[i] for layer, rows in filters.items()},
             offset=float(offsets[i]),
-            example_amounts=amounts[concept_of == i, i],
+            example_amounts=amounts[is_example[:, i], i],
             negative_amounts=amounts[is_negative, i],
             in_concepts=in_concepts[i],
         )

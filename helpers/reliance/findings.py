@@ -174,7 +174,9 @@ class Findings:
         falls = case.reliance.falls
         most_moved = np.argsort(-np.sign(case.reliance.fall) * falls, kind="stable")
         shown = most_moved[case.is_present[most_moved]][:N_MAPS]
-        if not len(shown) or len(grid := self._grid_of(layer)) != 2:
+        if not len(shown):  # a faint map, which the page leaves out
+            shown = most_moved[:1]
+        if len(grid := self._grid_of(layer)) != 2:
             return []
 
         items = case.reading.inputs.sample[shown].items

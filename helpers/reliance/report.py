@@ -54,8 +54,8 @@ class AuditReport:
         """Up to three inputs, as small pictures, and the concept's maps of them, for `plots.heat_maps`.
 
         Of the inputs in which the concept is present, they are those that it moves most. A map's peak is its input's
-        amount of the concept, from 0 to 1. Both are empty if it is present in none, or if the layer has no grid. The
-        default `target` is the table's first.
+        amount of the concept, from 0 to 1. If it is present in none, there is one faint map. Both are empty if the
+        layer has no grid. The default `target` is the table's first.
         """
         target = self.table.target.iloc[0] if target is None else target
         check_choice("concept", concept, self.table.concept.unique())
@@ -120,7 +120,7 @@ class AuditReport:
         )
 
     def _maps_of_finds(self) -> list[list[dict[str, Any]]]:
-        """Every picture holds a trace of every concept, whose map would look like a find. Older files have those."""
+        """Every picture holds a trace of every concept, whose map would look like a find."""
         present = self.by_input[self.by_input.present]
         found = set(zip(present.target, present.concept, present.input, strict=True))
         finds = []

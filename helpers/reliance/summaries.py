@@ -95,15 +95,18 @@ def _answers(target: Target, output: Output) -> torch.Tensor:
 
 
 class Standard:
-    """Puts features on the random images' scale, so that those have mean zero, and variance 1 in each whole layer."""
+    """Centres features on the random images, and gives each whole layer a variance of 1 over all the known images.
 
-    def __init__(self, random: Features) -> None:
+    The examples count towards the scale, since a shortcut can raise a feature a thousand times above its usual spread.
+    """
+
+    def __init__(self, random: Features, examples: Sequence[Features]) -> None:
         self.means = {layer: rows.mean(0, dtype=float) for layer, rows in random.items()}
         self.scales = {}
         for layer, rows in random.items():
-            spreads = rows.std(0, dtype=float)
-            if not spreads.any():
+            if not np.ptp(rows, axis=0).any():
                 raise ValueError(f"Layer {layer!r} is the same for all the random images. Choose another.")
+            spreads = np.concatenate([rows, *(own[layer] for own in examples)]).std(0, dtype=float)
             scales = spreads + FLOOR * spreads.mean()
             self.scales[layer] = scales * np.linalg.norm(spreads / scales)
 

@@ -48,11 +48,11 @@ class Found:
     def is_absent(self) -> bool:
         return bool(self.is_present.mean() <= 0.1 and auc(self.amounts, self.detector.negative_amounts) < 0.75)
 
-    @property
-    def is_faint(self) -> bool:
-        """Where it is found at all, so each input counts by its own amount."""
-        positive = self.amounts.clip(min=0)
-        return bool(positive @ positive < FAINT * positive.sum())
+
+def is_faint(amounts: np.ndarray) -> bool:
+    """Where the concept is found at all, so each input counts by its own amount."""
+    positive = amounts.clip(min=0)
+    return bool(positive @ positive <= FAINT * positive.sum())
 
 
 @dataclass(frozen=True)
@@ -77,9 +77,10 @@ def estimate(found: Found, effect: Effect, contents: np.ndarray) -> Reliance:
     falls = found.amounts * effects
     error = _margin_of_error(found, effect, contents)
     ends = [falls.mean() - error, falls.mean() + error]
-    if found.is_faint:  # it may be something else, or all of the concept in a form that the examples lack
+    doubt = FAINTER if is_faint(found.amounts) else ""
+    if doubt:  # it may be something else, or all of the concept in a form that the examples lack
         ends += [0.0, np.mean(found.is_present * effects)]
-    return Reliance(falls, effects, min(ends), max(ends), found.is_absent, FAINTER if found.is_faint else "")
+    return Reliance(falls, effects, min(ends), max(ends), found.is_absent, doubt)
 
 
 def lower_bound(found: Found, effect: Effect, is_confounded: bool) -> Reliance:

@@ -3,7 +3,8 @@
 python -m tests.benchmarks.known_answers [development]
 
 The audit was developed on other shortcuts and photos than the recorded run's, and without ResNet-50, Swin, ViT-S or any
-compression. BENCHMARK_PARTS may name a folder, which keeps each model's finished rows. Empty it when the code changes.
+compression. The first four models' results were seen once before faults that toy networks showed were fixed.
+BENCHMARK_PARTS may name a folder, which keeps each model's finished rows. Empty it when the code changes.
 """
 
 import os

@@ -330,7 +330,7 @@ def test_a_map_peaks_where_the_mark_is_at_the_amount_that_the_input_holds():
     assert maps[:, 2, 5] == pytest.approx([1, 0.5], abs=0.12) and (maps > 0.1).sum() == 2
 
     absent = helpers.audit(model, {"dot": marked(15, 1, 1)}, marked(60, 2, 0), marked(2, 3, 0), 0, layers="0")
-    assert absent.table.present.item() == 0 and [len(part) for part in absent.maps("dot")] == [0, 0]
+    assert absent.table.present.item() == 0 and [len(part) for part in absent.maps("dot")] == [1, 1]
 
 
 def test_shuffled_positions_or_none_give_no_maps():

@@ -141,7 +141,7 @@ def test_foreign_random_images_give_only_a_least_size():
 def test_examples_that_alone_share_the_inputs_collection_get_no_verdict():
     given = job()
     concepts = {name: foreign(examples) for name, examples in given["concepts"].items()}
-    table = rows_of(concepts=concepts, inputs=foreign(given["inputs"]))
+    table = rows_of(concepts=concepts, inputs=foreign(images(12, 7, USED)))
     assert (table.reliance_low == -math.inf).all() and (table.reliance_high == math.inf).all()
     assert set(table.verdict) == {"unclear"} and table.note.str.contains("in more than the concept").all()
 
@@ -182,7 +182,7 @@ def test_a_mark_gets_no_credit_for_one_that_late_layers_confuse_with_it():
     concepts = {"there": images(15, 1, USED), "elsewhere": images(15, 2, UNUSED)}
     table = rows_of(merging(), concepts=concepts, inputs=images(12, 7, USED), layers=["2", "1", "0"])
     assert table.reliance[["there", "elsewhere"]].tolist() == pytest.approx([WORTH[USED], 0], abs=0.2)
-    assert table.verdict["there"] != "negligible" and table.verdict["elsewhere"] == "unclear"
+    assert table.verdict["there"] == "relies" and table.verdict["elsewhere"] == "unclear"
     assert table.note["elsewhere"].count("the layers disagree") == 1
 
 
