@@ -524,6 +524,9 @@ claims:
       also: "08"
       section: *ablations
       needs: a run of notebook 09 on CUB
+      note: >-
+        The linear head is trained until it converges, and the others for a set number of epochs, so a short run
+        widens the step between them.
       function: smallest_step
       given: {column: accuracy, heads: [linear, cram, cram_mse, acam]}
       quantity: Smallest step
@@ -549,7 +552,9 @@ claims:
     - <<: *ablation
       claim: ACAM's maps survive rotation, cropping, flipping and zoom
       covers: [Figure 7, Figure 10]
-      note: &examples The paper shows examples, and gives no figure.
+      note: >-
+        The paper shows examples, and gives no figure. It trains with crops, flips and turns, which a head on stored
+        tokens never sees.
       needs: a run of notebook 09 on CUB
       function: largest_fall_under_a_view
       quantity: Largest fall
@@ -592,7 +597,7 @@ claims:
     - <<: *every_backbone
       claim: ACAM's maps beat CRAM's on every backbone
       covers: [Figure 8]
-      note: *examples
+      note: The paper shows examples, and gives no figure.
       given: {column: px_tpr}
       measure: the smallest gain in Px. TPR
       controls: *maps

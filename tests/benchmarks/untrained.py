@@ -2,23 +2,24 @@
 
 python -m tests.benchmarks.untrained
 
-The concepts are those of the recorded training. Their 26 can tell a rank correlation of about 0.4 from none.
+The concepts are 13 textures, 5 colours and 8 objects. So many can tell a rank correlation of about 0.4 from none.
 """
 
 import pandas as pd
 import torch
 
 import helpers
+from helpers.base.files import data_root
 from helpers.data import load_images
-from helpers.runner.catalog import find_notebook
-from helpers.runner.parameters import resolve
-from tests.benchmarks.recording import RESULTS, record
+from tests.benchmarks.recording import record
 
 MODEL, LAYERS = "resnet50.a1_in1k", ["layer1", "layer2", "layer3", "layer4"]
 
 
 def main():
-    folders = resolve(find_notebook("07"), str(RESULTS / "tracking_resnet10/parameters.yaml"), [])["concepts"]
+    paths = [path for kind in ("dtd/images", "colours", "photos") for path in sorted((data_root() / kind).iterdir())]
+    folders = {path.name.replace("_", " "): path.relative_to(data_root()).as_posix() for path in paths}
+    del folders["blue"]  # it has fewer images than a set
     concepts = {name: load_images(folder).shuffled(0)[:45] for name, folder in folders.items()}
     pool, tables = load_images("imagenet/random").shuffled(0)[:240], []
     for name, pretrained in {"untrained": False, "pretrained": True}.items():

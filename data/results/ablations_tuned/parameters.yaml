@@ -1,4 +1,4 @@
-# Table 2, interventions and robustness, with the whole pyramid and two blocks tuned, on 1,389 test images.
+# Table 2, interventions and robustness, with the whole pyramid and two blocks tuned, on 1,090 test images.
 # The birds, their parts and the split are CUB's, but the backgrounds are not CUB's.
 dataset: cub
 source: cub200
