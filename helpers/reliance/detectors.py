@@ -63,7 +63,7 @@ class Detector:
         return float(np.hypot(self.example_amounts.std(), self.negative_amounts.std()))
 
     def amounts(self, features: Features) -> np.ndarray:
-        return self.offset + sum(features[layer] @ weights for layer, weights in self.filters.items())
+        return self.offset + np.sum([features[layer] @ weights for layer, weights in self.filters.items()], axis=0)
 
     def is_present(self, amounts: np.ndarray) -> np.ndarray:
         return amounts > np.quantile(self.negative_amounts, 1 - FALSE_ALARMS)
@@ -75,7 +75,9 @@ def fit_detectors(images: Features, is_example: np.ndarray, is_zero: np.ndarray,
     is_example, is_zero: (images, concepts). The images whose mean amount is to be 1, and those whose is to be 0.
     """
     is_negative = ~is_example.any(1)
-    kernel = sum(rows @ rows.T for rows in images.values()) + INTERCEPT
+    kernel = np.full((len(groups), len(groups)), INTERCEPT)
+    for rows in images.values():
+        kernel += rows @ rows.T
     ridge = Ridge(kernel, SHRINKAGE * len(images), groups)
 
     held_out = ridge.held_out(is_example.astype(float))  # (images, concepts)

@@ -72,7 +72,7 @@ class Pattern:
         """FastCAV's difference of means, shrunk by the share that luck alone would give (James and Stein)."""
         difference = examples.mean(0) - random.mean(0)
         luck = examples.var(0).sum() * (1 / max(n_groups - 1, 1) + 1 / len(random))
-        share = max(0.0, 1 - luck / (difference @ difference + TINY))
+        share = max(0.0, 1 - float(luck / (difference @ difference + TINY)))
         return cls(share * difference, share)
 
 

@@ -105,7 +105,7 @@ def _margin_of_error(found: Found, effect: Effect, contents: np.ndarray) -> floa
     amounts = found.amounts
     falls = amounts * effect.on(contents)
     group_of = np.unique(found.groups, return_inverse=True)[1]
-    n_groups = group_of.max() + 1
+    n_groups = int(group_of.max()) + 1
     errors = [
         amounts.mean() * effect.error,
         np.mean(amounts * effect.distances(contents)) * effect.slope_error,
