@@ -50,7 +50,7 @@ def test_a_concept_that_goes_with_the_class_no_longer_carries_it(tmp_path):
     concepts, random = from_table(tmp_path / "t.csv", ["green", "blue"], file="file", match="y")
     matched = planted.verdicts(concepts, random)
     assert naive.significant["green"] and naive.effect["green"] > 1 and naive.reliance["green"] > 0.1
-    assert not matched.significant["green"] and matched.reliance["green"] < 0.1
+    assert not matched.significant["green"] and abs(matched.reliance["green"]) < 0.1
     assert matched.verdict["green"] != "relies" and matched.significant["blue"]
     assert matched.reliance["blue"] == pytest.approx(planted.BLUE_WORTH, rel=0.2)
 
