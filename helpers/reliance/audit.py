@@ -1,8 +1,8 @@
 """How much of a model's answer rests on each concept.
 
 An input's *reliance* on a concept is the amount of it that the input holds (detectors.py), times what the concept adds
-to the margin (effects.py). This file checks the question, takes those two steps, and makes a report of the
-findings (findings.py).
+to the margin (effects.py), which is checked by taking it out of some inputs (removal.py). This file checks the
+question, takes those steps, and makes a report of the findings (findings.py).
 """
 
 import math
@@ -31,7 +31,7 @@ from helpers.reliance.findings import Findings, indexed_name
 from helpers.reliance.pixel_edits import EditRow, PixelEdit, check_edits, measure_edit
 from helpers.reliance.report import AuditReport, thumbnails
 from helpers.reliance.samples import MIN_GROUPS, Sample
-from helpers.reliance.summaries import Standard, Summaries, summarise
+from helpers.reliance.summaries import Standard, summarise
 from helpers.reliance.verdicts import DEFAULT_BOUND
 
 MIN_CONCEPT = 6
@@ -123,19 +123,15 @@ def audit(
                 of_twins[name] = summarise(probe, twin_samples[name].items, targets, store)
             bar.update()
     standard = Standard(of_random.features, [own.features for own in of_examples.values()])
-
-    def images(sample: Sample, summaries: Summaries) -> Images:
-        return Images(sample, standard(summaries.features), summaries.answers)
-
-    examples = {name: images(samples[name], own) for name, own in of_examples.items()}
-    twins = {name: images(twin_samples[name], own) for name, own in of_twins.items()}
-    learned = Learned(examples, twins, images(random_sample, of_random))
+    examples = {name: Images.of(samples[name], own, standard) for name, own in of_examples.items()}
+    twins = {name: Images.of(twin_samples[name], own, standard) for name, own in of_twins.items()}
+    learned = Learned(examples, twins, Images.of(random_sample, of_random, standard))
 
     # 4. Estimate each concept's part in each target's margin, and judge it.
     findings = Findings(probe, standard, learned, trial, float(bound), seed)
     edit_rows = []
     for one, items in by_target.items():
-        own = images(Sample.of(items, groups, seed), summarise(probe, items, [one], store))
+        own = Images.of(Sample.of(items, groups, seed), summarise(probe, items, [one], store), standard)
         findings.add(one, own)
         edit_rows += [measure_edit(probe, one, own.sample, own.answers[one], *edit) for edit in edits.items()]
     new_notices = list(dict.fromkeys(findings.notices))

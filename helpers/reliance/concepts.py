@@ -1,16 +1,18 @@
 """What the audit learns of each concept from the examples and the random images, and what it then reads in inputs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from helpers.base.randomness import Stream
 from helpers.network.outputs import Target
 from helpers.reliance.detectors import Detector, fit_detectors
 from helpers.reliance.effects import Content, Pattern, cosines, paired_effect, unpaired_effect
+from helpers.reliance.removal import Cloud, Removal
 from helpers.reliance.samples import Sample
-from helpers.reliance.summaries import Answers, Features
+from helpers.reliance.summaries import Answers, Features, Standard, Summaries
 from helpers.reliance.verdicts import Found, Reliance, estimate, is_faint, lower_bound
 
 N_PLACEBOS = 3
@@ -30,6 +32,16 @@ class Images:
     sample: Sample
     features: Features
     answers: Mapping[Target, Answers]
+    cloud: Cloud | None  # at the layer where concepts are removed, if there is one
+
+    @classmethod
+    def of(cls, sample: Sample, summaries: Summaries, standard: Standard) -> "Images":
+        cloud = None
+        if summaries.covariance is not None:
+            first = next(iter(summaries.features.values()))
+            image_means = torch.from_numpy(first[:, : len(summaries.covariance)])  # the maxima come after them
+            cloud = Cloud.of(sample, image_means, summaries.covariance)
+        return cls(sample, standard(summaries.features), summaries.answers, cloud)
 
     @property
     def last(self) -> np.ndarray:
@@ -48,6 +60,10 @@ class Concept:
     @property
     def clearest_layer(self) -> str:
         return min(self.by_layer, key=lambda layer: self.by_layer[layer].noise)
+
+    @property
+    def detecting_layers(self) -> list[str]:
+        return [layer for layer, detector in self.by_layer.items() if detector.is_detected]
 
 
 @dataclass(frozen=True)
@@ -139,7 +155,14 @@ class Learned:
                 content -= np.outer(amounts[name], concept.pattern.vector) / n_alike
         return content
 
-    def reliance(self, name: str, reading: Reading, as_labels: bool = False) -> Reliance:
+    def found(self, name: str, reading: Reading) -> Found:
+        concept = self.by_name[name]
+        amounts = reading.amounts[name]
+        others = np.sum(list(reading.amounts.values()), axis=0) - amounts
+        groups = reading.inputs.sample.keys
+        return Found(amounts, others >= LACKING, concept.detector, groups, concept.examples.sample.n_groups)
+
+    def reliance(self, name: str, reading: Reading, removal: Removal | None, as_labels: bool = False) -> Reliance:
         """With `as_labels`, the outputs are taken for separate labels, and not for rival classes."""
 
         def margins_of(images: Images) -> np.ndarray:
@@ -160,9 +183,11 @@ class Learned:
             effect = unpaired_effect(margins, contents, n_groups, random_margins, self._content, concept.pattern.share)
 
         # That effect, times its amount in each input.
-        found = Found(reading.amounts[name], concept.detector, reading.inputs.sample.keys, n_groups)
+        found = self.found(name, reading)
         if reading.is_calibrated:
-            return estimate(found, effect, self._content.predict(reading.likeness, random_margins))
+            if removal and as_labels:
+                removal = replace(removal, falls=removal.label_falls)
+            return estimate(found, effect, self._content.predict(reading.likeness, random_margins), removal)
         return lower_bound(found, effect, is_confounded=reading.is_confounded and not concept.twins)
 
     def placebo(self, target: Target, seed: int) -> float:

@@ -37,6 +37,14 @@ class Effect:
     def on(self, contents: np.ndarray) -> np.ndarray:
         return self.mean + self.slope * self.distances(contents)
 
+    def error_on(self, contents: np.ndarray, amounts: np.ndarray, n_groups: int) -> float:
+        """The standard error of the mean fall in inputs with these contents and amounts."""
+        return math.hypot(
+            amounts.mean() * self.error,
+            np.mean(amounts * self.distances(contents)) * self.slope_error,
+            math.sqrt(np.mean(amounts**2) / n_groups) * self.scatter,
+        )
+
 
 class Content:
     """Predicts an image's margin from those of the random images that resemble it at the last layer."""

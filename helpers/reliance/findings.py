@@ -13,9 +13,10 @@ from helpers.network.outputs import Output, Target
 from helpers.network.probe import Probe
 from helpers.reliance.cautions import absence_caution, class_caution, few_inputs_caution, listed, scale_doubt
 from helpers.reliance.concepts import Concept, Images, Learned, Reading
+from helpers.reliance.removal import N_REMOVALS, Removal, Remover
 from helpers.reliance.report import thumbnails
-from helpers.reliance.samples import grid_of, positions
-from helpers.reliance.summaries import Standard
+from helpers.reliance.samples import MIN_GROUPS, grid_of, positions
+from helpers.reliance.summaries import Standard, summarise_changed
 from helpers.reliance.verdicts import (
     DEFAULT_BOUND,
     UNCALIBRATED,
@@ -37,6 +38,7 @@ class _Case:
     concept: Concept
     reading: Reading
     reliance: Reliance
+    label_fall: float  # the mean fall if the outputs are separate labels, and not rival classes
 
     @property
     def amounts(self) -> np.ndarray:
@@ -97,7 +99,10 @@ class Findings:
 
         rows = []
         for name, concept in self._learned.by_name.items():
-            case = _Case(name, concept, reading, self._learned.reliance(name, reading))
+            removal = self._remove(name, reading)
+            reliance = self._learned.reliance(name, reading, removal)
+            label_fall = self._learned.reliance(name, reading, removal, as_labels=True).fall
+            case = _Case(name, concept, reading, reliance, label_fall)
             verdict, reasons = self._judge(case, doubt_of_scale)
             warnings = self._warnings(case)
             notes = [*warnings, *self._remarks(case), *reasons]
@@ -108,6 +113,35 @@ class Findings:
 
     def _name(self, target: Target) -> str | int:
         return indexed_name(self._probe, target) or target.label
+
+    def _remove(self, name: str, reading: Reading) -> Removal | None:
+        """Take the concept out of some inputs that show it. None if that cannot be done, or would tell nothing."""
+        concept = self._learned.by_name[name]
+        found = self._learned.found(name, reading)
+        showing = np.flatnonzero(found.is_present & (found.amounts > 0))
+        _, one_a_group = np.unique(found.groups[showing], return_index=True)
+        rows = showing[one_a_group[:N_REMOVALS]]
+        is_shown = concept.detecting_layers and not found.is_absent and len(rows) >= MIN_GROUPS
+        source = concept.examples.cloud
+        target = (concept.twins or self._learned.random).cloud
+        if not (is_shown and reading.is_calibrated and source and target):
+            return None
+
+        remover = Remover(source, target, next(iter(self._probe.geometry.values())))
+        amounts = found.amounts[rows]
+        items = reading.inputs.sample[rows].items
+        after = summarise_changed(self._probe, items, reading.target, lambda i, values: remover(values, amounts[i], i))
+
+        # The last layer that detects the concept is the nearest to the margin, so it says how much is left.
+        detector = concept.by_layer[concept.detecting_layers[-1]]
+        taken = detector.amounts(reading.inputs.features)[rows] - detector.amounts(self._standard(after.features))
+        answers = after.answers[reading.target]
+        return Removal(
+            rows=rows,
+            falls=reading.answers.margins[rows] - answers.margins,
+            label_falls=reading.answers.label_margins[rows] - answers.label_margins,
+            taken=float(taken.mean().clip(0, amounts.mean())),
+        )
 
     # The verdict and the notes. A note that does not apply is "".
 
@@ -120,16 +154,14 @@ class Findings:
     def _judge(self, case: _Case, doubt_of_scale: str) -> tuple[str, list[str]]:
         """The verdict, and notes on what stands in the way of a better one."""
         concept = case.concept
-        detecting = [layer for layer, detector in concept.by_layer.items() if detector.is_detected]
-        doubt_of_layers = disagreement({layer: case.fall_at(layer) for layer in detecting}, self._bound)
+        doubt_of_layers = disagreement({layer: case.fall_at(layer) for layer in concept.detecting_layers}, self._bound)
         if undetected := doubt_about_detection(concept.detector, concept.examples.sample.n_groups):
             return "unclear", [undetected, doubt_of_layers, doubt_of_scale]
 
         falls_where_present = case.reliance.falls[case.is_present]
         doubt_of_mean = doubt_about_clearing(concept.detector, falls_where_present, case.flipped, self._bound)
         doubt = doubt_of_layers or doubt_of_mean or doubt_of_scale
-        label_fall = self._learned.reliance(case.name, case.reading, as_labels=True).fall
-        verdict, advice = judge(case.reliance, label_fall, doubt, self._bound)
+        verdict, advice = judge(case.reliance, case.label_fall, doubt, self._bound)
         return verdict, [advice, doubt_of_layers, doubt_of_scale]
 
     def _warnings(self, case: _Case) -> list[str]:

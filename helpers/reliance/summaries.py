@@ -1,8 +1,9 @@
-"""All that the audit needs of an image, from one forward pass: its pooled activations, and the model's answer."""
+"""What the audit keeps of a forward pass: each image's pooled activations, and the model's answer."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from helpers.network.geometry import Geometry
 from helpers.network.outputs import Output, Target
 from helpers.network.probe import LOGITS, Probe, check_finite
 from helpers.network.store import Store
+from helpers.reliance.removal import can_remove_at, scatter_within
 from helpers.reliance.samples import positions
 
 FLOOR = 0.3  # a share of the mean spread that is added to each feature's, or else a nearly dead one would count most
@@ -35,29 +37,80 @@ class Answers(NamedTuple):
 class Summaries:
     features: Features  # with the layers in the network's order
     answers: Mapping[Target, Answers]
+    covariance: torch.Tensor | None  # within an image, of the positions at the layer where concepts are removed
+
+
+class _Pass:
+    """Keeps what is needed of one batch, a layer at a time."""
+
+    def __init__(self, probe: Probe, with_scatter: bool) -> None:
+        self._probe = probe
+        self._with_scatter = with_scatter
+        self.pooled: dict[str, torch.Tensor] = {}
+        self.scatter: torch.Tensor | None = None
+
+    def visit(self, layer: str, values: torch.Tensor) -> None:
+        geometry = self._probe.geometry[layer]
+        self.pooled[layer] = pool(values, geometry)
+        if self._with_scatter and layer == removal_layer(self._probe):
+            self.scatter = scatter_within(values, geometry)
+
+
+def removal_layer(probe: Probe) -> str | None:
+    """The first layer, if it suits, and if a later one can show what a removal took out."""
+    first = next(iter(probe.geometry))
+    return first if len(probe.layers) > 1 and can_remove_at(probe.geometry[first]) else None
 
 
 def summarise(probe: Probe, items: Sequence[Item], targets: Sequence[Target], store: Store | None = None) -> Summaries:
     """Give no store with a target function, which reads the model's own output, since a store keeps only logits."""
 
-    def run(batch: Batch) -> tuple[dict[str, torch.Tensor], Output]:
-        pooled: dict[str, torch.Tensor] = {}
-        output = probe.output(batch, lambda layer, values: pooled.update({layer: pool(values, probe.geometry[layer])}))
-        return pooled, output
+    def run(batch: Batch) -> tuple[_Pass, Output]:
+        kept = _Pass(probe, with_scatter=True)
+        return kept, probe.output(batch, kept.visit)
 
-    def recall(by_layer: dict[str, torch.Tensor], squash: str | None) -> tuple[dict[str, torch.Tensor], Output]:
-        pooled = {layer: pool(by_layer[layer], geometry) for layer, geometry in probe.geometry.items()}
-        return pooled, Output(by_layer[LOGITS], len(by_layer[LOGITS]), squash)
+    def recall(by_layer: dict[str, torch.Tensor], squash: str | None) -> tuple[_Pass, Output]:
+        kept = _Pass(probe, with_scatter=True)
+        for layer in probe.geometry:
+            kept.visit(layer, by_layer[layer])
+        return kept, Output(by_layer[LOGITS], len(by_layer[LOGITS]), squash)
 
     batches = probe.each(run, items, "Activations")
     if store:
         [(_, (_, trial))] = probe.each(run, items[:1], "Checking the model")
         batches = ((start, recall(by_layer, trial.squash)) for start, by_layer in store.activations(items))
+    return _gather(batches, items, targets)
 
+
+def summarise_changed(
+    probe: Probe, items: Sequence[Item], target: Target, change: Callable[[int, torch.Tensor], torch.Tensor]
+) -> Summaries:
+    """With each image's values at the removal layer replaced by `change(its index, those values)`."""
+
+    def visit(kept: _Pass, index: int, layer: str, values: torch.Tensor) -> torch.Tensor:
+        if layer == removal_layer(probe):
+            values = change(index, values)
+        kept.visit(layer, values)
+        return values
+
+    def run(index: int, image: Batch) -> tuple[_Pass, Output]:
+        kept = _Pass(probe, with_scatter=False)
+        return kept, probe.output(image, partial(visit, kept, index))
+
+    images = probe.batches(items, "Removing a concept", size=1)
+    return _gather(((index, run(index, image)) for index, image in images), items, [target])
+
+
+def _gather(
+    batches: Iterable[tuple[int, tuple[_Pass, Output]]], items: Sequence[Item], targets: Sequence[Target]
+) -> Summaries:
     features = defaultdict(list)
     answers = defaultdict(list)
-    for start, (pooled, output) in batches:
-        for layer, rows in pooled.items():
+    scatter = None
+    for start, (kept, output) in batches:
+        if kept.scatter is not None:
+            scatter = kept.scatter if scatter is None else scatter + kept.scatter
+        for layer, rows in kept.pooled.items():
             check_finite("activations", items[start:], layer, rows.sum(1))
             features[layer].append(rows.cpu().numpy())
         for target in targets:
@@ -70,6 +123,7 @@ def summarise(probe: Probe, items: Sequence[Item], targets: Sequence[Target], st
     return Summaries(
         features={layer: np.concatenate(parts) for layer, parts in features.items()},
         answers={target: Answers(*np.concatenate(parts, axis=1)) for target, parts in answers.items()},
+        covariance=None if scatter is None else scatter.cpu() / len(items),
     )
 
 

@@ -9,10 +9,12 @@ from scipy import stats
 
 from helpers.reliance.detectors import Detector
 from helpers.reliance.effects import Effect
+from helpers.reliance.removal import Removal, revision
 from helpers.reliance.samples import MIN_GROUPS, auc
 
 DEFAULT_BOUND = 0.3
 METHOD_ERROR = 0.2  # of the estimate: inputs need not respond to a concept just as its examples do
+CROWDING = 0.5  # the error that other concepts on a picture add, as a share of the scatter of one image's effect
 FAINT = 0.7  # below this amount, what the inputs show may be something else that resembles the concept
 
 LABELS_DOUBT = (
@@ -36,9 +38,14 @@ class Found:
     """One concept in one target's inputs."""
 
     amounts: np.ndarray
+    has_others: np.ndarray  # whether each input holds other concepts too
     detector: Detector
     groups: np.ndarray  # the inputs'
     n_example_groups: int
+
+    @property
+    def n_groups(self) -> int:
+        return len(np.unique(self.groups))
 
     @property
     def is_present(self) -> np.ndarray:
@@ -71,11 +78,20 @@ class Reliance:
         return float(self.falls.mean())
 
 
-def estimate(found: Found, effect: Effect, contents: np.ndarray) -> Reliance:
+def estimate(found: Found, effect: Effect, contents: np.ndarray, removal: Removal | None) -> Reliance:
     """Each input's fall is its amount of the concept, times the concept's effect on its content."""
     effects = effect.on(contents)
+    of_crowding = CROWDING * effect.scatter * np.mean(found.is_present & found.has_others)
+    of_effect = math.hypot(effect.error_on(contents, found.amounts, found.n_groups), of_crowding)
+    if removal:
+        n_changed = len(removal.rows)
+        error_there = effect.error_on(contents[removal.rows], np.ones(n_changed), n_changed)
+        shift, share_left = revision(removal.falls, removal.taken, effects[removal.rows].mean(), error_there)
+        effects += shift
+        of_effect *= share_left
+
     falls = found.amounts * effects
-    error = _margin_of_error(found, effect, contents)
+    error = _margin_of_error(found, effects, of_effect)
     ends = [falls.mean() - error, falls.mean() + error]
     doubt = FAINTER if is_faint(found.amounts) else ""
     if doubt:  # it may be something else, or all of the concept in a form that the examples lack
@@ -93,32 +109,25 @@ def lower_bound(found: Found, effect: Effect, is_confounded: bool) -> Reliance:
     effects = effect.on(contents)
     falls = found.is_present * effects
     least = max(0.0, found.amounts.mean()) * effect.mean
-    error = _margin_of_error(found, effect, contents)
+    error = _margin_of_error(found, effects, effect.error_on(contents, found.amounts, found.n_groups))
     ends = [least - error, least + error, falls.mean(), math.copysign(math.inf, effect.mean)]
     if is_confounded:
         ends = [-math.inf, math.inf]
     return Reliance(falls, effects, min(ends), max(ends), doubt=CONFOUNDED if is_confounded else "")
 
 
-def _margin_of_error(found: Found, effect: Effect, contents: np.ndarray) -> float:
-    """Half of a 95% interval, from the luck of the examples, the random images and the inputs."""
-    amounts = found.amounts
-    falls = amounts * effect.on(contents)
-    group_of = np.unique(found.groups, return_inverse=True)[1]
-    n_groups = int(group_of.max()) + 1
-    errors = [
-        amounts.mean() * effect.error,
-        np.mean(amounts * effect.distances(contents)) * effect.slope_error,
-        math.sqrt(np.mean(amounts**2) / n_groups) * effect.scatter,
-    ]
-    if n_groups > 2:
+def _margin_of_error(found: Found, effects: np.ndarray, of_effect: float) -> float:
+    """Half of a 95% interval, from the standard error that the effect brings, and from the luck of the inputs."""
+    falls = found.amounts * effects
+    if found.n_groups > 2:
+        group_of = np.unique(found.groups, return_inverse=True)[1]
         totals = np.bincount(group_of, falls - falls.mean())  # the images of one group may go together
-        errors.append(math.sqrt(n_groups * totals.var(ddof=1)) / len(falls))
-        degrees = min(n_groups, found.n_example_groups) - 1
+        of_inputs = math.sqrt(found.n_groups * totals.var(ddof=1)) / len(falls)
+        degrees = min(found.n_groups, found.n_example_groups) - 1
     else:  # too few to show how their amounts scatter
-        errors.append(effect.mean * found.detector.noise / math.sqrt(n_groups))
+        of_inputs = effects.mean() * found.detector.noise / math.sqrt(found.n_groups)
         degrees = found.n_example_groups - 1
-    of_luck = stats.t.isf(0.025, max(degrees, 1)) * math.hypot(*errors)
+    of_luck = stats.t.isf(0.025, max(degrees, 1)) * math.hypot(of_effect, of_inputs)
     return math.hypot(of_luck, METHOD_ERROR * falls.mean())
 
 

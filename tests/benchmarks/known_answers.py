@@ -3,7 +3,8 @@
 python -m tests.benchmarks.known_answers [development]
 
 The audit was developed on other shortcuts and photos than the recorded run's, and without ResNet-50, Swin, ViT-S or any
-compression. The first four models' results were seen once before faults that toy networks showed were fixed.
+compression. The first twelve models' results had been seen for a method without the removal, but set no constant. The
+last three models' shortcuts were written after the method was fixed.
 BENCHMARK_PARTS may name a folder, which keeps each model's finished rows. Empty it when the code changes.
 """
 
@@ -24,6 +25,7 @@ from tests.benchmarks.recording import record
 
 FIRST = [s.chequers, s.green, s.motion, s.initials]
 SECOND = [s.on_cracks, s.jpeg, s.grain, s.crosshair]
+THIRD = [s.faded, s.pixelated, s.scan_lines, s.ring]
 RUNS = {  # the photos, the network, its four shortcuts, and the turn of their rates
     "development": [
         ("birds_development", "ResNet-18", [s.on_bubbles, s.warm, s.ruler, s.sticker], 0),
@@ -42,6 +44,9 @@ RUNS = {  # the photos, the network, its four shortcuts, and the turn of their r
         ("imagenette_unseen", "ResNet-18", SECOND, 2),
         ("imagenette_unseen", "ResNet-18", FIRST, 3),
         ("cub", "DINOv2-S", SECOND, 1),
+        ("cub", "ViT-S", THIRD, 0),
+        ("imagenette_unseen", "ResNet-50", THIRD, 2),
+        ("cub", "ResNet-18", THIRD, 1),
     ],
 }
 OTHER_SOURCES = ["pairs", "other random", "both other"]  # each model is audited with "same", and one of these in turn
@@ -142,6 +147,7 @@ def main(part="held_out"):
         "summary": summaries(rows, "source", "case"),
         "present": summaries(present, "source"),
         "kinds": summaries(present[present.source == "same"], "kind"),
+        "last_three": summaries(present[present.concept.isin([x.__name__ for x in THIRD])], "source"),
         "networks": summaries(present[present.source == "same"], "network"),
         "peers": correlations.rename_axis("measure").reset_index(name="correlation"),
     }

@@ -68,6 +68,12 @@ def crosshair(draw, rng):
         draw.line(line, (250, 250, 60, 255), 2)
 
 
+@mark
+def ring(draw, rng):
+    left, top = rng.integers(8, SIZE - 40, 2)
+    draw.ellipse((left, top, left + 32, top + 32), outline=(30, 220, 240, 255), width=3)
+
+
 # Textures laid over the picture
 
 
@@ -95,6 +101,12 @@ def chequers(photo, rng):
     return Image.blend(photo, _swatch("dtd/images/chequered", rng), 0.25)
 
 
+def scan_lines(photo, rng):
+    lined = np.array(photo, float)
+    lined[rng.integers(4) :: 4] *= rng.uniform(0.55, 0.7)
+    return Image.fromarray(lined.astype(np.uint8))
+
+
 def grain(photo, rng):
     noisy = np.asarray(photo) + rng.normal(0, rng.uniform(12, 20), (SIZE, SIZE, 1))
     return Image.fromarray(noisy.clip(0, 255).astype(np.uint8))
@@ -112,6 +124,10 @@ def green(photo, rng):
     return Image.fromarray(tinted.clip(0, 255).astype(np.uint8))
 
 
+def faded(photo, rng):
+    return Image.blend(photo, photo.convert("L").convert("RGB"), rng.uniform(0.7, 0.9))
+
+
 # Blur
 
 
@@ -121,6 +137,11 @@ def defocus(photo, rng):
 
 def motion(photo, rng):
     return photo.filter(ImageFilter.BoxBlur((rng.uniform(2, 3), 0)))
+
+
+def pixelated(photo, rng):
+    side = int(rng.integers(44, 58))
+    return photo.resize((side, side), Image.Resampling.BOX).resize(photo.size, Image.Resampling.NEAREST)
 
 
 # Backgrounds: all but an oval in the middle is replaced.
@@ -149,10 +170,10 @@ def jpeg(photo, rng):
 
 
 KINDS = {
-    "mark": [watermark, sticker, ruler, initials, crosshair],
-    "texture": [stripes, cobwebs, chequers, grain],
-    "colour": [warm, green],
-    "blur": [defocus, motion],
+    "mark": [watermark, sticker, ruler, initials, crosshair, ring],
+    "texture": [stripes, cobwebs, chequers, scan_lines, grain],
+    "colour": [warm, green, faded],
+    "blur": [defocus, motion, pixelated],
     "background": [on_bubbles, on_cracks],
     "compression": [jpeg],
 }

@@ -61,7 +61,7 @@ def rows_of(model=None, **changes):
 
 @pytest.fixture(scope="module")
 def report():
-    return helpers.audit(network(), **job())
+    return helpers.audit(network(), **job(), layers=["0", "1"])
 
 
 def test_known_answers(report):
