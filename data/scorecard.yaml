@@ -219,7 +219,11 @@ claims:
       measure: the score's lead over the other textures, as a mean over layers
       interval: inputs and concept images
       controls: [class_is_recognised]
-      written: 2026-12-29T10:33:41Z
+      written: 2027-01-01T01:16:45Z
+      note: >-
+        The concepts are paired by input and by random set. The luck of a concept's own images is taken to be as large as
+        one random set's, which is about how far the scores of fake concepts scatter. The interval was designed after a
+        run with another seed had been seen.
       paper: leads
       rule: {above: 0}
     - claim: In ACE, both methods find the same leading concepts

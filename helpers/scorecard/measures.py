@@ -98,17 +98,29 @@ def gap_between_scores(run: RunTables) -> Estimate:
 
 def lead_of_concept(run: RunTables, concept: str, among: str) -> Estimate | None:
     """By how much a concept's TCAV score, as a mean over layers, beats its best rival's."""
-    rows = _scores(run, among).replace({"concept": {"polka-dotted": "dotted"}})
-    rivals = dict(list(rows[rows.method == "fastcav"].groupby("concept")))
-    own = rivals.pop(concept, None)
+    rows = _scores(run, among).query("method == 'fastcav'")
+    own = next((name for name in rows.concept.unique() if name in (concept, f"polka-{concept}")), None)
+    rivals = [name for name in rows.concept.unique() if name != own]
     if own is None or not rivals:
         return None
-    if not own.accuracy.mean() > READABLE:
+    if not rows.accuracy[rows.concept == own].mean() > READABLE:
         raise Lacking(f"a CAV for {concept} with an accuracy above {READABLE}")
+
+    # Each concept's score as a mean over those layers: (random sets, concepts) and (inputs, concepts).
+    counted = rows[["concept", "layer"]]
+    scores = counted.merge(run.table("by_set", "concept", "layer", "random_set", "score"))
+    by_set = scores.pivot_table("score", "random_set", "concept")
+    shares = counted.merge(run.table("by_input", "concept", "layer", "share_positive"))
+    shares["input"] = shares.groupby(["concept", "layer"]).cumcount()
+    by_input = shares.pivot_table("share_positive", "input", "concept")
+
     leads = []
-    for rival in rivals.values():
-        error = math.hypot(_score_error(run, own), _score_error(run, rival))
-        leads.append(around(own.score.mean() - rival.score.mean(), error, n_tests=len(rivals)))
+    for rival in rivals:
+        lead_by_set = by_set[own] - by_set[rival]
+        of_inputs = (by_input[own] - by_input[rival]).sem()
+        # A concept's images are collected once, and their luck is taken to be as large as one random set's.
+        error = math.hypot(of_inputs, lead_by_set.sem(), by_set[own].std(), by_set[rival].std())
+        leads.append(around(lead_by_set.mean(), error, min(len(by_set), len(by_input)) - 1, n_tests=len(rivals)))
     return least(leads)
 
 
@@ -123,27 +135,18 @@ def best_score(run: RunTables) -> Estimate | None:
     best = table[table.method == "fastcav"].nlargest(1, "score")
     if best.empty:
         return None
-    score = around(best.score.item(), _score_error(run, best))
+    of_inputs = share_error(best.score.item(), best.n_inputs.item())
+    of_one_set = best.score_std.item()  # which also stands for the luck of the concept's own images
+    error = math.hypot(of_inputs, of_one_set / math.sqrt(run.setting("n_sets")), of_one_set)
+    score = around(best.score.item(), error)
     return Estimate(score.value, max(score.low, 0), min(score.high, 1))
 
 
 def _scores(run: RunTables, among: str) -> pd.DataFrame:
     """Without the layers where all inputs share one gradient, whose scores can only be 0 or 1."""
-    figures = ("score", "score_std", "accuracy", "n_inputs", "input_accuracy")
-    table = run.table("tcav", "target", "concept", "layer", "method", "note", *figures)
+    table = run.table("tcav", "target", "concept", "layer", "method", "note", "score", "accuracy", "input_accuracy")
     table = table[~table.note.fillna("").str.contains("one gradient")]
     return table[table.concept.isin([as_text(name) for name in run.setting(among)])]
-
-
-def _score_error(run: RunTables, rows: pd.DataFrame) -> float:
-    """Of the rows' mean score, from the inputs, the random sets and the concept's images. Layers share all three.
-
-    The concept's images are collected once, so more sets do not average out their luck. It is taken to be as large as
-    one random set's, which is about how far the scores of fake concepts scatter.
-    """
-    of_inputs = share_error(rows.score.mean(), rows.n_inputs.min())
-    of_one_set = rows.score_std.mean()
-    return math.hypot(of_inputs, of_one_set / math.sqrt(run.setting("n_sets")), of_one_set)
 
 
 # Notebook 06: sensitivity

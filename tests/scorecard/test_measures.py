@@ -105,12 +105,22 @@ def tcav(svm=(0.7, 0.4, 0.5)):
     return pd.concat([table, last, table.assign(target="van", input_accuracy=0.2, score=0.5)])
 
 
+def long(values, column):
+    """From each concept's values at layer a. Those at layer b do not count."""
+    table = pd.DataFrame(values).rename_axis("random_set").reset_index()
+    table = table.melt("random_set", var_name="concept", value_name=column).assign(target="ladybug", layer="a")
+    return pd.concat([table, table.assign(layer="b", **{column: 0})])
+
+
 def test_measures_of_tcav(run):
-    own = run("04", TEXTURES, tcav=tcav())
+    scores = {"polka-dotted": [0.9, 0.7, 0.8, 0.8], "striped": [0.2, 0.1, 0.3, 0.2], "-odd": [0.7, 0.4, 0.5, 0.4]}
+    shares = {"polka-dotted": [1, 1, 1, 1, 0], "striped": [0, 0, 0, 1, 0], "-odd": [0.5, 0, 0, 1, 1]}
+    own = run("04", TEXTURES, tcav=tcav(), by_set=long(scores, "score"), by_input=long(shares, "share_positive"))
     assert ends(measures.gap_between_scores(own)) == student([0.1, 0.2, 0])
     lead = measures.lead_of_concept(own.only(target="ladybug"), "dotted", "textures")
-    error = math.sqrt(0.788 * 0.212 / 100 + 0.5 * 0.5 / 100 + 2 * 0.2**2 / 4 + 2 * 0.2**2)
-    assert (lead.value, lead.low) == pytest.approx((0.3, 0.3 - stats.norm.isf(0.0125) * error))
+    paired = stats.sem([0.5, 1, 1, 0, -1]) ** 2 + stats.sem([0.2, 0.3, 0.3, 0.4]) ** 2
+    error = math.sqrt(paired + stats.tvar(scores["polka-dotted"]) + stats.tvar(scores["-odd"]))
+    assert (lead.value, lead.low) == pytest.approx((0.3, 0.3 - stats.t.isf(0.0125, 3) * error))
     assert measures.lead_of_concept(own.only(target="zebra"), "striped", "textures") is None
     with pytest.raises(Lacking, match="a CAV for dotted"):
         measures.lead_of_concept(run("04", TEXTURES, tcav=tcav().assign(accuracy=0.5)), "dotted", "textures")

@@ -1,5 +1,4 @@
 # Figures 11 and 12, with Inception-v3 standing in for GoogLeNet. Blue has 16 images, which sets the size of every set.
-# With 59 inputs and 30 random sets, a lead in score of about 0.3 can be told from none.
 model: inception_v3.tv_in1k
 layers: [Mixed_5b, Mixed_5c, Mixed_5d, Mixed_6a, Mixed_6b, Mixed_6c, Mixed_6d, Mixed_6e, Mixed_7a, Mixed_7b]
 focus_layer: Mixed_6c
@@ -20,3 +19,4 @@ set_size: 12
 n_inputs: 60
 n_sets: 30
 n_fakes: 12
+seed: 1

@@ -1,5 +1,4 @@
 # Figures 3 and 14, with Inception-v3 standing in for GoogLeNet, on full-size photos. The paper's three textures.
-# With 60 to 100 inputs and 30 random sets, a lead in score of about 0.25 can be told from none.
 model: inception_v3.tv_in1k
 layers: [Mixed_5b, Mixed_5c, Mixed_5d, Mixed_6a, Mixed_6b, Mixed_6c, Mixed_6d, Mixed_6e, Mixed_7a, Mixed_7b]
 focus_layer: Mixed_6c
@@ -15,6 +14,7 @@ textures:
 colours: {}
 random: imagenet/random
 set_size: 60
-n_inputs: 100
+n_inputs: 200
 n_sets: 30
 n_fakes: 6
+seed: 1
