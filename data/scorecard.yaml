@@ -495,6 +495,9 @@ claims:
       claim: ACAM classifies Concept-MNIST better than CRAM
       covers: [Table 1]
       when: {dataset: [mnist, mnist_parity]}
+      note: >-
+        A backbone that is small and hardly tuned sees digits poorly, and ACAM's pyramid then makes up for it. That gives
+        a lead far above the paper's, whose backbones are tuned throughout.
       paper: 0.001
     - <<: *accuracy
       claim: On Pascal aPY, ACAM and CRAM are on a par
