@@ -8,6 +8,7 @@ question, takes those steps, and makes a report of the findings (findings.py).
 import math
 from collections.abc import Mapping
 from datetime import date
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -113,14 +114,15 @@ def audit(
         n_images = len(random_sample) + sum(map(len, by_target.values()))
         n_images += sum(map(len, [*samples.values(), *twin_samples.values()]))
         store = Store(path, probe.with_logits(), n_images=n_images)
-    of_random = summarise(probe, random_sample.items, targets, store)
+    summarise_known = partial(summarise, probe, targets=targets, store=store, with_covariance=len(probe.layers) > 1)
+    of_random = summarise_known(random_sample.items)
     of_examples = {}
     of_twins = {}
     with progress("Concepts", len(samples), "concept") as bar:
         for name, sample in samples.items():
-            of_examples[name] = summarise(probe, sample.items, targets, store)
+            of_examples[name] = summarise_known(sample.items)
             if name in twin_samples:
-                of_twins[name] = summarise(probe, twin_samples[name].items, targets, store)
+                of_twins[name] = summarise_known(twin_samples[name].items)
             bar.update()
     standard = Standard(of_random.features, [own.features for own in of_examples.values()])
     examples = {name: Images.of(samples[name], own, standard) for name, own in of_examples.items()}

@@ -8,9 +8,9 @@ import torch
 
 from helpers.base.randomness import Stream
 from helpers.network.outputs import Target
+from helpers.reliance.clouds import Cloud
 from helpers.reliance.detectors import Detector, fit_detectors
-from helpers.reliance.effects import Content, Pattern, cosines, paired_effect, unpaired_effect
-from helpers.reliance.removal import Cloud, Removal
+from helpers.reliance.effects import Content, Pattern, Removal, cosines, paired_effect, unpaired_effect
 from helpers.reliance.samples import Sample
 from helpers.reliance.summaries import Answers, Features, Standard, Summaries
 from helpers.reliance.verdicts import Found, Reliance, estimate, is_faint, lower_bound
@@ -32,15 +32,14 @@ class Images:
     sample: Sample
     features: Features
     answers: Mapping[Target, Answers]
-    cloud: Cloud | None  # at the layer where concepts are removed, if there is one
+    cloud: Cloud | None  # at the first layer
 
     @classmethod
     def of(cls, sample: Sample, summaries: Summaries, standard: Standard) -> "Images":
         cloud = None
-        if summaries.covariance is not None:
-            first = next(iter(summaries.features.values()))
-            image_means = torch.from_numpy(first[:, : len(summaries.covariance)])  # the maxima come after them
-            cloud = Cloud.of(sample, image_means, summaries.covariance)
+        if summaries.covariance is not None and summaries.covariance.any():
+            first, *_ = summaries.features.values()
+            cloud = Cloud.of(sample, torch.from_numpy(first), summaries.covariance)
         return cls(sample, standard(summaries.features), summaries.answers, cloud)
 
     @property
@@ -154,6 +153,10 @@ class Learned:
                 n_alike = 1 + len(self.similar[name])  # which would each take out the same thing
                 content -= np.outer(amounts[name], concept.pattern.vector) / n_alike
         return content
+
+    def baseline(self, name: str) -> Images:
+        """The images that a concept is counted from."""
+        return self.by_name[name].twins or self.random
 
     def found(self, name: str, reading: Reading) -> Found:
         concept = self.by_name[name]

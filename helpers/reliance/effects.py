@@ -16,6 +16,8 @@ PENALTY = 0.5  # of the ridge regression
 SHARPNESS = 2.0  # how fast the likeness of two images falls with the angle between them
 TRUST = 0.75  # the share of the correction for content that is made, since a concept can itself look like content
 STEEPER = 1.5  # errors in the predicted content flatten the effect's slope, by about this factor
+DAMAGE = 0.6  # the error of a removal's mean fall, as a share of the falls' scatter. Much of it does not cancel
+CONFLICT = 2.5  # standard errors between a removal and the effect, past which the removal counts for less
 TINY = 1e-12
 
 
@@ -44,6 +46,31 @@ class Effect:
             np.mean(amounts * self.distances(contents)) * self.slope_error,
             math.sqrt(np.mean(amounts**2) / n_groups) * self.scatter,
         )
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What came of taking a concept out of some of one target's inputs."""
+
+    rows: np.ndarray  # the inputs that were changed
+    falls: np.ndarray  # in their margins
+    label_falls: np.ndarray  # the same, if the outputs are separate labels
+    taken: float  # the mean amount of the concept that it took out
+
+    def revise(self, effect: float, error: float) -> tuple[float, float]:
+        """What to add to the effect on those inputs, and the share of its error that is left.
+
+        The mean fall should be `taken` times the effect. The two are weighed by their precision, as in Kalman's filter,
+        so a removal that takes nothing out changes nothing.
+        """
+        surprise = self.falls.mean() - self.taken * effect
+        of_effect = (self.taken * error) ** 2
+        of_removal = (DAMAGE * self.falls.std(ddof=1)) ** 2
+        # The concept may reach the margin by a path that goes round the changed layer, and leaves the falls all alike.
+        # So a removal has at most two thirds of the weight, and less if the two plainly conflict.
+        of_removal = max(of_removal, of_effect / 2, (surprise / CONFLICT) ** 2 - of_effect, TINY)
+        variance = of_effect + of_removal
+        return float(surprise * self.taken * error**2 / variance), math.sqrt(of_removal / variance)
 
 
 class Content:

@@ -13,10 +13,10 @@ from helpers.network.outputs import Output, Target
 from helpers.network.probe import Probe
 from helpers.reliance.cautions import absence_caution, class_caution, few_inputs_caution, listed, scale_doubt
 from helpers.reliance.concepts import Concept, Images, Learned, Reading
-from helpers.reliance.removal import N_REMOVALS, Removal, Remover
+from helpers.reliance.removal import Remover
 from helpers.reliance.report import thumbnails
-from helpers.reliance.samples import MIN_GROUPS, grid_of, positions
-from helpers.reliance.summaries import Standard, summarise_changed
+from helpers.reliance.samples import grid_of, positions
+from helpers.reliance.summaries import Standard
 from helpers.reliance.verdicts import (
     DEFAULT_BOUND,
     UNCALIBRATED,
@@ -73,6 +73,7 @@ class Findings:
         self._probe = probe
         self._standard = standard
         self._learned = learned
+        self._remover = Remover(probe, standard, learned)
         self._trial = trial
         self._bound = bound
         self._seed = seed
@@ -96,12 +97,12 @@ class Findings:
         self.notices += accuracy_notices(replace(target, label=self._name(target)), accuracy)
         doubt_of_scale = self._doubt_of_scale(reading)
         placebo = self._learned.placebo(target, self._seed)
+        removals = self._remover.removals(reading)
 
         rows = []
         for name, concept in self._learned.by_name.items():
-            removal = self._remove(name, reading)
-            reliance = self._learned.reliance(name, reading, removal)
-            label_fall = self._learned.reliance(name, reading, removal, as_labels=True).fall
+            reliance = self._learned.reliance(name, reading, removals.get(name))
+            label_fall = self._learned.reliance(name, reading, removals.get(name), as_labels=True).fall
             case = _Case(name, concept, reading, reliance, label_fall)
             verdict, reasons = self._judge(case, doubt_of_scale)
             warnings = self._warnings(case)
@@ -113,35 +114,6 @@ class Findings:
 
     def _name(self, target: Target) -> str | int:
         return indexed_name(self._probe, target) or target.label
-
-    def _remove(self, name: str, reading: Reading) -> Removal | None:
-        """Take the concept out of some inputs that show it. None if that cannot be done, or would tell nothing."""
-        concept = self._learned.by_name[name]
-        found = self._learned.found(name, reading)
-        showing = np.flatnonzero(found.is_present & (found.amounts > 0))
-        _, one_a_group = np.unique(found.groups[showing], return_index=True)
-        rows = showing[one_a_group[:N_REMOVALS]]
-        is_shown = concept.detecting_layers and not found.is_absent and len(rows) >= MIN_GROUPS
-        source = concept.examples.cloud
-        target = (concept.twins or self._learned.random).cloud
-        if not (is_shown and reading.is_calibrated and source and target):
-            return None
-
-        remover = Remover(source, target, next(iter(self._probe.geometry.values())))
-        amounts = found.amounts[rows]
-        items = reading.inputs.sample[rows].items
-        after = summarise_changed(self._probe, items, reading.target, lambda i, values: remover(values, amounts[i], i))
-
-        # The last layer that detects the concept is the nearest to the margin, so it says how much is left.
-        detector = concept.by_layer[concept.detecting_layers[-1]]
-        taken = detector.amounts(reading.inputs.features)[rows] - detector.amounts(self._standard(after.features))
-        answers = after.answers[reading.target]
-        return Removal(
-            rows=rows,
-            falls=reading.answers.margins[rows] - answers.margins,
-            label_falls=reading.answers.label_margins[rows] - answers.label_margins,
-            taken=float(taken.mean().clip(0, amounts.mean())),
-        )
 
     # The verdict and the notes. A note that does not apply is "".
 

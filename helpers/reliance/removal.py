@@ -1,115 +1,80 @@
 """The audit's check: take a concept out of some inputs at the first layer, and see how far their margins fall.
 
-A set's positions at that layer form a cloud. The removal is the least change that gives the examples' cloud the mean
-and the covariance of the negatives' (Olkin and Pukelsheim, 1982), so it serves marks, textures, casts and blur alike.
-It is steadier than the examples' margins, which carry the luck of their content. But it seldom takes out all of the
-concept, so the detectors measure how much it took.
+That is steadier than the examples' margins, which carry the luck of their content. But it seldom takes out all of the
+concept, so a later layer's detector measures how much it took.
 """
 
-import math
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
-from helpers.network.geometry import Geometry
-from helpers.reliance.samples import Sample, positions
+from helpers.network.probe import Probe
+from helpers.reliance.clouds import N_TURNS, Move
+from helpers.reliance.concepts import Learned, Reading
+from helpers.reliance.effects import Removal
+from helpers.reliance.summaries import Standard, first_layer, summarise_changed
 
-N_REMOVALS = 16  # inputs for each concept
-MIN_POSITIONS = 16  # with fewer, 30 examples give no covariance
-MAX_WIDTH = 1536  # every set's covariance is held at once
-SHRINKAGE = 0.2  # the share of the mean variance that is added to each channel's
-NOISE = 0.6  # the error of the mean fall, as a share of the falls' scatter. Most of it is damage, which does not cancel
-CONFLICT = 2.5  # standard errors between the removal and the effect, past which the removal counts for less
-LUCK = 2.0  # the examples' luck is in both the removal and their margins, so it counts twice
-
-
-@dataclass(frozen=True)
-class Cloud:
-    """A sample's positions at one layer."""
-
-    means: torch.Tensor  # (removals, channels). They differ as resamples do, so the falls' scatter holds that luck too
-    covariance: torch.Tensor
-
-    @classmethod
-    def of(cls, sample: Sample, image_means: torch.Tensor, within_images: torch.Tensor) -> "Cloud":
-        """within_images: the mean covariance of an image's positions about its own mean."""
-        weights = sample.weights()[1 : 1 + N_REMOVALS // 2]
-        mean = image_means.mean(0)
-        luck = weights @ image_means / weights.sum(1, keepdim=True) - mean
-        means = mean + LUCK * torch.stack([luck, -luck], dim=1).flatten(0, 1)  # each pair cancels in the mean fall
-        return cls(means, within_images + image_means.T.cov(correction=0))
-
-
-def can_remove_at(geometry: Geometry) -> bool:
-    width = math.prod(geometry.shape) // geometry.n_positions
-    return geometry.n_positions >= MIN_POSITIONS and width <= MAX_WIDTH
-
-
-def scatter_within(values: torch.Tensor, geometry: Geometry) -> torch.Tensor:
-    """The sum, over a batch's images, of the covariance of each one's positions."""
-    by_position = positions(values, geometry)  # (images, positions, channels)
-    deviations = (by_position - by_position.mean(1, keepdim=True)).flatten(0, 1)
-    with torch.autocast(values.device.type, enabled=False):  # in half precision, the sum would overflow
-        return deviations.T @ deviations / by_position.shape[1]
-
-
-def transport(source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-    """The symmetric matrix that turns the first covariance into the second, once both are shrunk."""
-    ridge = SHRINKAGE * target.diagonal().mean() * torch.eye(len(target))
-    source = (source + ridge).double()
-    target = (target + ridge).double()
-    root = _root(source)
-    inverse_root = torch.linalg.inv(root)
-    return (inverse_root @ _root(root @ target @ root) @ inverse_root).float()
-
-
-def _root(matrix: torch.Tensor) -> torch.Tensor:
-    values, vectors = torch.linalg.eigh(matrix)
-    return vectors * values.clamp(min=0).sqrt() @ vectors.T
+MIN_INPUTS = 6  # that show a concept, each of another group
+MAX_PASSES = 48  # for one target, over all its concepts
+MAX_CONCEPTS = 6
 
 
 class Remover:
-    """Takes one concept out of a layer's output."""
+    def __init__(self, probe: Probe, standard: Standard, learned: Learned) -> None:
+        self._probe = probe
+        self._standard = standard
+        self._learned = learned
+        self._moves: dict[str, Move] = {}
 
-    def __init__(self, examples: Cloud, negatives: Cloud, geometry: Geometry) -> None:
-        self._examples = examples
-        self._negatives = negatives
-        self._geometry = geometry
-        self._matrix = transport(examples.covariance, negatives.covariance)
+    def removals(self, reading: Reading) -> dict[str, Removal]:
+        """For the concepts that the inputs show most of. The examples' move does not suit inputs unlike them."""
+        if not reading.is_calibrated:
+            return {}
+        showing = {name: self._inputs_showing(name, reading) for name in reading.amounts if self._can_remove(name)}
+        names = [name for name, rows in showing.items() if len(rows) >= MIN_INPUTS]
+        names.sort(key=lambda name: reading.amounts[name].mean(), reverse=True)
+        names = names[:MAX_CONCEPTS]
 
-    def __call__(self, values: torch.Tensor, amount: float, turn: int) -> torch.Tensor:
-        """One input's values, changed as far as it holds the concept. Each turn has another resample's means."""
-        before = positions(values, self._geometry)
-        deviations = before - self._examples.means[turn].to(before)
-        after = self._negatives.means[turn].to(before) + deviations @ self._matrix.to(before)
-        change = values.new_zeros(values.shape)
-        self._geometry.by_position(change)[:, self._geometry.n_prefix :] = min(amount, 1) * (after - before)
-        return (values + change).clamp(min=values.min())  # what follows a ReLU may take a root or a logarithm
+        removals = {}
+        for name in names:
+            n_pairs = min(len(showing[name]), N_TURNS, MAX_PASSES // len(names)) // 2
+            removals[name] = self._remove(name, reading, showing[name][: 2 * n_pairs])
+        return removals
 
+    def _can_remove(self, name: str) -> bool:
+        concept = self._learned.by_name[name]
+        is_detected_later = bool(set(concept.detecting_layers) - {first_layer(self._probe)})
+        return is_detected_later and bool(concept.examples.cloud and self._learned.baseline(name).cloud)
 
-@dataclass(frozen=True)
-class Removal:
-    """What came of it, for one concept in one target's inputs."""
+    def _inputs_showing(self, name: str, reading: Reading) -> np.ndarray:
+        """One of each group, in a seeded order."""
+        found = self._learned.found(name, reading)
+        rows = np.flatnonzero(found.is_present & (found.amounts > 0) & (not found.is_absent))
+        _, one_a_group = np.unique(found.groups[rows], return_index=True)
+        return rows[one_a_group]
 
-    rows: np.ndarray  # the inputs that were changed
-    falls: np.ndarray  # in their margins
-    label_falls: np.ndarray  # the same, if the outputs are separate labels
-    taken: float  # the mean amount of the concept that it took out
+    def _move(self, name: str) -> Move:
+        if name not in self._moves:
+            examples = self._learned.by_name[name].examples.cloud
+            negatives = self._learned.baseline(name).cloud
+            assert examples and negatives
+            self._moves[name] = Move(examples, negatives, self._probe.geometry[first_layer(self._probe)])
+        return self._moves[name]
 
+    def _remove(self, name: str, reading: Reading, rows: np.ndarray) -> Removal:
+        amounts = reading.amounts[name][rows]
+        change = partial(self._move(name), torch.from_numpy(amounts))
+        after = summarise_changed(self._probe, reading.inputs.sample[rows].items, reading.target, change)
 
-def revision(falls: np.ndarray, taken: float, effect: float, error: float) -> tuple[float, float]:
-    """What to add to an effect, and the share of its error that is left.
-
-    The mean fall should be `taken` times the effect. The two are weighed by their precision, as in Kalman's filter, so
-    a removal that takes nothing out changes nothing.
-    """
-    surprise = falls.mean() - taken * effect
-    of_effect = (taken * error) ** 2
-    of_removal = (NOISE * falls.std(ddof=1)) ** 2
-    # If the two plainly conflict, the concept reaches the margin by a path that goes round the changed layer.
-    of_removal = max(of_removal, (surprise / CONFLICT) ** 2 - of_effect)
-    variance = of_effect + of_removal
-    if variance == 0:
-        return 0.0, 1.0
-    return float(surprise * taken * error**2 / variance), math.sqrt(of_removal / variance)
+        # The last layer that detects the concept is the nearest to the margin, so it says how much is left.
+        concept = self._learned.by_name[name]
+        detector = concept.by_layer[concept.detecting_layers[-1]]
+        taken = detector.amounts(reading.inputs.features)[rows] - detector.amounts(self._standard(after.features))
+        answers = after.answers[reading.target]
+        return Removal(
+            rows=rows,
+            falls=reading.answers.margins[rows] - answers.margins,
+            label_falls=reading.answers.label_margins[rows] - answers.label_margins,
+            taken=float(taken.mean().clip(0, amounts.mean())),
+        )

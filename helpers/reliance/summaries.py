@@ -15,7 +15,7 @@ from helpers.network.geometry import Geometry
 from helpers.network.outputs import Output, Target
 from helpers.network.probe import LOGITS, Probe, check_finite
 from helpers.network.store import Store
-from helpers.reliance.removal import can_remove_at, scatter_within
+from helpers.reliance.clouds import has_a_cloud, scatter_within
 from helpers.reliance.samples import positions
 
 FLOOR = 0.3  # a share of the mean spread that is added to each feature's, or else a nearly dead one would count most
@@ -37,7 +37,7 @@ class Answers(NamedTuple):
 class Summaries:
     features: Features  # with the layers in the network's order
     answers: Mapping[Target, Answers]
-    covariance: torch.Tensor | None  # within an image, of the positions at the layer where concepts are removed
+    covariance: torch.Tensor | None  # within an image, of the positions at the first layer
 
 
 class _Pass:
@@ -52,25 +52,30 @@ class _Pass:
     def visit(self, layer: str, values: torch.Tensor) -> None:
         geometry = self._probe.geometry[layer]
         self.pooled[layer] = pool(values, geometry)
-        if self._with_scatter and layer == removal_layer(self._probe):
+        if self._with_scatter and layer == first_layer(self._probe) and has_a_cloud(geometry):
             self.scatter = scatter_within(values, geometry)
 
 
-def removal_layer(probe: Probe) -> str | None:
-    """The first layer, if it suits, and if a later one can show what a removal took out."""
-    first = next(iter(probe.geometry))
-    return first if len(probe.layers) > 1 and can_remove_at(probe.geometry[first]) else None
+def first_layer(probe: Probe) -> str:
+    """In the network's order, which is known once it has run."""
+    return next(iter(probe.geometry))
 
 
-def summarise(probe: Probe, items: Sequence[Item], targets: Sequence[Target], store: Store | None = None) -> Summaries:
+def summarise(
+    probe: Probe,
+    items: Sequence[Item],
+    targets: Sequence[Target],
+    store: Store | None = None,
+    with_covariance: bool = False,
+) -> Summaries:
     """Give no store with a target function, which reads the model's own output, since a store keeps only logits."""
 
     def run(batch: Batch) -> tuple[_Pass, Output]:
-        kept = _Pass(probe, with_scatter=True)
+        kept = _Pass(probe, with_covariance)
         return kept, probe.output(batch, kept.visit)
 
     def recall(by_layer: dict[str, torch.Tensor], squash: str | None) -> tuple[_Pass, Output]:
-        kept = _Pass(probe, with_scatter=True)
+        kept = _Pass(probe, with_covariance)
         for layer in probe.geometry:
             kept.visit(layer, by_layer[layer])
         return kept, Output(by_layer[LOGITS], len(by_layer[LOGITS]), squash)
@@ -83,22 +88,22 @@ def summarise(probe: Probe, items: Sequence[Item], targets: Sequence[Target], st
 
 
 def summarise_changed(
-    probe: Probe, items: Sequence[Item], target: Target, change: Callable[[int, torch.Tensor], torch.Tensor]
+    probe: Probe, items: Sequence[Item], target: Target, change: Callable[[slice, torch.Tensor], torch.Tensor]
 ) -> Summaries:
-    """With each image's values at the removal layer replaced by `change(its index, those values)`."""
+    """With the first layer's values replaced by `change(which images, their values)`, for two images at a time."""
 
-    def visit(kept: _Pass, index: int, layer: str, values: torch.Tensor) -> torch.Tensor:
-        if layer == removal_layer(probe):
-            values = change(index, values)
+    def visit(kept: _Pass, rows: slice, layer: str, values: torch.Tensor) -> torch.Tensor:
+        if layer == first_layer(probe):
+            values = change(rows, values)
         kept.visit(layer, values)
         return values
 
-    def run(index: int, image: Batch) -> tuple[_Pass, Output]:
+    def run(start: int, batch: Batch) -> tuple[_Pass, Output]:
         kept = _Pass(probe, with_scatter=False)
-        return kept, probe.output(image, partial(visit, kept, index))
+        return kept, probe.output(batch, partial(visit, kept, slice(start, start + len(batch))))
 
-    images = probe.batches(items, "Removing a concept", size=1)
-    return _gather(((index, run(index, image)) for index, image in images), items, [target])
+    batches = probe.batches(items, "Removing a concept", size=2)
+    return _gather(((start, run(start, batch)) for start, batch in batches), items, [target])
 
 
 def _gather(

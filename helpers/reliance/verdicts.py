@@ -8,8 +8,7 @@ import numpy as np
 from scipy import stats
 
 from helpers.reliance.detectors import Detector
-from helpers.reliance.effects import Effect
-from helpers.reliance.removal import Removal, revision
+from helpers.reliance.effects import Effect, Removal
 from helpers.reliance.samples import MIN_GROUPS, auc
 
 DEFAULT_BOUND = 0.3
@@ -86,7 +85,7 @@ def estimate(found: Found, effect: Effect, contents: np.ndarray, removal: Remova
     if removal:
         n_changed = len(removal.rows)
         error_there = effect.error_on(contents[removal.rows], np.ones(n_changed), n_changed)
-        shift, share_left = revision(removal.falls, removal.taken, effects[removal.rows].mean(), error_there)
+        shift, share_left = removal.revise(effects[removal.rows].mean(), error_there)
         effects += shift
         of_effect *= share_left
 
