@@ -88,7 +88,7 @@ claims:
       measure: SGD's seconds over FastCAV's, at the pre-final layer
       interval: timed fits
       controls: [svm_reads_concepts, sgd_stops_early]
-      note: The ratio depends on the machine.
+      note: The ratio depends on the machine. Runs with smaller sets than the paper's count too, and give lower ratios.
       combine: mean
       n_models: 7
       floor: 0
