@@ -120,7 +120,7 @@ def summaries(rows, *by):
 
 
 def one_model(task, network, shortcuts, turn, other_source, folder):
-    out = Path(folder, f"{task}-{network}-{turn}.csv")
+    out = Path(folder, f"{task}-{network}-{shortcuts[0].__name__}-{turn}.csv")
     if not out.exists():
         classes = taught.photos(task)
         rates = taught.rates_for(shortcuts, turn)
