@@ -13,7 +13,7 @@ from helpers.reliance.samples import MIN_GROUPS, auc
 
 DEFAULT_BOUND = 0.3
 METHOD_ERROR = 0.2  # of the estimate: inputs need not respond to a concept just as its examples do
-CROWDING = 0.5  # the error that other concepts on a picture add, as a share of the scatter of one image's effect
+CROWDING = 1.0  # the error that other concepts on a picture add, as a share of the scatter of one image's effect
 FAINT = 0.7  # below this amount, what the inputs show may be something else that resembles the concept
 
 LABELS_DOUBT = (

@@ -3,8 +3,8 @@
 python -m tests.benchmarks.known_answers [development]
 
 The audit was developed on other shortcuts and photos than the recorded run's, and without ResNet-50, Swin, ViT-S or any
-compression. The first twelve models' results had been seen for a method without the removal, but set no constant. The
-last three models' shortcuts were written after the method was fixed.
+compression. Its constants come from those development cases. But this run is not a first look: earlier results of its
+models showed that the estimate was noisy, and that intervals were too narrow where shortcuts share a picture.
 BENCHMARK_PARTS may name a folder, which keeps each model's finished rows. Empty it when the code changes.
 """
 
@@ -147,7 +147,6 @@ def main(part="held_out"):
         "summary": summaries(rows, "source", "case"),
         "present": summaries(present, "source"),
         "kinds": summaries(present[present.source == "same"], "kind"),
-        "last_three": summaries(present[present.concept.isin([x.__name__ for x in THIRD])], "source"),
         "networks": summaries(present[present.source == "same"], "network"),
         "peers": correlations.rename_axis("measure").reset_index(name="correlation"),
     }
