@@ -28,7 +28,7 @@ DATA = (
 
 
 def shortcuts():
-    """The most work for the audit, which takes each of them out of some inputs."""
+    """The inputs are like the other images here, so the audit can make its check."""
     classes = taught.photos("imagenette")
     concepts, random = taught.sources(classes, FIRST)["same"]
     inputs = [planted(photo, FIRST, seed) for seed, photo in enumerate(classes[1][: taught.N_INPUTS])]
