@@ -52,8 +52,8 @@ learns to read an <i>amount</i>, which is 0 for the random images and 1 for the 
 examples are pairs, the audit may learn more than the concept's name says: whatever sets them apart.</p>
 <p><b>What does the concept add to the margin?</b> Each example's margin is compared with the one that the rest of its
 picture would get, which is predicted from the random images that resemble it. With pairs, that is measured instead. The
-difference is the concept's <i>effect</i>. Where it can, the audit also takes the concept out of some inputs, at an early
-layer, and corrects the effect by how far their margins fall.</p>
+difference is the concept's <i>effect</i>. Where it can, the audit also takes the concept out of some inputs, at an
+early layer, and corrects the effect by how far their margins fall.</p>
 <p><b>An input's fall is its amount times that effect.</b> The page gives the mean over the inputs, with amounts from
 all the layers together. The interval allows for luck in the choice of images, and for some error in the method. If the
 random images are unlike the inputs, a concept looks weaker than it is, so the page says only “at least”. If the

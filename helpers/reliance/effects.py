@@ -65,7 +65,7 @@ class Removal:
         """
         surprise = self.falls.mean() - self.taken * effect
         of_effect = (self.taken * error) ** 2
-        of_removal = (DAMAGE * self.falls.std(ddof=1)) ** 2
+        of_removal = float(DAMAGE * self.falls.std(ddof=1)) ** 2
         # The concept may reach the margin by a path that goes round the changed layer, and leaves the falls all alike.
         # So a removal has at most two thirds of the weight, and less if the two plainly conflict.
         of_removal = max(of_removal, of_effect / 2, (surprise / CONFLICT) ** 2 - of_effect, TINY)

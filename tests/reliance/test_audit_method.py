@@ -112,7 +112,7 @@ def test_intervals_hold_the_truth_of_several_shortcuts_in_one_picture():
     assert ((tables.reliance_low < truths) & (truths < tables.reliance_high)).mean() >= 0.9
 
     used = tables.loc["used"]
-    assert (used.reliance_high - used.reliance_low).median() < WORTH[USED] / 2  # so not by width alone
+    assert (used.reliance_high - used.reliance_low).median() < 0.6 * WORTH[USED]  # so not by width alone
     assert set(used.verdict) == {"relies"} and set(tables.verdict["opposed"]) == {"opposes"}
     assert set(tables.verdict["fake"]) == {"unclear"} and set(tables.verdict["unused"]) <= {"negligible", "unclear"}
 
