@@ -155,16 +155,17 @@ def test_pairs_leave_out_what_else_the_images_hold():
     assert paired.verdict.item() == "negligible" and paired.reliance.item() == pytest.approx(0, abs=1e-4)
 
 
+class TwoStreams(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.near = network(0.0)
+        self.far = network()
+
+    def forward(self, x):
+        return 0 * self.near(x) + self.far(x)
+
+
 def test_a_layer_need_only_see_the_concept_and_not_carry_the_answer():
-    class TwoStreams(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.near = network(0.0)
-            self.far = network()
-
-        def forward(self, x):
-            return 0 * self.near(x) + self.far(x)
-
     row = rows_of(TwoStreams(), layers="near.0").loc["used"]
     assert row.verdict == "relies" and row.reliance == pytest.approx(WORTH[USED], abs=0.15)
 

@@ -18,7 +18,7 @@ from helpers.reliance.concepts import Images
 from helpers.reliance.samples import Sample
 from helpers.reliance.summaries import Standard, summarise
 from tests.reliance.test_audit import CLASS, UNUSED, USED, WORTH, images, job, network, rows_of
-from tests.reliance.test_audit_method import scenes
+from tests.reliance.test_audit_method import TwoStreams, scenes
 
 pytestmark = pytest.mark.filterwarnings("ignore:Concept", "ignore:The model's accuracy", "ignore:With only")
 TWO_LAYERS = ["0", "1"]
@@ -104,15 +104,6 @@ def test_luck_that_reaches_the_removal_too_is_still_in_the_interval():
 
 
 def test_a_removal_that_never_reaches_the_answer_clears_nothing():
-    class TwoStreams(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.near = network(0.0)
-            self.far = network()
-
-        def forward(self, x):
-            return 0 * self.near(x) + self.far(x)
-
     for layers in ["near.0", "far.1"], ["near.0", "near.1"]:
         row = rows_of(TwoStreams(), layers=layers).loc["used"]
         assert row.verdict == "relies" and row.reliance == pytest.approx(WORTH[USED], abs=0.3)
