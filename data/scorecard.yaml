@@ -14,6 +14,7 @@
 #   combine, n_models     judge the mean or the best of the models; how many the paper's figure sums up
 #   floor                 the least that such a mean can be, where its interval is cut off
 #   about                 the network or data set that the claim is about, so that no other can contradict it
+#   designed_on           recorded runs whose images had been seen, in an earlier run, when the rule was written
 #   simulated             the paper argues from a simulation or a derivation, so a simulation may judge it
 #   needs, note           what it takes to run, and what a reader should know. Both must hold for anyone's runs
 #   model, data           the notebook's parameters that name the model and the data
@@ -26,6 +27,10 @@
 # own `written` time. The page then marks it wherever it judges a run that started earlier.
 
 written: 2026-12-26T16:21:48Z
+
+prefaces:
+  FastCAV: For Tables 1 and 3 to 7, the paper's figure sums up all its networks, and ours those that were run.
+  ACAM: For Table 1, the paper's gains are those of ViT-Large. It gives Table 2 and Figure 4 for ViT-Base.
 
 notebooks:
   "01":
@@ -198,6 +203,7 @@ claims:
       note: >
         This leaves out layers where all inputs share one gradient. Each score there is 0 or 1, and the two methods can
         take opposite sides.
+      needs: a run of notebook 04 with several textures
       function: gap_between_scores
       quantity: Gap in score
       measure: the mean gap between their scores, for textures and the classes that the network recognises
@@ -220,10 +226,10 @@ claims:
       interval: inputs and concept images
       controls: [class_is_recognised]
       written: 2027-01-01T01:16:45Z
+      designed_on: [textures_inception, colours_inception]
       note: >-
         The concepts are paired by input and by random set. The luck of a concept's own images is taken to be as large as
-        one random set's, which is about how far the scores of fake concepts scatter. The interval was designed after a
-        run with another seed had been seen.
+        one random set's, which is about how far the scores of fake concepts scatter.
       paper: leads
       rule: {above: 0}
     - claim: In ACE, both methods find the same leading concepts
@@ -386,15 +392,15 @@ claims:
       rows: {target: zebra}
       given: {concept: striped, among: textures}
     - &best
-      claim: The best lionfish concept reaches a score of 0.78
+      claim: The best lionfish concept scores about 0.78
       covers: [Table 9]
       notebook: "05"
       section: ACE, recorded (Table 9, Figures 4 and 15–17)
       when: {negatives: [images]}
-      written: 2026-12-29T10:33:41Z
+      written: 2027-01-01T04:13:04Z
       note: >-
-        The paper's scores are against whole photos, so runs against random patches do not count. The rule is one-sided,
-        so a score far above the paper's agrees too.
+        The paper's scores are against whole photos, so runs against random patches do not count. The rule has two
+        sides, since even patches with no content can score above the paper's best.
       needs: full-size photos of that class
       about: Inception-v3
       rows: {target: lionfish}
@@ -404,17 +410,17 @@ claims:
       interval: inputs and concept images
       controls: [class_is_recognised, ace_finds_a_concept]
       paper: 0.78
-      rule: {above: 0.68}
+      rule: {above: 0.68, below: 0.88}
     - <<: *best
-      claim: The best zebra concept reaches a score of 0.68
+      claim: The best zebra concept scores about 0.68
       rows: {target: zebra}
       paper: 0.68
-      rule: {above: 0.58}
+      rule: {above: 0.58, below: 0.78}
     - <<: *best
-      claim: The best police van concept reaches a score of 0.88
+      claim: The best police van concept scores about 0.88
       rows: {target: police van}
       paper: 0.88
-      rule: {above: 0.78}
+      rule: {above: 0.78, below: 0.98}
     - <<: *training
       claim: The share of learned concepts grows
       covers: [Figure 20]
@@ -422,7 +428,7 @@ claims:
       measure: that share at the end, less that at the start
       paper: grows
 
-  ACAM:  # the paper's gains are those of ViT-Large
+  ACAM:
     - <<: &accuracy  # later claims share what is indented here, and not the two keys after it
         claim: ACAM classifies CUB better than CRAM
         covers: [Table 1, Figure 1, Figure 2, Figure 3]
@@ -505,40 +511,43 @@ claims:
       when: {dataset: [apy]}
       paper: 0.006
       rule: {above: -0.05, below: 0.05}
-    - &ablation
-      claim: Sixteen attention heads are best
-      covers: [Figure 4]
-      notebook: "09"
-      section: &ablations Ablations, recorded (Tables 2–4, Figures 4 and 7–10)
-      when: {dataset: [cub]}
-      needs: a run of notebook 09 on CUB that varies it
-      function: lead_of_sixteen_heads
-      quantity: Lead in accuracy
-      measure: the accuracy with 16, less the best with any other number
-      interval: seeds
-      controls: [a_head_learns, backbone_is_tuned, pyramid_is_whole]
-      paper: best
-      rule: {above: 0}
+    - <<: &ablation
+        claim: Sixteen attention heads are best
+        covers: [Figure 4]
+        notebook: "09"
+        section: &ablations Ablations, recorded (Tables 2–4, Figures 4 and 7–10)
+        when: {dataset: [cub]}
+        needs: a run of notebook 09 on CUB that varies it
+        function: lead_of_sixteen_heads
+        quantity: Lead in accuracy
+        measure: the accuracy with 16, less the best with any other number
+        interval: seeds
+        controls: [a_head_learns, backbone_is_tuned, pyramid_is_whole]
+        paper: best
+        rule: {above: 0}
+      about: ViT-Base
     - <<: *ablation
       claim: A moderate weight on the pyramid is best
+      about: ViT-Base
       function: lead_of_moderate_psi
       measure: the accuracy at psi = 1, less the best at the smallest and the largest
-    - &modules
-      <<: *accuracy
-      claim: Each module adds accuracy on CUB
-      covers: [Table 2]
-      notebook: "09"
-      also: "08"
-      section: *ablations
-      needs: a run of notebook 09 on CUB
-      note: >-
-        The linear head is trained until it converges, and the others for a set number of epochs, so a short run
-        widens the step between them.
-      function: smallest_step
-      given: {column: accuracy, heads: [linear, cram, cram_mse, acam]}
-      quantity: Smallest step
-      measure: the smallest step in accuracy from linear to CRAM, to the pyramid, to ACAM
-      paper: 0.006
+    - <<: &modules
+        <<: *accuracy
+        claim: Each module adds accuracy on CUB
+        covers: [Table 2]
+        notebook: "09"
+        also: "08"
+        section: *ablations
+        needs: a run of notebook 09 on CUB
+        note: >-
+          The linear head is trained until it converges, and the others for a set number of epochs, so a short run
+          widens the step between them.
+        function: smallest_step
+        given: {column: accuracy, heads: [linear, cram, cram_mse, acam]}
+        quantity: Smallest step
+        measure: the smallest step in accuracy from linear to CRAM, to the pyramid, to ACAM
+        paper: 0.006
+      about: ViT-Base
     - <<: *modules
       claim: Each module improves the maps on CUB
       note: The paper's ablation gives accuracy alone, but it credits its better maps to these modules.
@@ -560,8 +569,8 @@ claims:
       claim: ACAM's maps survive rotation, cropping, flipping and zoom
       covers: [Figure 7, Figure 10]
       note: >-
-        The paper shows examples, and gives no figure. It trains with crops, flips and turns, which a head on stored
-        tokens never sees.
+        The paper shows examples of changes that it calls minor, and gives no figure. Ours are a flip, a turn of 30°, a
+        crop to half the area, and a shrinking to half the area. A head that is trained on stored tokens has seen none.
       needs: a run of notebook 09 on CUB
       function: largest_fall_under_a_view
       quantity: Largest fall
@@ -590,15 +599,17 @@ claims:
       notebook: "09"
       benchmark: head_cost
       section: Costs, recorded (Table 5)
-      note: Our deformable attention is plain PyTorch, where the authors use a CUDA kernel.
+      note: >-
+        The benchmark's first backbone is ViT-Base, and the share is smaller on ViT-Large. Our deformable attention is plain
+        PyTorch, where the authors use a CUDA kernel.
       when: {dataset: [cub]}
       needs: a run of notebook 09 on CUB
       function: time_share
       quantity: Share of time
-      measure: the head's forward time over the backbone's, on the backbone where that is least
+      measure: the head's forward time over that of the run's first backbone
       interval: timings
       controls: [backbone_is_large]
-      written: 2026-12-30T04:21:07Z
+      written: 2027-01-01T04:13:04Z
       paper: negligible
       rule: {below: 0.05}
     - <<: *every_backbone

@@ -211,4 +211,5 @@ def backbone_is_large(run: RunTables) -> bool:
 
     The same head is a larger share of a smaller network's time.
     """
-    return run.table("timings", "backbone").backbone.str.contains("vit.(?:base|large|huge)", case=False).any()
+    backbone = measures.first_backbones_timings(run).backbone
+    return backbone.str.contains("vit.(?:base|large|huge)", case=False).all()

@@ -91,9 +91,10 @@ def texture_scores(run: RunTables) -> pd.DataFrame:
     return rows.pivot(index=["target", "concept", "layer"], columns="method", values="score")
 
 
-def gap_between_scores(run: RunTables) -> Estimate:
+def gap_between_scores(run: RunTables) -> Estimate | None:
     scores = texture_scores(run)
-    return mean_of((scores.fastcav - scores.svm).abs().groupby("concept").mean())
+    gaps = (scores.fastcav - scores.svm).abs().groupby("concept").mean()
+    return mean_of(gaps) if len(gaps) > 1 else None
 
 
 def lead_of_concept(run: RunTables, concept: str, among: str) -> Estimate | None:
@@ -210,9 +211,13 @@ def lead_of_earlier_blocks(run: RunTables) -> Estimate | None:
         return None
     folders = run.setting("concepts")
     if isinstance(folders, dict):
-        textures = [as_text(name) for name, path in folders.items() if "dtd" in Path(path).parts]
+        textures = [as_text(name) for name, path in folders.items() if _is_in_dtd(path)]
         final = final.loc[textures or final.index]
     return mean_of(final.iloc[:, :-1].mean(axis=1) - final.iloc[:, -1])
+
+
+def _is_in_dtd(path: str) -> bool:
+    return any(folder.lower().startswith("dtd") for folder in Path(path).parts)
 
 
 def ranking_across_blocks(run: RunTables) -> Estimate | None:
@@ -264,11 +269,14 @@ def parameter_share(run: RunTables) -> Estimate | None:
     return Estimate(shares.min(), shares.min(), shares.min()) if len(shares) else None
 
 
-def time_share(run: RunTables) -> Estimate:
-    """On the backbone where it is least."""
+def first_backbones_timings(run: RunTables) -> pd.DataFrame:
     timings = run.only(head="acam").table("timings", "backbone", "head_seconds", "backbone_seconds")
-    shares = (timings.head_seconds / timings.backbone_seconds).groupby(timings.backbone)
-    return least([mean_of(own, n_tests=shares.ngroups) for _, own in shares])
+    return timings[timings.backbone == timings.backbone.iloc[0]]
+
+
+def time_share(run: RunTables) -> Estimate:
+    timings = first_backbones_timings(run)
+    return mean_of(timings.head_seconds / timings.backbone_seconds)
 
 
 def lead_of_sixteen_heads(run: RunTables) -> Estimate | None:

@@ -30,6 +30,7 @@ from helpers.scorecard.verdicts import (
     Measurement,
     describe,
     lack_of,
+    read_card,
 )
 
 FORMAT = "conceptbook report"
@@ -111,8 +112,9 @@ def scorecard_page(claims: Sequence[Claim], out: Path, rendered: bool) -> str:
         "![Each paper's figures, beside ours with their intervals. The lists below repeat them.](scorecard.png)",
         KEY,
     ]
+    prefaces = read_card()["prefaces"]
     for paper, own in _by_paper(claims).items():
-        parts += [f"## {paper}", "\n".join(_line(claim, out, rendered) for claim in own)]
+        parts += [f"## {paper}", prefaces[paper], "\n".join(_line(claim, out, rendered) for claim in own)]
     return "\n\n".join(parts) + "\n"
 
 

@@ -165,8 +165,10 @@ class Claim:
     @property
     def rule_came_after_data(self) -> bool:
         """A run that does not say when it started is taken to be the earlier."""
-        starts = [x.run.started for x in self.measurements if x.estimate]
-        return any(start is None or start <= self.entry["written"] for start in starts)
+        runs = [x.run for x in self.measurements if x.estimate]
+        if any(run.name in self.entry.get("designed_on", []) for run in runs):
+            return True
+        return any(run.started is None or run.started <= self.entry["written"] for run in runs)
 
 
 def lack_of(control: str) -> str:
@@ -179,8 +181,12 @@ def describe(control: str) -> str:
     return inspect.getdoc(getattr(controls, control)) or control
 
 
+def read_card() -> dict[str, Any]:
+    return yaml.safe_load((PROJECT / "data/scorecard.yaml").read_bytes())
+
+
 def judge(runs: Sequence[RunTables]) -> list[Claim]:
-    card = yaml.safe_load((PROJECT / "data/scorecard.yaml").read_bytes())
+    card = read_card()
     runs = [replace(run, _read={}) for run in runs]  # each table is read once in a call, and again in the next
     claims = []
     for paper, entries in card["claims"].items():

@@ -117,6 +117,7 @@ def test_measures_of_tcav(run):
     shares = {"polka-dotted": [1, 1, 1, 1, 0], "striped": [0, 0, 0, 1, 0], "-odd": [0.5, 0, 0, 1, 1]}
     own = run("04", TEXTURES, tcav=tcav(), by_set=long(scores, "score"), by_input=long(shares, "share_positive"))
     assert ends(measures.gap_between_scores(own)) == student([0.1, 0.2, 0])
+    assert measures.gap_between_scores(own.only(concept="striped")) is None
     lead = measures.lead_of_concept(own.only(target="ladybug"), "dotted", "textures")
     paired = stats.sem([0.5, 1, 1, 0, -1]) ** 2 + stats.sem([0.2, 0.3, 0.3, 0.4]) ** 2
     error = math.sqrt(paired + stats.tvar(scores["polka-dotted"]) + stats.tvar(scores["-odd"]))
@@ -178,7 +179,7 @@ def test_measures_of_training(run):
 def test_only_textures_count_towards_the_earlier_blocks_lead(run):
     finals = {"striped": [0.9, 0.8, 0.7], "dotted": [0.8, 0.8, 0.7], "lion": [0.5, 0.6, 0.9]}
     cells = [(0, layer, name, x) for name, own in finals.items() for layer, x in zip("abc", own, strict=True)]
-    folders = {"striped": "dtd/images/striped", "dotted": "dtd/images/dotted", "lion": "photos/lion"}
+    folders = {"striped": "dtd/images/striped", "dotted": "dtd47/images/dotted", "lion": "photos/lion"}
     own = run("07", {"concepts": folders}, history=rows("step layer concept accuracy", *cells))
     assert ends(measures.lead_of_earlier_blocks(own)) == student([0.15, 0.1])
 
@@ -235,8 +236,9 @@ def timings(backbone):
     return pd.DataFrame(table).assign(backbone=backbone)
 
 
-def test_the_heads_time_has_an_interval_over_its_repeats(run):
-    assert ends(measures.time_share(run("09", timings=timings("ViT-Base")))) == student([0.2, 0.3, 0.4])
+def test_the_heads_time_is_that_of_the_first_backbone_with_an_interval_over_its_repeats(run):
+    both = pd.concat([timings("ViT-Base"), timings("ViT-Large").assign(backbone_seconds=100)])
+    assert ends(measures.time_share(run("09", timings=both))) == student([0.2, 0.3, 0.4])
 
 
 def test_the_ablations_are_judged_on_their_maps_too(run):

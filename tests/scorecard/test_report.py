@@ -78,6 +78,12 @@ def test_a_rule_is_marked_only_if_it_came_after_the_run(tmp_path, days, marked):
     assert ("written after its data" in report.rules_page(claims, tmp_path, rendered=True)) == marked
 
 
+def test_a_rule_is_marked_for_a_later_run_on_the_images_that_it_was_designed_on(recorded):
+    claim = find(recorded, "Zebras respond most to stripes")
+    [found] = claim.measurements
+    assert found.run.started > claim.entry["written"] and claim.rule_came_after_data
+
+
 def test_a_users_text_stays_text(tmp_path):
     write_run(tmp_path / "run #1", "open", backbone="<img src=x> | *a* [b]")
     page = report.rules_page(judge(runs_in([tmp_path])), tmp_path, rendered=True)
