@@ -12,7 +12,7 @@
 #   paper                 the paper's figure, or its word
 #   rule                  `above` and `below`: the whole interval must lie within them to agree, or outside to differ
 #   combine, n_models     judge the mean or the best of the models; how many the paper's figure sums up
-#   floor                 the least that such a mean can be, where its interval is cut off
+#   floor, ceiling        the least and the most that such a mean can be, where its interval is cut off
 #   about                 the network or data set that the claim is about, so that no other can contradict it
 #   designed_on           recorded runs whose images had been seen, in an earlier run, when the rule was written
 #   simulated             the paper argues from a simulation or a derivation, so a simulation may judge it
@@ -161,6 +161,7 @@ claims:
       controls: [svm_reads_concepts, ten_concepts, svm_has_ten_sets]
       combine: mean
       n_models: 7
+      ceiling: 1
       paper: 0.804
       rule: {above: 0.704}
     - &xrays

@@ -113,7 +113,8 @@ class Claim:
             return of_these
         of_such_models = mean_of(pd.Series([x.value for x in models]))
         low = max(min(of_such_models.low, of_these.low), self.entry.get("floor", -math.inf))
-        return Estimate(of_these.value, low, max(of_such_models.high, of_these.high))
+        high = min(max(of_such_models.high, of_these.high), self.entry.get("ceiling", math.inf))
+        return Estimate(of_these.value, low, high)
 
     @cached_property
     def sides(self) -> set[str]:

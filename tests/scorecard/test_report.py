@@ -55,10 +55,10 @@ def test_only_claims_about_data_that_we_lack_have_no_figure(recorded):
     assert all(re.search("radiology|lionfish|[Pp]olice van|AwA2|KiTS|aPY", claim) for claim in empty), empty
 
 
-def test_the_runs_that_are_judged_name_a_clean_commit_and_no_absolute_path(recorded):
-    for folder in {found.run.folder for claim in recorded for found in claim.measurements}:
-        text = (folder / "record.json").read_text()
-        assert re.fullmatch("[0-9a-f]+", json.loads(text)["commit"]) and not re.search('[" ]/[a-z]', text), folder
+@pytest.mark.parametrize("path", sorted(PROJECT.glob("data/results/*/record.json")), ids=lambda path: path.parent.name)
+def test_a_record_names_a_clean_commit_and_no_absolute_path(path):
+    text = path.read_text()
+    assert re.fullmatch("[0-9a-f]+", json.loads(text)["commit"]) and not re.search('[" ]/[a-z]', text)
 
 
 def test_each_claim_links_to_the_section_of_its_recorded_run():

@@ -128,6 +128,11 @@ def test_each_model_counts_once_in_a_mean():
     assert (claim.estimate.low, claim.estimate.high) == pytest.approx(expected)
 
 
+def test_a_mean_of_models_ends_at_its_floor_and_ceiling():
+    claim = made_up({"combine": "mean", "n_models": 7, "floor": 0, "ceiling": 1}, ("a", 0.1, 0.2), ("b", 0.8, 0.9))
+    assert (claim.estimate.low, claim.estimate.high) == (0, 1)
+
+
 def test_synthetic_data_counts_only_where_the_paper_simulates():
     runs = [run for run in recorded_runs() if run.notebook in ("01", "04")]
     runs = [replace(run, parameters=run.parameters | {"random": "synthetic:random"}) for run in runs]
