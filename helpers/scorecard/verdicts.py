@@ -160,7 +160,7 @@ class Claim:
             too_few_models = "n_models" in self.entry and self.setting != PAPER
             lacks.append("more of the paper's networks" if too_few_models else f"more {self.entry['interval']}")
         if DIFFERS in self.sides and not self.can_contradict:
-            lacks.append(f"a run on {self.entry['about']}, as the stand-in goes against it")
+            lacks.append(f"a run on {self.entry['about']}, as a run on another goes against it")
         return lacks
 
     @property

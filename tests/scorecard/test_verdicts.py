@@ -72,7 +72,7 @@ def ablation(folder, **flags):
     write_csv(folder / "backbones.csv", modules.query("seed == 0 and head in ('cram', 'acam')"))
     for name in ("attention_heads", "psi"):
         write_csv(folder / f"{name}.csv", modules.query("seed == 0 and head == 'acam'"))
-    preset = str(PROJECT / "data/results/ablations_tuned/parameters.yaml")
+    preset = str(PROJECT / "data/results/ablations_vit/parameters.yaml")
     return judge([RunTables("run", "09", resolve(find_notebook("09"), preset, flags.items()), folder)])
 
 
@@ -80,7 +80,7 @@ def test_an_ablation_without_variants_bears_on_the_heads_alone(tmp_path):
     claims = ablation(tmp_path)
     for words in (CLAIM, "places CUB's concepts better than CRAM"):
         [found] = find(claims, words).counted
-        assert find(claims, words).verdict == "agrees" and found.data == "cub, cub200"
+        assert find(claims, words).verdict == "agrees" and found.data == "cub"
         assert found.estimate.value == pytest.approx(0.1)
     for words in ("Sixteen", "moderate weight", "ACAM beats CRAM on every", "maps beat CRAM's on every"):
         assert not find(claims, words).measurements
