@@ -457,10 +457,11 @@ claims:
         given: {column: px_tpr, over: [cram]}
         quantity: Gain in Px. TPR
         measure: ACAM's Px. TPR less CRAM's
-        controls: &placed [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole, images_are_paired]
+        controls: &placed
+          [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole, images_are_paired, heads_train_long]
+        written: &long_training 2027-01-01T06:04:29Z
         paper: 0.037
       also: "09"
-      written: 2026-12-31T21:44:45Z
     - <<: *places
       claim: Several scales place CUB's concepts better than one
       covers: [Table 1]
@@ -469,7 +470,6 @@ claims:
         one map in the place of the three.
       given: {column: px_tpr, over: [acam_single]}
       measure: ACAM's Px. TPR less its single-scale control's
-      written: 2026-12-29T10:32:15Z
       paper: better
     - <<: *accuracy
       claim: ACAM classifies CUB better than a concept bottleneck
@@ -555,6 +555,7 @@ claims:
       given: {column: px_tpr, heads: [cram, cram_mse, acam]}
       measure: the smallest step in Px. TPR from CRAM, to the pyramid, to ACAM
       controls: *placed
+      written: *long_training
       paper: better
     - &every_backbone
       <<: *ablation
@@ -578,7 +579,7 @@ claims:
       measure: the largest fall in Px. TPR, paired by image
       interval: test images
       written: 2026-12-31T21:44:45Z
-      controls: &maps [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole]
+      controls: [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole]
       paper: consistent
       rule: {below: 0.05}
     - claim: ACAM adds under 3% to ViT-Base's parameters
@@ -619,8 +620,8 @@ claims:
       note: The paper shows examples, and gives no figure.
       given: {column: px_tpr}
       measure: the smallest gain in Px. TPR
-      controls: *maps
-      written: 2026-12-27T12:56:52Z
+      controls: [a_head_places_concepts, backbone_is_tuned, pyramid_is_whole, heads_train_long]
+      written: *long_training
       paper: better
     - <<: *modules
       claim: Interventions repair more of ACAM's mistakes than of its rivals'

@@ -181,6 +181,14 @@ def backbone_is_tuned(run: RunTables) -> bool:
     return run.setting("fine_tune") or run.parameters.get("tuned_blocks", 0) > 0
 
 
+def heads_train_long(run: RunTables) -> bool:
+    """The paper's 50 epochs.
+
+    They may stop early on validation. In a shorter schedule, a head can draw better maps merely by learning faster.
+    """
+    return run.setting("epochs") >= 50
+
+
 def images_are_paired(run: RunTables) -> bool:
     """Results for each image.
 

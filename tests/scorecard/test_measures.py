@@ -301,6 +301,7 @@ CONTROLS = {  # the notebook, then what passes and what fails
         {"heads": rows("head converged", ("cbm", True), ("acam", False))},
         {"heads": rows("head converged", ("cbm", True), ("cbm", False))},
     ),
+    "heads_train_long": ("08", *both("parameters", {"epochs": 50}, {"epochs": 12})),
     "backbone_is_large": ("09", *both("timings", timings("vit_base_patch16_224"), timings("vit_small_patch16_224"))),
 }
 

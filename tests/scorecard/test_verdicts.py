@@ -77,7 +77,7 @@ def ablation(folder, **flags):
 
 
 def test_an_ablation_without_variants_bears_on_the_heads_alone(tmp_path):
-    claims = ablation(tmp_path)
+    claims = ablation(tmp_path, epochs="50")
     for words in (CLAIM, "places CUB's concepts better than CRAM"):
         [found] = find(claims, words).counted
         assert find(claims, words).verdict == "agrees" and found.data == "cub"
